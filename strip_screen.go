@@ -1,0 +1,365 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"slices"
+)
+
+const (
+	// pipeRows is how many of a pipe's last rows can be rewritten: more than
+	// any progress display draws.
+	pipeRows = 128
+	// maxGap clamps the blank cells that one sequence can add to a row.
+	maxGap = 1000
+)
+
+// A page is rows and a cursor.
+type page struct {
+	rows []*row
+	x, y int
+}
+
+// A screen holds the rows that a program can still change, and passes each on
+// to its reader when it scrolls out of reach.
+//
+// Behind a pipe it has no width and grows to pipeRows. Behind a pseudo-terminal
+// it has a fixed size, and the extra state in tty.
+type screen struct {
+	page
+	tty   *terminal // nil on a pipe
+	out   printer
+	live  bool // a line is also passed on at its first newline
+	spare []*row
+
+	saved struct {
+		x, y int // on a pipe y follows the text, and is negative once that has gone
+		set  bool
+	}
+	previous  lastAction
+	streaming bool // the cursor is at the end of a frozen row: text goes straight out
+	sawReturn bool
+}
+
+// lastAction is what came just before, where that changes what the next thing means.
+type lastAction uint8
+
+const (
+	didOther lastAction = iota
+	didBackspace
+	didHome
+)
+
+func newScreen(next io.Writer, how cleaning) *screen {
+	s := &screen{out: printer{next: next}, live: how.live}
+	if how.terminal {
+		s.tty = newTerminal(how.answer)
+	}
+	s.rows = s.blankPage()
+	return s
+}
+
+func (s *screen) blankPage() []*row {
+	if s.tty == nil {
+		return s.blankRows(1)
+	}
+	return s.blankRows(terminalRows)
+}
+
+func (s *screen) blankRows(n int) []*row {
+	rows := make([]*row, n)
+	for i := range rows {
+		rows[i] = s.blankRow()
+	}
+	return rows
+}
+
+func (s *screen) blankRow() *row {
+	n := len(s.spare) - 1
+	if n < 0 {
+		return new(row)
+	}
+	r := s.spare[n]
+	s.spare = s.spare[:n]
+	return r
+}
+
+// discard takes back rows that have left the screen.
+func (s *screen) discard(rows ...*row) {
+	for _, r := range rows {
+		if s.out.joint == r {
+			s.out.endLine()
+		}
+		r.reset()
+		s.spare = append(s.spare, r)
+	}
+}
+
+// write shows text, which may hold tabs and newlines but no other control.
+func (s *screen) write(text []byte) {
+	if len(text) == 0 {
+		return
+	}
+	if s.previous == didBackspace {
+		s.overstrike(text)
+	}
+	s.previous = didOther
+	for first := true; ; first = false {
+		end := bytes.IndexByte(text, '\n')
+		if end < 0 {
+			s.put(text)
+			return
+		}
+		if r := s.rows[s.y]; s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.frozen && end <= maxRowBytes {
+			r.text = append(r.text, text[:end]...) // a whole line: no need to measure it
+		} else {
+			s.put(text[:end])
+		}
+		grows := s.tty == nil && s.y == len(s.rows)-1
+		s.lineFeed()
+		text = text[end+1:]
+		if first && grows {
+			text = s.passThrough(text)
+		}
+	}
+}
+
+// passThrough sends straight out the lines of text that its last lines would
+// push out of reach anyway, and returns the rest. The cursor is on a new row.
+func (s *screen) passThrough(text []byte) []byte {
+	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
+		return text
+	}
+	if s.live && len(s.pending()) > 0 {
+		return text // redrawn rows must come out between these lines, each in its turn
+	}
+	end := len(text)
+	for range pipeRows {
+		end = bytes.LastIndexByte(text[:end], '\n')
+	}
+	s.scrollOut(s.y)
+	s.saved.y = -1
+	s.out.write(text[:end+1])
+	return text[end+1:]
+}
+
+// overstrike completes a backspace into a wide character that text strikes
+// again: man makes it bold with one backspace, though it fills two cells.
+func (s *screen) overstrike(text []byte) {
+	char, column := s.rows[s.y].characterBefore(s.x + 1)
+	if column == s.x-1 && char[0] != '\t' && bytes.HasPrefix(text, char) {
+		s.x = column
+	}
+}
+
+// put shows text that has no newline.
+func (s *screen) put(text []byte) {
+	if s.tty != nil {
+		s.putWrapping(text)
+		return
+	}
+	for len(text) > 0 && !s.streaming {
+		r, piece := s.rows[s.y], text
+		if r.seek(s.x) {
+			if r.split(s.x)+len(text) > maxRowBytes {
+				s.freeze()
+				break
+			}
+		} else if piece = r.piece(text); len(piece) == 0 {
+			s.x, text = nextTab(s.x), text[1:] // a tab moves over text without erasing it
+			continue
+		}
+		s.x, text = r.write(s.x, piece), text[len(piece):]
+		if len(r.text) > maxRowBytes {
+			s.freeze()
+		}
+	}
+	if len(text) > 0 {
+		s.out.write(text)
+		s.out.joint = s.rows[s.y]
+	}
+}
+
+// freeze passes on everything up to the end of the cursor's row, which has grown
+// too long. More text follows it directly; once the cursor has moved, text
+// starts a new line.
+func (s *screen) freeze() {
+	s.scrollOut(s.y)
+	r := s.rows[0]
+	r.overwritten = false // blanks at this end are not the line's last
+	if r.shown == shownWhole {
+		r.shown = notShown // it is about to differ
+	}
+	if r.frozen && s.out.joint != nil {
+		s.out.endLine()
+	}
+	s.out.row(r, r)
+	r.reset()
+	s.out.joint, r.frozen = r, true
+	s.x, s.streaming = 0, true
+}
+
+// moveTo puts the cursor as near to a place as the screen allows.
+func (s *screen) moveTo(x, y int) {
+	s.streaming = false
+	s.y = max(0, min(y, len(s.rows)-1))
+	if s.tty != nil {
+		x = min(x, terminalColumns-1)
+	} else if r := s.rows[s.y]; x > maxGap && r.seek(x) {
+		x = max(maxGap, r.column)
+	}
+	s.x = max(0, x)
+}
+
+func (s *screen) lineFeed() {
+	r := s.rows[s.y]
+	r.ended, r.wrapped = true, false
+	if s.live {
+		s.announce()
+	}
+	if s.tty != nil {
+		s.index()
+		return
+	}
+	s.x = 0 // in a terminal, the driver would have added a CR
+	s.moveDown(1)
+}
+
+// moveDown moves the cursor down, and on a pipe adds the rows that it needs.
+func (s *screen) moveDown(n int) {
+	if s.tty != nil {
+		s.moveWithinRegion(n)
+		return
+	}
+	y := min(s.y+n, len(s.rows)-1+terminalRows)
+	for len(s.rows) <= y {
+		s.rows = append(s.rows, s.blankRow())
+	}
+	s.moveTo(s.x, y)
+	s.scrollOut(len(s.rows) - pipeRows)
+}
+
+func (s *screen) moveUp(n int) {
+	if s.tty != nil {
+		s.moveWithinRegion(-n)
+	} else {
+		s.moveTo(s.x, s.y-n)
+	}
+}
+
+// jump is an absolute move. A pipe has no screen to place it on, so there a row
+// other than the cursor's is a new line, and nothing is overwritten by chance.
+func (s *screen) jump(x, y int) {
+	if s.tty != nil {
+		s.moveTo(x, y)
+		return
+	}
+	if number := y + 1; s.rows[s.y].number != number {
+		s.moveToNewLine()
+		s.rows[s.y].number = number
+	}
+	s.moveTo(x, s.y)
+}
+
+func (s *screen) moveToNewLine() {
+	s.moveTo(0, s.used()-1)
+	if s.used() > 0 {
+		s.lineFeed()
+	}
+}
+
+func (s *screen) restoreCursor() {
+	switch {
+	case !s.saved.set:
+	case s.saved.y < 0:
+		s.moveToNewLine()
+	default:
+		s.moveTo(s.saved.x, s.saved.y)
+	}
+}
+
+// scrollOut passes on a pipe's first n rows, which are above the cursor.
+func (s *screen) scrollOut(n int) {
+	for ; n > 0; n-- {
+		s.out.row(s.rows[0], nil)
+		s.discard(s.rows[0])
+		s.rows = s.rows[1:]
+		s.y--
+		s.saved.y = max(s.saved.y-1, -1)
+	}
+}
+
+// clear gives the program an empty screen, and the reader what was on it.
+func (s *screen) clear() {
+	if !s.onAlternate() {
+		s.page.print(&s.out)
+		if s.out.joint != nil {
+			s.out.endLine()
+		}
+	}
+	s.discard(s.rows...)
+	s.rows = s.blankPage()
+	if s.tty == nil {
+		s.saved.y = -1
+		s.moveTo(0, 0)
+	}
+}
+
+// eraseRows blanks the rows from first up to end, where they stand.
+func (s *screen) eraseRows(first, end int) {
+	for y := first; y < end; y++ {
+		s.eraseToEnd(0, y)
+		s.rows[y].ended = false
+	}
+}
+
+// eraseToEnd erases row y from column x.
+func (s *screen) eraseToEnd(x, y int) {
+	s.rows[y].eraseFrom(x)
+	if x == 0 && y > 0 {
+		s.rows[y-1].wrapped = false
+	}
+}
+
+// insertRows opens n blank rows at the cursor.
+func (s *screen) insertRows(n int) {
+	s.moveTo(0, s.y)
+	if s.tty != nil {
+		s.shiftRegion(s.y, n)
+		return
+	}
+	end := max(s.used(), s.y+1)
+	s.discard(s.rows[end:]...)
+	n = min(n, terminalRows, pipeRows-(end-s.y)) // the cursor must stay within reach
+	s.rows = slices.Insert(s.rows[:end], s.y, s.blankRows(n)...)
+	s.scrollOut(len(s.rows) - pipeRows)
+}
+
+// deleteRows removes n rows from the cursor down.
+func (s *screen) deleteRows(n int) {
+	s.moveTo(0, s.y)
+	if s.tty != nil {
+		s.shiftRegion(s.y, -n)
+		return
+	}
+	end := min(s.y+n, len(s.rows))
+	s.discard(s.rows[s.y:end]...)
+	s.rows = append(slices.Delete(s.rows, s.y, end), s.blankRow())
+}
+
+// insertCells opens n blank cells at the cursor.
+func (s *screen) insertCells(n int) {
+	r := s.rows[s.y]
+	r.shift(s.x, 0, min(n, maxGap))
+	if s.tty != nil {
+		r.eraseFrom(terminalColumns)
+	} else if len(r.text) > maxRowBytes {
+		s.freeze()
+	}
+}
+
+// repeat writes the character before the cursor n more times.
+func (s *screen) repeat(n int) {
+	char, _ := s.rows[s.y].characterBefore(s.x)
+	s.put(bytes.Repeat(char, min(n, maxGap)))
+}

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+var (
+	onPipe     = cleaning{strip: true}
+	onTerminal = cleaning{strip: true, terminal: true}
+)
+
+// clean returns the text that the pieces come to, written one by one.
+func clean(how cleaning, pieces ...string) string {
+	var text strings.Builder
+	c := newCleaner(&text, how)
+	for _, piece := range pieces {
+		c.Write([]byte(piece))
+	}
+	c.end()
+	return text.String()
+}
+
+// bytewise splits input so finely that no fast path applies.
+func bytewise(input string) []string {
+	pieces := make([]string, len(input))
+	for i := range pieces {
+		pieces[i] = input[i : i+1]
+	}
+	return pieces
+}
+
+type cleanCase struct{ name, input, want string }
+
+func testCleaning(t *testing.T, how cleaning, cases []cleanCase) {
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			if got := clean(how, c.input); got != c.want {
+				t.Errorf("got %.300q, want %.300q", got, c.want)
+			}
+			if got := clean(how, bytewise(c.input)...); got != c.want {
+				t.Errorf("byte by byte, got %.300q, want %.300q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestStripSequences(t *testing.T) {
+	testCleaning(t, onPipe, []cleanCase{
+		{"colours", "\x1b[1;38;2;1;2;3mred\x1b[0m \x1b[4:3mx\x1b[m\n", "red x\n"},
+		{"colours keep blanks", "\x1b[32m+\tadded  \x1b[m\n", "+\tadded  \n"},
+		{"hyperlink", "\x1b]8;;http://example.com/\x1b\\link\x1b]8;;\x1b\\", "link"},
+		{"C1 bytes in characters", "\x1b]0;本\a四来", "四来"},
+		{"strings", "a\x1bPq#0\x1b\\b\x1b_G\a\x1b\\c\x1b^p\x1b\\d\x1bXs\x1b\\e", "abcde"},
+		{"short forms", "a\x1b(B\x1b=\x1b#8\x1b[?25l\x1b[2 qb", "ab"},
+		{"unterminated string", "\x1b]0;title\nERROR\n", "\nERROR\n"},
+		{"unterminated CSI", "a\x1b[12\nERROR\n", "a\nERROR\n"},
+		{"cancelled sequence", "a\x1b[12\x18b", "ab"},
+		{"escape at the end", "a\x1b", "a"},
+		{"silent controls", "a\a\x0e\x0f\x7fb", "ab"},
+		{"separators", "a\x01\x0b\x0c\x1e\x1fb\x00", "a\x01\x0b\x0c\x1e\x1fb␀"},
+	})
+}
+
+func TestStripRedraws(t *testing.T) {
+	long := strings.Repeat("x", 3*maxRowBytes)
+	hundred := strings.Repeat("row\n", 99)
+	testCleaning(t, onPipe, []cleanCase{
+		{"CRLF", "a  \r\nb\r\r\nc\r", "a  \nb\nc"},
+		{"progress", " 1%\r50%\r99%\n", "99%\n"},
+		{"residue", "long line\rshort\n", "shortline\n"},
+		{"blanked out", "working...\r          \rok\n", "ok\n"},
+		{"erase in line", "abcdef\r\x1b[Kx\nabcdef\x1b[3D\x1b[1K\nabc\x1b[2Kd\n", "x\n    ef\n   d\n"},
+		{"backspace", "ab\bc\b\b\b\bd\n", "dc\n"},
+		{"overstrike", "N\bNA\bA _\bx 日\b日_\b本 語\b\b語\n", "NA x 日本 語\n"},
+		{"wide characters", "中文字\rab\n中文\ra\nabcd\r中\n", "ab文字\na 文\n中cd\n"},
+		{"combining marks", "e\u0301x\r\x1b[Cy\n", "e\u0301y\n"},
+		{"tab moves over text", "0123456789\ra\tb\n", "a1234567b9\n"},
+		{"overwritten tab", "a\tb\rxyz\n", "xyz     b\n"},
+		{"rows", "keep\na: 0\nb: 0\n\x1b[2Aa: 1\nb: 1\n", "keep\na: 1\nb: 1\n"},
+		{"a hundred rows up", "old\n" + hundred + "\x1b[100Anew\x1b[100E", "new\n" + hundred},
+		{"erase below", "keep\na\nb\n\x1b[2A\x1b[Jdone\n", "keep\ndone\n"},
+		{"columns", "abcdef\x1b[3GX\x1b[5CY\n", "abXdef  Y\n"},
+		{"save and restore", "a\x1b7bc\nd\x1b8X\x1b[s-\x1b[uY", "aXY\nd"},
+		{"cells", "abcdef\r\x1b[2P\nabc\r\x1b[2@\nabcdef\r\x1b[2X\n", "cdef\n  abc\n  cdef\n"},
+		{"insert line", "a\nc\n\x1b[A\x1b[Lb\n\n", "a\nb\nc\n"},
+		{"delete line", "a\nb\nc\n\x1b[2A\x1b[M\n", "a\nc\n"},
+		{"clear", "one\n\x1b[H\x1b[2J\x1b[3Jtwo\x1bcthree\n", "one\ntwo\nthree\n"},
+		{"absolute moves", "one\x1b[5;1Htwo\x1b[5;2HX\x1b[1;1Hthree\n", "one\ntXo\nthree\n"},
+		{"clamped count", "\x1b[99999999999Cx", strings.Repeat(" ", maxGap) + "x"},
+		{"long line", "a\n" + long + " \nb", "a\n" + long + " \nb"},
+		{"frozen twice", long + "\r" + long, long + "\n" + long},
+		{"frozen line", long + "\rend\n", long + "\nend\n"},
+	})
+}
+
+func TestStripTerminal(t *testing.T) {
+	full := strings.Repeat("x", terminalColumns)
+	testCleaning(t, onTerminal, []cleanCase{
+		{"wrapped rows are joined", full + full + "y\r\n", full + full + "y\n"},
+		{"a full row does not wrap", full + "\r\ny", full + "\ny"},
+		{"CR goes back one row", full + "ab\rX\r\n", full + "Xb\n"},
+		{"wide character at the edge", full[1:] + "中\r\n", full[1:] + "中\n"},
+		{"absolute moves", "one\r\ntwo\x1b[1;2HX\x1b[4;3Hy", "oXe\ntwo\n\n  y"},
+		{"scroll region", "top\x1b[2;3r\x1b[2Ha\r\nb\r\nc", "top\nb\nc"},
+		{"reverse index", "b\r\x1bMa\r\n\n", "a\nb\n"},
+		{"line drawing", "\x1b(0lqk\x1b(Bq\x1b)0\x0ex\x0fx", "┌─┐q│x"},
+		{"alternate screen left", "a\r\n\x1b[?1049hmenu\x1b[?1049lb\r\n", "a\nb\n"},
+		{"alternate screen kept", "a\r\n\x1b[?1049h\x1b[Hmenu", "a\nmenu\n"},
+		{"inserting after a mark", "\x1b[4h\u0301a", "\u0301a"},
+		{"clear", "one\r\n\x1b[H\x1b[Jtwo\r\n", "one\ntwo\n"},
+	})
+}
+
+func TestStripAnswersQueries(t *testing.T) {
+	var answers string
+	how := onTerminal
+	how.answer = func(reply string) { answers += reply }
+	clean(how, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
+	if want := "\x1b[2;3R\x1b[?1;2c\x1b[>0;0;0c"; answers != want {
+		t.Errorf("got %q, want %q", answers, want)
+	}
+}
+
+func TestStripLive(t *testing.T) {
+	long := strings.Repeat("x", 2*maxRowBytes)
+	testCleaning(t, cleaning{strip: true, live: true}, []cleanCase{
+		{"blank row that grows too long", "\nb\x1b[A" + long, "\n " + long + "\nb"},
+		{"frames of one row", "1%\r2%\r3%\nend", "3%\nend"},
+		{"redrawn row comes once more", "a 0\nb\n\x1b[2Aa 1\nb\n\x1b[2Aa 2\nb\n", "a 0\nb\na 2\n"},
+	})
+}
+
+func TestStripReadsRepeatNothing(t *testing.T) {
+	var text strings.Builder
+	c := newCleaner(&text, onPipe)
+	for _, step := range []struct{ input, want string }{
+		{"one\nName: ", "one\nName: "},
+		{"", ""},
+		{"Ann\n10%", "Ann\n10%"},
+		{"\r20%", "20%"},
+		{"\r20%\n", "\n"},
+		{"\x1b[3AONE\x1b[3E", "ONE\n"},
+		{"\xe4\xb8", ""},
+		{"\xad", "中"},
+	} {
+		c.Write([]byte(step.input))
+		pending := string(c.pending())
+		c.flush()
+		if text.String() != step.want || pending != step.want {
+			t.Errorf("after %q: read %q, pending %q, want %q", step.input, text.String(), pending, step.want)
+		}
+		text.Reset()
+	}
+}
+
+func TestStripDecoding(t *testing.T) {
+	testCleaning(t, cleaning{}, []cleanCase{
+		{"only decodes", "\x1b[1ma\r\n\x00", "\x1b[1ma\r\n\x00"},
+		{"invalid bytes", "caf\xe9 \xb4\xed 好\xe4\xb8", `caf\xe9 \xb4\xed 好\xe4\xb8`},
+		{"replacement character", "\ufffd", "\ufffd"},
+		{"UTF-16", "\xff\xfe\x19\x95\x0a\x4e\x3d\xd8\x00\xde\n\x00", "错上😀\n"},
+		{"broken UTF-16", "\xff\xfe\x3d\xd8a\x00b", `\x3d\xd8a\x62`},
+		{"a late mark is no mark", "a\xff\xfeb\x00", `a\xff\xfeb` + "\x00"},
+		{"half a mark", "\xff", `\xff`},
+	})
+}
+
+// twoWordsOfGBK stands in for a code page on any system.
+func twoWordsOfGBK(line []byte) ([]byte, bool) {
+	text := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误").Replace(string(line))
+	return []byte(text), strings.ToValidUTF8(text, "") == text
+}
+
+func TestStripCodePage(t *testing.T) {
+	testCleaning(t, cleaning{strip: true, oem: twoWordsOfGBK}, []cleanCase{
+		{"line by line", "a \xb4\xed\xce\xf3\r\n成功\r\n\xb4\xed", "a 错误\n成功\n错"},
+		{"not in the page", "\x81\n", `\x81` + "\n"},
+	})
+}
+
+// asSeen returns text as the eye compares it: tabs expanded, no trailing blanks.
+func asSeen(text string) string {
+	var seen []byte
+	for line := range strings.SplitSeq(text, "\n") {
+		seen = append(append(seen, trimBlanks(expandTabs([]byte(line)))...), '\n')
+	}
+	return string(bytes.TrimRight(seen, "\n"))
+}
+
+func readFile(t testing.TB, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func TestStripRecordings(t *testing.T) {
+	for family, how := range map[string]cleaning{"pipe": onPipe, "pty": onTerminal} {
+		paths, _ := filepath.Glob(filepath.Join("testdata", "recordings", family+"-*.raw"))
+		if len(paths) == 0 {
+			t.Fatalf("no %s recordings", family)
+		}
+		for _, path := range paths {
+			t.Run(filepath.Base(path), func(t *testing.T) {
+				raw := readFile(t, path)
+				want := asSeen(readFile(t, strings.TrimSuffix(path, ".raw")+".txt"))
+				got := clean(how, raw)
+				if asSeen(got) != want {
+					t.Errorf("got:\n%s\nwant:\n%s", asSeen(got), want)
+				}
+				if clean(how, bytewise(raw)...) != got {
+					t.Error("byte by byte, the text differs")
+				}
+			})
+		}
+	}
+}
