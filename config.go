@@ -1,0 +1,253 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+	"unicode/utf8"
+)
+
+// settings are the choices that can come from the file, from variables, and
+// from flags or tool arguments. They encode as the file spells them.
+type settings struct {
+	Shell         string     `json:"shell"`
+	Timeout       seconds    `json:"timeout_seconds"` // 0 is no limit
+	StripANSI     bool       `json:"strip_ansi"`
+	OutputMode    outputMode `json:"output_mode"`
+	OutputFile    string     `json:"output_file"`
+	TruncateBytes int        `json:"truncate_bytes"` // 0 leaves the limit to the kind of output
+	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
+}
+
+func defaultSettings() settings {
+	return settings{
+		Shell:      autoShell,
+		Timeout:    60,
+		StripANSI:  true,
+		OutputMode: modeBuffered,
+		Wait:       58, // most MCP clients give up at 60
+	}
+}
+
+type outputMode string
+
+const (
+	modeBuffered outputMode = "buffered"
+	modeStream   outputMode = "stream"
+	modeFile     outputMode = "file"
+)
+
+type seconds float64
+
+func (s seconds) duration() time.Duration {
+	const century = 100 * 365 * 24 * 3600 // as good as for ever, and far from overflow
+	return time.Duration(math.Ceil(min(float64(s), century) * float64(time.Second)))
+}
+
+// A setting is one field of settings. Every source gives its value as text, so
+// all of them accept the same forms.
+type setting struct {
+	key, variable string
+	set           func(s *settings, text string) error
+}
+
+var settingTable = []setting{
+	{"shell", "SHELLPROXY_SHELL", (*settings).setShell},
+	{"timeout_seconds", "SHELLPROXY_TIMEOUT", (*settings).setTimeout},
+	{"strip_ansi", "SHELLPROXY_STRIP_ANSI", (*settings).setStripANSI},
+	{"output_mode", "SHELLPROXY_OUTPUT_MODE", (*settings).setOutputMode},
+	{"output_file", "SHELLPROXY_OUTPUT_FILE", (*settings).setOutputFile},
+	{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", (*settings).setTruncateBytes},
+	{"wait_seconds", "SHELLPROXY_WAIT", (*settings).setWait},
+}
+
+func (s *settings) setShell(text string) (err error) {
+	s.Shell, err = parseChoice(text, shellChoices()...)
+	return err
+}
+
+func (s *settings) setTimeout(text string) (err error) {
+	s.Timeout, err = parseSeconds(text)
+	return err
+}
+
+func (s *settings) setStripANSI(text string) (err error) {
+	s.StripANSI, err = parseBool(text)
+	return err
+}
+
+func (s *settings) setOutputMode(text string) (err error) {
+	s.OutputMode, err = parseChoice(text, modeBuffered, modeStream, modeFile)
+	return err
+}
+
+func (s *settings) setOutputFile(text string) error {
+	s.OutputFile = text
+	return nil
+}
+
+func (s *settings) setTruncateBytes(text string) error {
+	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64) // some clients write 4096.0
+	if err != nil || !(n >= 0) || math.IsInf(n, 0) || n != math.Trunc(n) {
+		return fmt.Errorf("%.80q is not a size; give a whole number of bytes, such as 4096", text)
+	}
+	s.TruncateBytes = int(min(n, math.MaxInt/4))
+	return nil
+}
+
+func (s *settings) setWait(text string) (err error) {
+	s.Wait, err = parseSeconds(text)
+	return err
+}
+
+func folded(text string) string {
+	return strings.ToLower(strings.TrimSpace(text))
+}
+
+func parseChoice[T ~string](text string, choices ...T) (T, error) {
+	var names []string
+	for _, choice := range choices {
+		if string(choice) == folded(text) {
+			return choice, nil
+		}
+		names = append(names, string(choice))
+	}
+	return "", fmt.Errorf("%.80q is not one of %s", text, strings.Join(names, ", "))
+}
+
+func parseBool(text string) (bool, error) {
+	on, err := strconv.ParseBool(folded(text))
+	if err != nil {
+		return false, fmt.Errorf("%.80q is neither true nor false", text)
+	}
+	return on, nil
+}
+
+func parseSeconds(text string) (seconds, error) {
+	n, err := strconv.ParseFloat(folded(text), 64)
+	if err != nil {
+		var d time.Duration
+		d, err = time.ParseDuration(folded(text))
+		n = d.Seconds()
+	}
+	if err != nil || !(n >= 0) || math.IsInf(n, 0) {
+		return 0, fmt.Errorf("%.80q is not a length of time; give seconds (30, 0.5) or a duration (2m), not below 0", text)
+	}
+	return seconds(n), nil
+}
+
+const configVariable = "SHELLPROXY_CONFIG"
+
+// A config is the settings from the file and the variables.
+type config struct {
+	settings
+	file     string // where the file is looked for; empty if there is no home
+	warnings []string
+}
+
+func loadConfig(env environment) (config, error) {
+	c := config{settings: defaultSettings(), file: env.expandHome(env.get(configVariable))}
+	named := c.file != ""
+	if home := env.home(); !named && home != "" {
+		c.file = filepath.Join(home, ".shellproxy.json")
+	}
+	data, err := os.ReadFile(c.file)
+	switch {
+	case err == nil:
+		if err := c.readJSON(data); err != nil {
+			return c, fmt.Errorf("%s: %w", c.file, err)
+		}
+	case named:
+		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it", configVariable, c.file, withoutPath(err))
+	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
+		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s", c.file, withoutPath(err), configVariable)
+	}
+	for _, s := range settingTable {
+		if text := env.get(s.variable); strings.TrimSpace(text) != "" {
+			if err := s.set(&c.settings, text); err != nil {
+				return c, fmt.Errorf("%s: %w", s.variable, err)
+			}
+		}
+	}
+	c.OutputFile = env.expandHome(c.OutputFile)
+	return c, nil
+}
+
+const byteOrderMark = "\ufeff"
+
+func (c *config) readJSON(data []byte) error {
+	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
+	if !utf8.Valid(data) { // or encoding/json would quietly damage a path
+		return errors.New("the file is not UTF-8; save it in that encoding")
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil
+	}
+	var values map[string]json.RawMessage
+	err := json.Unmarshal(data, &values)
+	if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte{'\n'})
+		return fmt.Errorf("line %d: %w; the file must be plain JSON in UTF-8", line, err)
+	}
+	if values == nil {
+		return errors.New(`line 1: the settings must be a JSON object, such as {"shell": "bash"}`)
+	}
+	for _, s := range settingTable {
+		value := values[s.key]
+		delete(values, s.key)
+		if isNull(value) {
+			continue
+		}
+		text, err := scalarText(value)
+		if s.key == "output_file" { // the one setting that any text would satisfy
+			text, err = stringText(value)
+		}
+		if err = cmp.Or(err, s.set(&c.settings, text)); err != nil {
+			return fmt.Errorf("%s: %w", s.key, err)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		c.warnings = append(c.warnings, fmt.Sprintf("%s: the unknown key %q is ignored; `shellproxy detect` lists the known ones", c.file, key))
+	}
+	return nil
+}
+
+// isNull reports whether a JSON value is absent or null.
+func isNull(value json.RawMessage) bool {
+	return len(value) == 0 || string(value) == "null"
+}
+
+// scalarText returns the text of a JSON string, number or boolean.
+func scalarText(value json.RawMessage) (string, error) {
+	switch value[0] {
+	case '"':
+		return stringText(value)
+	case '{', '[':
+		return "", errors.New("it must be a single value, not a list or an object")
+	}
+	return string(value), nil
+}
+
+func stringText(value json.RawMessage) (text string, err error) {
+	if json.Unmarshal(value, &text) != nil {
+		return "", errors.New("it must be a string")
+	}
+	return text, nil
+}
+
+// withoutPath returns the reason of a file error, for a message that names the file itself.
+func withoutPath(err error) error {
+	return cmp.Or(errors.Unwrap(err), err)
+}

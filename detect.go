@@ -1,0 +1,251 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const autoShell = "auto"
+
+// A shellKind is one of the shells that can be asked for.
+type shellKind struct {
+	name    string
+	find    func(machine) (path string, err error)
+	prepare func(*launch, invocation) error // sets how the command reaches the shell
+}
+
+var shellTable = []shellKind{
+	{"cmd", findCmd, prepareCmd},
+	{"bash", findBash, prepareBash},
+	{"wsl", findWSL, prepareWSL},
+	{"pwsh", findPowerShell, preparePowerShell},
+	{"sh", findSh, prepareSh},
+}
+
+func shellChoices() []string {
+	names := []string{autoShell}
+	for _, kind := range shellTable {
+		names = append(names, kind.name)
+	}
+	return names
+}
+
+// A machine is all that the choice of a shell depends on, beside files.
+type machine struct {
+	environment
+	distribution func() (distribution, error) // WSL's default one
+}
+
+// A shell is one that is installed.
+type shell struct {
+	shellKind
+	path   string
+	reason string // why auto picked it
+}
+
+// reportedName tells Windows PowerShell, whose syntax is older, from pwsh.
+func (s shell) reportedName() string {
+	if strings.EqualFold(filepath.Base(s.path), "powershell.exe") {
+		return "powershell"
+	}
+	return s.name
+}
+
+func (m machine) find(name string) (shell, error) {
+	kind := shellTable[slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })]
+	path, err := kind.find(m)
+	return shell{shellKind: kind, path: path}, err
+}
+
+// choose returns the shell for one of shellChoices. It starts no program, so it cannot hang.
+func (m machine) choose(name string) (shell, error) {
+	if name != autoShell {
+		s, err := m.find(name)
+		if err != nil {
+			return s, fmt.Errorf("the shell %s is missing (%w); %s", name, err, m.offer())
+		}
+		return s, nil
+	}
+	first, second := "bash", "sh"
+	if m.windows() {
+		first, second = "wsl", "cmd"
+	}
+	s, missing := m.find(first)
+	if missing == nil {
+		s.reason = first + " is the first choice, and is installed"
+		return s, nil
+	}
+	s, err := m.find(second)
+	if err != nil {
+		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s", first, missing, second, err, m.offer())
+	}
+	s.reason = fmt.Sprintf("%s is missing (%v)", first, missing)
+	return s, nil
+}
+
+func (m machine) installed() (shells []shell) {
+	for _, kind := range shellTable {
+		if s, err := m.find(kind.name); err == nil {
+			shells = append(shells, s)
+		}
+	}
+	return shells
+}
+
+func (m machine) offer() string {
+	var names []string
+	for _, s := range m.installed() {
+		names = append(names, s.name)
+	}
+	if names == nil {
+		return "no shell was found, so check PATH"
+	}
+	return "use one of those present: " + strings.Join(names, ", ")
+}
+
+// onPath returns where a program would be in each folder of PATH. Relative
+// folders are left out: a checkout must not be able to supply the shell.
+func (m machine) onPath(name string) (paths []string) {
+	if m.windows() {
+		name += ".exe"
+	}
+	for _, dir := range m.path() {
+		if filepath.IsAbs(dir) {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return paths
+}
+
+func (m machine) firstProgram(paths []string, otherwise string) (string, error) {
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err == nil && !info.IsDir() && filepath.IsAbs(path) && (m.windows() || info.Mode()&0o111 != 0) {
+			return path, nil
+		}
+	}
+	return "", errors.New(otherwise)
+}
+
+func findBash(m machine) (string, error) { return m.findPOSIX("bash") }
+func findSh(m machine) (string, error)   { return m.findPOSIX("sh") }
+
+// findPOSIX looks on Windows in Git's folder alone: the bash.exe on PATH there
+// is most often WSL's launcher.
+func (m machine) findPOSIX(name string) (string, error) {
+	if !m.windows() {
+		return m.firstProgram(m.onPath(name), "it is not on PATH")
+	}
+	var roots, paths []string
+	for _, git := range m.onPath("git") { // in cmd, bin or mingw64\bin
+		if _, err := os.Stat(git); err == nil {
+			roots = append(roots, filepath.Join(git, "..", ".."), filepath.Join(git, "..", "..", ".."))
+		}
+	}
+	roots = append(roots, filepath.Join(m.get("PROGRAMFILES"), "Git"), filepath.Join(m.get("LOCALAPPDATA"), "Programs", "Git"))
+	for _, root := range roots {
+		paths = append(paths, filepath.Join(root, "bin", name+".exe"))
+	}
+	return m.firstProgram(paths, "Git for Windows is not installed")
+}
+
+// An invocation is a command as its caller gave it.
+type invocation struct {
+	command  string
+	dir      string   // empty for our own
+	env      []string // NAME=value
+	terminal bool
+	hasInput bool
+	marker   string // a variable with a fresh name, by which its processes are known
+
+	// script puts text in a private file that lasts as long as the command.
+	script func(suffix, text string) (path string, err error)
+}
+
+// A launch is how to start a shell for an invocation.
+type launch struct {
+	path        string
+	args        []string // with the program's name
+	commandLine string   // on Windows, used as it is in place of args
+	env         environment
+	dir         string
+	lifeline    bool // stdin goes to a guard, not to the command: see wslGuard
+	notes       []string
+}
+
+func (s shell) launch(env environment, call invocation) (launch, error) {
+	if strings.TrimSpace(call.command) == "" {
+		return launch{}, errors.New("the command is empty; give one, such as \"git status\"")
+	}
+	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
+		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
+	}
+	l := launch{path: s.path, env: env.forCommand(call.terminal, call.env).with(call.marker + "=1")}
+	if call.dir != "" && !(s.name == "wsl" && isLinuxPath(call.dir)) {
+		var err error
+		if l.dir, err = existingDir(env.expandHome(call.dir)); err != nil {
+			return l, err
+		}
+		if !env.windows() {
+			l.env = l.env.with("PWD=" + l.dir).with(call.env...) // or pwd resolves its links
+		}
+	}
+	return l, s.prepare(&l, call)
+}
+
+func existingDir(dir string) (string, error) {
+	info, err := os.Stat(dir)
+	if err == nil && !info.IsDir() {
+		err = errors.New("it is a file")
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot work in %q: %w; cwd must be a directory that exists", dir, withoutPath(err))
+	}
+	// Cleaning "link/.." as text would name another directory than the system finds.
+	if strings.Contains(dir, "..") {
+		real, _ := filepath.EvalSymlinks(dir)
+		dir = cmp.Or(real, dir)
+	}
+	return filepath.Abs(dir)
+}
+
+// maxArgument is the longest command that is passed as an argument. Linux
+// allows one 128 KiB.
+const maxArgument = 120 << 10
+
+func prepareBash(l *launch, call invocation) error {
+	return l.preparePOSIX(call, "bash", "--norc", "--noprofile")
+}
+
+func prepareSh(l *launch, call invocation) error {
+	return l.preparePOSIX(call, "sh")
+}
+
+func (l *launch) preparePOSIX(call invocation, args ...string) error {
+	// Git Bash cuts an argument at about 8 KB, and halves its backslashes.
+	if l.env.windows() || len(call.command) > maxArgument {
+		path, err := call.script(".sh", call.command)
+		l.args = append(args, filepath.ToSlash(path))
+		return err
+	}
+	l.args = append(args, "-c", "--", call.command)
+	return nil
+}
+
+// spell returns one of our paths as a command in this shell would write it.
+func (s shell) spell(path string) string {
+	drive, rest, ok := strings.Cut(path, `:\`)
+	if !ok || len(drive) != 1 || s.name == "cmd" || s.name == "pwsh" {
+		return path
+	}
+	path = "/" + strings.ToLower(drive) + "/" + strings.ReplaceAll(rest, `\`, "/")
+	if s.name == "wsl" {
+		return "/mnt" + path
+	}
+	return path
+}
