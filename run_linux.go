@@ -1,0 +1,76 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"unsafe"
+)
+
+const (
+	ioctlGetMode     = syscall.TCGETS
+	ioctlSetMode     = syscall.TCSETS
+	ioctlUnreadBytes = syscall.TIOCINQ
+)
+
+// ownExecutable names this very program, even after an upgrade has replaced its file.
+func ownExecutable() (string, error) {
+	return "/proc/self/exe", nil
+}
+
+func pollNow(request *pollRequest) {
+	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(new(syscall.Timespec))), 0, 0, 0)
+}
+
+func unlockSlave(master *os.File) (name string, err error) {
+	var locked, number uint32
+	if err = ioctl(master, syscall.TIOCSPTLCK, &locked); err == nil {
+		err = ioctl(master, syscall.TIOCGPTN, &number)
+	}
+	return fmt.Sprint("/dev/pts/", number), err
+}
+
+// adjustMode lets a backspace erase a whole character.
+func adjustMode(mode *syscall.Termios) {
+	mode.Iflag |= syscall.IUTF8
+}
+
+func listProcesses() (all []listed, err error) {
+	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
+		return nil, fmt.Errorf("/proc does not list our processes: %w", os.ErrNotExist)
+	}
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if p, alive := readProcess(pid); alive {
+				all = append(all, p)
+			}
+		}
+	}
+	return all, err
+}
+
+func readProcess(pid int) (p listed, alive bool) {
+	// The fields of proc_pid_stat(5) that follow the name, which may hold anything.
+	const state, parent, group, session, threads, started = 0, 1, 2, 3, 17, 19
+	dir := "/proc/" + strconv.Itoa(pid)
+	stat, _ := os.ReadFile(dir + "/stat")
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= started || fields[state] == "X" || fields[state] == "Z" && fields[threads] == "1" {
+		return p, false
+	}
+	p.identity = identity{pid, fields[started]}
+	p.parent, _ = strconv.Atoi(fields[parent])
+	p.group, _ = strconv.Atoi(fields[group])
+	p.session, _ = strconv.Atoi(fields[session])
+	variables, _ := os.ReadFile(dir + "/environ")
+	for entry := range bytes.SplitSeq(variables, []byte{0}) {
+		if name, _, _ := bytes.Cut(entry, []byte{'='}); bytes.HasPrefix(name, []byte(markerPrefix)) {
+			p.markers = append(p.markers, string(name))
+		}
+	}
+	return p, true
+}

@@ -1,0 +1,146 @@
+//go:build unix
+
+package main
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+	"unsafe"
+)
+
+// startProcess starts a shell in a session of its own, where it has no terminal
+// to prompt on but the one that we may give it.
+func startProcess(l launch, marker string, files [3]*os.File, terminal bool) (*process, error) {
+	// Package os would first spend a fork on probing for pidfds.
+	pid, err := syscall.ForkExec(l.path, l.args, &syscall.ProcAttr{
+		Dir:   l.dir,
+		Env:   l.env.list(),
+		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal},
+	})
+	runtime.KeepAlive(files)
+	return &process{tree: tree{shell: pid, marker: marker}}, err
+}
+
+// wait returns once the shell has exited.
+func (w *warden) wait(p *process) exit {
+	var status syscall.WaitStatus
+	for {
+		if _, err := syscall.Wait4(p.shell, &status, 0, nil); err != syscall.EINTR {
+			break
+		}
+	}
+	w.markReaped(p)
+	if status.Signaled() {
+		return exit{statusSignal + int(status.Signal()), signalName(status.Signal())}
+	}
+	return exit{code: status.ExitStatus()}
+}
+
+func signalName(sig syscall.Signal) string {
+	name, ok := map[syscall.Signal]string{
+		syscall.SIGHUP: "HUP", syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT", syscall.SIGILL: "ILL",
+		syscall.SIGTRAP: "TRAP", syscall.SIGABRT: "ABRT", syscall.SIGBUS: "BUS", syscall.SIGFPE: "FPE",
+		syscall.SIGKILL: "KILL", syscall.SIGUSR1: "USR1", syscall.SIGSEGV: "SEGV", syscall.SIGUSR2: "USR2",
+		syscall.SIGPIPE: "PIPE", syscall.SIGALRM: "ALRM", syscall.SIGTERM: "TERM", syscall.SIGXCPU: "XCPU",
+		syscall.SIGXFSZ: "XFSZ", syscall.SIGVTALRM: "VTALRM", syscall.SIGPROF: "PROF", syscall.SIGSYS: "SYS",
+	}[sig]
+	if !ok {
+		return fmt.Sprint("SIG", int(sig))
+	}
+	return "SIG" + name
+}
+
+// startHelper starts a copy of this program that can outlive it, and that
+// holds none of our caller's streams or directories.
+func startHelper(command string, stdin *os.File) (*exec.Cmd, error) {
+	path, err := ownExecutable()
+	if err != nil {
+		return nil, err
+	}
+	helper := &exec.Cmd{Path: path, Args: []string{programName, command}, Dir: "/", Stdin: stdin, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	return helper, helper.Start()
+}
+
+// interruptUntil makes reads and writes of file fail until done is closed.
+func interruptUntil(done <-chan struct{}, file *os.File) {
+	file.SetDeadline(time.Unix(1, 0))
+	<-done
+	file.SetDeadline(time.Time{})
+}
+
+// control calls use with an open file's descriptor. Fd would make the file block.
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
+		return err
+	}
+	return useErr
+}
+
+func ioctl[T any](file *os.File, request uintptr, argument *T) error {
+	return control(file, func(fd int) error {
+		if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument))); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+}
+
+// readWaiting reads what is in a pipe now, and reports whether it has ended.
+func readWaiting(file *os.File, buffer []byte) (n int, ended bool) {
+	err := control(file, func(fd int) (err error) {
+		n, err = syscall.Read(fd, buffer)
+		return err
+	})
+	return max(n, 0), n <= 0 && err != syscall.EAGAIN
+}
+
+// The events of poll(2), which Linux and macOS number alike.
+const (
+	pollIn     = 0x1
+	pollOut    = 0x4
+	pollError  = 0x8
+	pollHangUp = 0x10
+)
+
+type pollRequest struct {
+	fd             int32
+	wanted, events int16
+}
+
+// poll returns the events that hold for file now.
+func poll(file *os.File, wanted int16) int16 {
+	request := pollRequest{wanted: wanted}
+	control(file, func(fd int) error {
+		request.fd = int32(fd)
+		pollNow(&request)
+		return nil
+	})
+	return request.events
+}
+
+// hasLostReader reports whether a write to file would find no one at the other end.
+func hasLostReader(file *os.File) bool {
+	return poll(file, pollOut)&(pollError|pollHangUp) != 0
+}
+
+// hasUnreadBytes reports whether file is a pipe with something in it.
+func hasUnreadBytes(file *os.File) bool {
+	info, err := file.Stat()
+	var n int32
+	return err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 && ioctl(file, ioctlUnreadBytes, &n) == nil && n > 0
+}
+
+func ownedByUser(info fs.FileInfo) bool {
+	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}

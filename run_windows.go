@@ -1,0 +1,190 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+	"unsafe"
+)
+
+var (
+	createJobObject           = kernel32.NewProc("CreateJobObjectW")
+	setInformationJobObject   = kernel32.NewProc("SetInformationJobObject")
+	queryInformationJobObject = kernel32.NewProc("QueryInformationJobObject")
+	assignProcessToJobObject  = kernel32.NewProc("AssignProcessToJobObject")
+	terminateJobObject        = kernel32.NewProc("TerminateJobObject")
+	peekNamedPipe             = kernel32.NewProc("PeekNamedPipe")
+	ntResumeProcess           = ntdll.NewProc("NtResumeProcess")
+)
+
+const (
+	createSuspended = 0x00000004
+	detachedProcess = 0x00000008
+	createNoWindow  = 0x08000000 // and a console of its own, whose code page is not our caller's
+
+	killOnJobClose = 0x2000
+
+	// retryEvery is how often we repeat what Windows gives no way to wait for.
+	retryEvery = 5 * time.Millisecond
+)
+
+// A process is a shell that we started, and the Job Object that holds its tree.
+type process struct {
+	shell, tree syscall.Handle
+}
+
+// startProcess lets a shell run only once it is in its Job Object, or an early
+// child would escape.
+func startProcess(l launch, _ string, files [3]*os.File, _ bool) (*process, error) {
+	tree, _, err := createJobObject.Call(0, 0)
+	if tree == 0 {
+		return nil, fmt.Errorf("no Job Object: %w", err)
+	}
+	_, shell, err := syscall.StartProcess(l.path, l.args, &syscall.ProcAttr{
+		Dir:   l.dir,
+		Env:   l.env.list(),
+		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
+		Sys:   &syscall.SysProcAttr{CmdLine: l.commandLine, CreationFlags: createSuspended | createNoWindow},
+	})
+	runtime.KeepAlive(files)
+	p := &process{syscall.Handle(shell), syscall.Handle(tree)}
+	if err == nil {
+		if err = p.confineAndResume(); err != nil {
+			syscall.TerminateProcess(p.shell, statusFailed)
+			syscall.CloseHandle(p.shell)
+		}
+	}
+	if err != nil {
+		syscall.CloseHandle(p.tree)
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) confineAndResume() error {
+	if err := p.setLimits(killOnJobClose); err != nil { // which covers our own death
+		return err
+	}
+	if ok, _, err := assignProcessToJobObject.Call(uintptr(p.tree), uintptr(p.shell)); ok == 0 {
+		return fmt.Errorf("it cannot join a Job Object: %w", err)
+	}
+	if status, _, _ := ntResumeProcess.Call(uintptr(p.shell)); uint32(status) != 0 {
+		return fmt.Errorf("it cannot be resumed: status %#x", uint32(status))
+	}
+	return nil
+}
+
+func (p *process) setLimits(flags uint32) error {
+	const extendedLimitInformation = 9
+	limits := struct { // JOBOBJECT_EXTENDED_LIMIT_INFORMATION, on 64 bits
+		_     [2]int64
+		flags uint32
+		_     [124]byte
+	}{flags: flags}
+	if ok, _, err := setInformationJobObject.Call(uintptr(p.tree), extendedLimitInformation, uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits)); ok == 0 {
+		return fmt.Errorf("its Job Object cannot be set up: %w", err)
+	}
+	return nil
+}
+
+// members returns the pids of some of the tree's processes, if it has any.
+func (p *process) members() (pids []int) {
+	const basicProcessIDList = 3
+	var list struct {
+		assigned, listed uint32
+		pids             [64]uintptr
+	}
+	queryInformationJobObject.Call(uintptr(p.tree), basicProcessIDList, uintptr(unsafe.Pointer(&list)), unsafe.Sizeof(list), 0)
+	for _, pid := range list.pids[:min(int(list.listed), len(list.pids))] {
+		pids = append(pids, int(pid))
+	}
+	return pids
+}
+
+// A warden ends commands. Job Objects leave it nothing to remember.
+type warden struct{}
+
+// watch answers for p's tree until release is called.
+func (*warden) watch(p *process, _ func(string, ...any)) (release func()) {
+	return func() {
+		p.setLimits(0) // what is left in the background lives on
+		syscall.CloseHandle(p.tree)
+	}
+}
+
+// wait returns once the shell has exited.
+func (*warden) wait(p *process) exit {
+	defer syscall.CloseHandle(p.shell)
+	code := uint32(statusFailed)
+	syscall.WaitForSingleObject(p.shell, syscall.INFINITE)
+	syscall.GetExitCodeProcess(p.shell, &code)
+	return exit{code: int(int32(code))} // as %ERRORLEVEL% shows it
+}
+
+// stop ends p's tree at once, since Windows has no SIGTERM, and returns the
+// pids of any processes that outlast it.
+func (*warden) stop(p *process) []int {
+	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
+	for end := time.Now().Add(stopGrace); len(p.members()) > 0 && time.Now().Before(end); {
+		time.Sleep(retryEvery)
+	}
+	return p.members()
+}
+
+// runGuard has nothing to do: Windows ends a Job Object's processes when we die.
+func runGuard(*os.File) {}
+
+// startHelper starts a copy of this program that can outlive it, and that
+// holds none of our caller's streams or directories.
+func startHelper(command string, stdin *os.File) (*exec.Cmd, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	helper := &exec.Cmd{
+		Path: path, Args: []string{programName, command}, Dir: os.Getenv("SYSTEMROOT"), Stdin: stdin,
+		SysProcAttr: &syscall.SysProcAttr{CreationFlags: detachedProcess},
+	}
+	return helper, helper.Start()
+}
+
+// interruptUntil makes reads and writes of file fail until done is closed.
+// Pipes have no deadlines, and one cancellation can come before the read.
+func interruptUntil(done <-chan struct{}, file *os.File) {
+	raw, err := file.SyscallConn()
+	for err == nil && !isClosed(done) {
+		err = raw.Control(func(handle uintptr) { syscall.CancelIoEx(syscall.Handle(handle), nil) })
+		closesWithin(done, retryEvery)
+	}
+}
+
+// readWaiting reads what is in a pipe now, and reports whether it has ended.
+func readWaiting(file *os.File, buffer []byte) (n int, ended bool) {
+	var waiting uint32
+	if ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0); ok == 0 || waiting == 0 {
+		return 0, ok == 0
+	}
+	n, err := file.Read(buffer)
+	return n, err != nil
+}
+
+// Windows cannot tell these without reading or writing.
+func hasLostReader(*os.File) bool  { return false }
+func hasUnreadBytes(*os.File) bool { return false }
+
+// ownedByUser is true of all in the temporary folder, which is the user's own.
+func ownedByUser(fs.FileInfo) bool { return true }
+
+// A pty cannot be opened on Windows.
+type pty struct{ master, keyboard, slave *os.File }
+
+func openPTY() (*pty, error)      { return nil, errors.New("pty is not supported on Windows") }
+func (*pty) closeSlave()          {}
+func (*pty) answer(string)        {}
+func (*pty) inLineMode() bool     { return false }
+func (*pty) hasUnreadInput() bool { return false }
