@@ -132,11 +132,7 @@ func (f resultFile) draft(mode fs.FileMode) (draft *os.File, target string, err 
 func (f resultFile) writeInto(data []byte) error {
 	var file *os.File
 	var err error
-	opened := make(chan struct{})
-	go func() { // if this is left waiting, we are about to exit
-		file, err = os.OpenFile(f.path, os.O_WRONLY, 0)
-		close(opened)
-	}()
+	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY, 0) }) // if it is left waiting, we exit
 	if !closesWithin(opened, readerPatience) {
 		return fmt.Errorf("nothing opened it for reading within %v", readerPatience)
 	}

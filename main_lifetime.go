@@ -63,11 +63,7 @@ func (h host) supervised(work func(ctx context.Context, stdout *outlet)) (abando
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work(ctx, &outlet{file: h.stdout, fail: cancel})
-	}()
+	done := spawn(func() { work(ctx, &outlet{file: h.stdout, fail: cancel}) })
 	poll := time.NewTicker(readerPoll)
 	defer poll.Stop()
 	var impatient <-chan time.Time

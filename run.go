@@ -94,7 +94,10 @@ const markerPrefix = "SHELLPROXY_RUN_"
 
 // start runs a command until it ends, or ctx does. After an error nothing has run.
 func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
-	j := &job{request: req, warden: r.warden, exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{})}
+	j := &job{
+		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts,
+		warden: r.warden, exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
+	}
 	defer func() {
 		if err != nil {
 			j.wires.close()
@@ -136,7 +139,6 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		j.recorders = append(j.recorders, newRecorder(k, clean, j.shell))
 		clean.answer = nil // a query gets one reply
 	}
-	j.stdin, j.keepers = nil, nil // a finished job must not hold on to them
 	ctx, j.stop = context.WithCancelCause(ctx)
 	j.feed(req.stdin)
 	go j.supervise(ctx)

@@ -47,14 +47,17 @@ func (f *failureFinder) scan(text []byte) {
 func (f *failureFinder) end() {
 	f.line++
 	if line := withoutLabel(f.partial); reportsFailure(line) {
-		line = bytes.TrimSpace(line)
-		quote := string(clip(line, maxQuote))
-		if len(quote) < len(line) {
-			quote += "…"
-		}
-		f.add(failure{f.line, quote})
+		f.add(failure{f.line, quote(bytes.TrimSpace(line))})
 	}
 	f.partial = f.partial[:0]
+}
+
+// quote returns text, or its start and an ellipsis.
+func quote(text []byte) string {
+	if len(text) <= maxQuote {
+		return string(text)
+	}
+	return string(clip(text, maxQuote)) + "…"
 }
 
 func (f *failureFinder) add(next failure) {

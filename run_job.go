@@ -17,7 +17,10 @@ const stopGrace = time.Second
 // A job is a command that has started. A call that waits for its end takes one
 // result from it; one that does not may take many.
 type job struct {
-	request
+	summary             string // the start of the command
+	timeout             time.Duration
+	interactive, adopts bool // as in its request
+
 	shell   shell
 	path    string // the PATH that it was given
 	script  string // a temporary file that holds the command, if it needed one
@@ -53,6 +56,16 @@ type outcome struct {
 	lasted  time.Duration
 	stopped error
 	letGo   bool // a child holds the pipes, and is no longer ours
+}
+
+// spawn runs work in a goroutine, and returns a channel that its end closes.
+func spawn(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	return done
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -111,7 +124,7 @@ func (j *job) supervise(ctx context.Context) {
 	select {
 	case <-j.exited:
 		stopped = j.followChildren(ctx, reading)
-	case <-after(j.Timeout.duration()):
+	case <-after(j.timeout):
 		stopped = j.stopTree(errTimeout, reading)
 	case <-ctx.Done():
 		stopped = j.stopTree(context.Cause(ctx), reading)

@@ -74,7 +74,10 @@ func lastLine(text []byte) []byte {
 }
 
 // currentLine returns the line that a person would be watching.
-func (r *recorder) currentLine() string {
+func (j *job) currentLine() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	r := j.recorders[0]
 	return cmp.Or(string(lastLine(r.cleaners[r.latest].pending())), string(r.latestLine))
 }
 
