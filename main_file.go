@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -124,7 +123,7 @@ func (f resultFile) draft(mode fs.FileMode) (draft *os.File, target string, err 
 		target = link
 	}
 	dir, _ := filepath.Split(target)
-	draft, err = os.OpenFile(dir+".shellproxy-"+rand.Text()[:8], os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	draft, err = os.OpenFile(dir+".shellproxy-"+randomWord(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	return draft, target, err
 }
 

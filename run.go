@@ -3,12 +3,13 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -72,6 +73,11 @@ func encodeJSON[T any](value T, indent string) []byte {
 	return text.Bytes()
 }
 
+// randomWord returns a name that no other process has, or can guess.
+func randomWord() string {
+	return fmt.Sprintf("%012x", rand.Uint64()>>16)
+}
+
 // A runner starts commands. It is safe for concurrent use.
 type runner struct {
 	machine
@@ -107,7 +113,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	if j.shell, err = r.choose(req.Shell); err != nil {
 		return nil, err
 	}
-	marker := markerPrefix + rand.Text()
+	marker := markerPrefix + strings.ToUpper(randomWord())
 	how, err := j.shell.launch(r.environment, invocation{
 		command: req.command, dir: req.dir, env: req.env, terminal: req.terminal,
 		hasInput: req.stdin != nil || req.interactive, marker: marker,

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"io/fs"
 	"os"
@@ -33,7 +32,7 @@ type store struct {
 
 func newStore(dir string) *store {
 	absolute, _ := filepath.Abs(dir) // a command may work elsewhere
-	return &store{dir: cmp.Or(absolute, dir), own: savedPrefix + strings.ToLower(rand.Text()[:6]) + "-"}
+	return &store{dir: cmp.Or(absolute, dir), own: savedPrefix + randomWord() + "-"}
 }
 
 // script writes a command to a file, which its caller removes.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,7 +52,7 @@ func (t *jobTable) admit(start func() (*job, error)) (*entry, error) {
 	if t.starting--; err != nil {
 		return nil, err
 	}
-	e := &entry{job: j, id: "job-" + strings.ToLower(rand.Text()[:10])}
+	e := &entry{job: j, id: "job-" + randomWord()}
 	t.entries = append(t.entries, e)
 	return e, nil
 }

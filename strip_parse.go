@@ -91,20 +91,16 @@ const (
 	highBits = 0x80 * eachByte
 )
 
-// controlBytes sets the high bit of each byte of word that is below 0x20 or DEL.
-func controlBytes(word uint64) uint64 {
-	shifted := (word&^highBits + eachByte) &^ highBits // DEL wraps round to 0
-	return ^((shifted + 0x5f*eachByte) | word) & highBits
-}
-
 // textLength returns how many bytes come before a control other than tab or newline.
 func textLength(b []byte) int {
 	n := 0
 	for ; n+8 <= len(b); n += 8 {
 		word := binary.LittleEndian.Uint64(b[n:])
-		// Adding one makes tab and newline differ in their lowest bit alone.
-		other := (((word&^highBits+eachByte)&^highBits | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
-		if found := controlBytes(word) & other; found != 0 {
+		// Adding one wraps DEL round to 0, and makes tab and newline differ in their lowest bit alone.
+		next := (word&^highBits + eachByte) &^ highBits
+		controls := ^((next + 0x5f*eachByte) | word) & highBits
+		others := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
+		if found := controls & others; found != 0 {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}

@@ -50,9 +50,19 @@ func trimBlanks(text []byte) []byte {
 // seek moves the row's place to column x, or to the start of the character that
 // covers it, or to the row's end. It reports whether that is the end.
 func (r *row) seek(x int) (atEnd bool) {
+	if x != r.column || r.offset < len(r.text) { // most often it is there already
+		r.travel(x)
+	}
+	return r.offset == len(r.text)
+}
+
+func (r *row) travel(x int) {
+	if x < r.column/2 {
+		r.offset, r.column = 0, 0
+	}
 	for r.column > x {
 		char, size := utf8.DecodeLastRune(r.text[:r.offset])
-		if char == '\t' || x < r.column/2 { // a tab has no width when read backwards
+		if char == '\t' { // it has no width when read backwards
 			r.offset, r.column = 0, 0
 			break
 		}
@@ -62,7 +72,6 @@ func (r *row) seek(x int) (atEnd bool) {
 		n, column := fit(r.text[r.offset:], r.column, x)
 		r.offset, r.column = r.offset+n, column
 	}
-	return r.offset == len(r.text)
 }
 
 // split makes a character start at column x and returns its offset. A wide
@@ -98,6 +107,18 @@ func (r *row) write(x int, text []byte) int {
 	}
 	r.offset, r.column = start+len(text), end
 	return end
+}
+
+// redraw is a fast write at column 0 for a progress bar's next frame: ASCII that
+// covers the whole row. It reports false, and does nothing, for any other text.
+func (r *row) redraw(text []byte) bool {
+	if len(r.text) == 0 || r.offset < len(r.text) || r.column > len(text) || len(text) > maxRowBytes/2 ||
+		asciiLength(r.text[:1]) == 0 || asciiLength(text) < len(text) {
+		return false
+	}
+	r.text = append(r.text[:0], text...)
+	r.offset, r.column, r.overwritten = len(text), len(text), true
+	return true
 }
 
 // eraseFrom erases from column x to the end.

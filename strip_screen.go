@@ -158,6 +158,10 @@ func (s *screen) put(text []byte) {
 		s.putWrapping(text)
 		return
 	}
+	if s.x == 0 && s.rows[s.y].redraw(text) {
+		s.x = len(text)
+		return
+	}
 	for len(text) > 0 && !s.streaming {
 		r, piece := s.rows[s.y], text
 		if r.seek(s.x) {
@@ -280,13 +284,15 @@ func (s *screen) restoreCursor() {
 
 // scrollOut passes on a pipe's first n rows, which are above the cursor.
 func (s *screen) scrollOut(n int) {
-	for ; n > 0; n-- {
-		s.out.row(s.rows[0], nil)
-		s.discard(s.rows[0])
-		s.rows = s.rows[1:]
-		s.y--
-		s.saved.y = max(s.saved.y-1, -1)
+	if n <= 0 {
+		return
 	}
+	for _, r := range s.rows[:n] {
+		s.out.row(r, nil)
+		s.discard(r)
+	}
+	s.rows = slices.Delete(s.rows, 0, n)
+	s.y, s.saved.y = s.y-n, max(s.saved.y-n, -1)
 }
 
 // clear gives the program an empty screen, and the reader what was on it.

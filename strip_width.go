@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"sort"
 	"unicode"
 	"unicode/utf8"
@@ -11,19 +12,18 @@ import (
 // bytes fit, marks on the last character included, and the column after them.
 func fit(text []byte, column, limit int) (n, end int) {
 	for n < len(text) {
-		if n+8 <= len(text) && column+8 <= limit {
-			if word := binary.LittleEndian.Uint64(text[n:]); word&highBits|controlBytes(word) == 0 {
-				n, column = n+8, column+8
-				continue
+		if b := text[n]; ' ' <= b && b < utf8.RuneSelf {
+			if column >= limit {
+				break
 			}
+			narrow := asciiLength(text[n : n+min(len(text)-n, limit-column)])
+			n, column = n+narrow, column+narrow
+			continue
 		}
-		size, next := 1, column+1
-		if b := text[n]; b == '\t' {
+		char, size := utf8.DecodeRune(text[n:])
+		next := column + cellWidth(char)
+		if char == '\t' {
 			next = nextTab(column)
-		} else if b < ' ' || b >= utf8.RuneSelf {
-			var char rune
-			char, size = utf8.DecodeRune(text[n:])
-			next = column + cellWidth(char)
 		}
 		if next > limit {
 			break
@@ -31,6 +31,22 @@ func fit(text []byte, column, limit int) (n, end int) {
 		n, column = n+size, next
 	}
 	return n, column
+}
+
+// asciiLength returns how many bytes come before one that is not from space to DEL.
+func asciiLength(text []byte) int {
+	rest := text
+	for ; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64(rest)
+		// A byte below space borrows, which sets its high bit and spoils only later ones.
+		if others := ((word - ' '*eachByte) | word) & highBits; others != 0 {
+			return len(text) - len(rest) + bits.TrailingZeros64(others)/8
+		}
+	}
+	for len(rest) > 0 && ' ' <= rest[0] && rest[0] < utf8.RuneSelf {
+		rest = rest[1:]
+	}
+	return len(text) - len(rest)
 }
 
 const tabWidth = 8
