@@ -83,6 +83,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	if err != nil {
 		return 0, err
 	}
+	encodeJSON(result{}, "") // the first use is slow, and here it costs no time
 	<-job.done
 	results := job.take(0)
 	for i := range results {
