@@ -1,0 +1,226 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// The test binary is also on PATH as shellproxy, and as child: see childMain.
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "wsl.exe" {
+		reportLaunch()
+		return
+	}
+	testscript.Main(m, map[string]func(){"shellproxy": main, "child": childMain})
+}
+
+func TestCommandLineScripts(t *testing.T) { runScripts(t, "main") }
+func TestConfigScripts(t *testing.T)      { runScripts(t, "config") }
+func TestDetectScripts(t *testing.T)      { runScripts(t, "detect") }
+func TestRunScripts(t *testing.T)         { runScripts(t, "run") }
+func TestStripScripts(t *testing.T)       { runScripts(t, "strip") }
+func TestServeScripts(t *testing.T)       { runScripts(t, "serve") }
+
+const onWindows = runtime.GOOS == "windows"
+
+func underWine() bool {
+	return os.Getenv("SHELLPROXY_TEST_WINE") != ""
+}
+
+// testVariables are those of every shellproxy that a test starts.
+func testVariables(home string) []string {
+	vars := []string{
+		"HOME=" + home, "USERPROFILE=" + home, "TMPDIR=" + home, "TMP=" + home,
+		"GORACE=atexit_sleep_ms=0 halt_on_error=1", "POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off",
+	}
+	if onWindows {
+		vars = append(vars, "SHELLPROXY_SHELL=cmd") // whether or not the machine has WSL
+	}
+	for _, name := range []string{"PATH", "SYSTEMROOT", "PROGRAMFILES", "DOTNET_ROOT", "GOCOVERDIR"} {
+		if value := os.Getenv(name); value != "" {
+			vars = append(vars, name+"="+value)
+		}
+	}
+	return vars
+}
+
+// have reports whether a program that a test needs is installed, and says so if
+// it is not. With SHELLPROXY_TEST_ALL set, that is an error.
+func have(program string) (bool, error) {
+	if _, err := exec.LookPath(program); err == nil || underWine() {
+		return err == nil, nil
+	}
+	if os.Getenv("SHELLPROXY_TEST_ALL") != "" {
+		return false, fmt.Errorf("%s is not installed, and SHELLPROXY_TEST_ALL allows no skip", program)
+	}
+	fmt.Printf("skipping a test that needs %s, which is not installed\n", program)
+	return false, nil
+}
+
+func need(t *testing.T, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if ok, err := have(program); err != nil {
+			t.Fatal(err)
+		} else if !ok {
+			t.Skip("no " + program)
+		}
+	}
+}
+
+func runScripts(t *testing.T, family string) {
+	files, _ := filepath.Glob(filepath.Join("testdata", family+"_*.txtar"))
+	if len(files) == 0 {
+		t.Fatal("no scripts")
+	}
+	testscript.Run(t, testscript.Params{
+		Files:               files,
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			temporary := env.Getenv("TMPDIR") + env.Getenv("TMP")
+			env.Vars = append(append(env.Vars, testVariables(env.WorkDir)...), "TMPDIR="+temporary, "TMP="+temporary)
+			return nil
+		},
+		Condition: func(name string) (bool, error) {
+			if program, ok := strings.CutPrefix(name, "have:"); ok {
+				return have(program)
+			}
+			return false, errors.New("unknown condition")
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"status": scriptStatus, "refused": scriptRefused, "field": scriptField,
+			"alive": scriptAlive, "gone": scriptGone,
+		},
+	})
+}
+
+// status N PROGRAM ARG... runs a program that must exit with N.
+func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
+	status, failure := 0, new(exec.ExitError)
+	if err := ts.Exec(args[1], args[2:]...); errors.As(err, &failure) {
+		status = int(int32(failure.ExitCode()))
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(status) != args[0] {
+		ts.Fatalf("exit status %d, want %s", status, args[0])
+	}
+}
+
+// refused TEXT ARG... runs a shellproxy that must fail with one line, which holds TEXT.
+func scriptRefused(ts *testscript.TestScript, _ bool, args []string) {
+	scriptStatus(ts, false, append([]string{"125", "shellproxy"}, args[1:]...))
+	said := ts.ReadFile("stderr")
+	if ts.ReadFile("stdout") != "" || strings.Count(said, "\n") != 1 || !strings.HasPrefix(said, "shellproxy: ") || !strings.Contains(said, args[0]) {
+		ts.Fatalf("want nothing but one line on stderr, with %q", args[0])
+	}
+}
+
+// field NAME JSON compares a field of the object on stdout. A missing one is null.
+func scriptField(ts *testscript.TestScript, _ bool, args []string) {
+	var object map[string]json.RawMessage
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &object))
+	if got := strings.TrimSpace(string(encodeJSON(object[args[0]], ""))); got != args[1] {
+		ts.Fatalf("%s is %s, want %s", args[0], got, args[1])
+	}
+}
+
+// alive NAME... waits until each `child live NAME` is running.
+func scriptAlive(ts *testscript.TestScript, _ bool, names []string) {
+	for _, name := range names {
+		eventually(ts, name+" to start", func() bool { return isAlive(ts.MkAbs(name)) })
+	}
+}
+
+// gone NAME... waits until each `child live NAME` has ended.
+func scriptGone(ts *testscript.TestScript, _ bool, names []string) {
+	for _, name := range names {
+		eventually(ts, name+" to end", func() bool { return !isAlive(ts.MkAbs(name)) })
+	}
+}
+
+// patience is far longer than anything takes on a busy machine. Only a failing test waits it out.
+const patience = time.Minute
+
+func eventually(t interface{ Fatalf(string, ...any) }, what string, holds func() bool) {
+	for end := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %.400q, want %.400q", what, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from %.600q", part, text)
+		}
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// A workplace is a folder that is a test's home, working and temporary directory.
+type workplace string
+
+func newWorkplace(t testing.TB) workplace {
+	dir := must(os.MkdirTemp("", "shellproxy-test"))
+	// On Windows a child that is still leaving holds the folder.
+	t.Cleanup(func() { eventually(t, "the folder to go", func() bool { return os.RemoveAll(dir) == nil }) })
+	return workplace(dir)
+}
+
+func (w workplace) path(name string) string { return filepath.Join(string(w), name) }
+func (w workplace) touch(name string)       { check(os.WriteFile(w.path(name), nil, 0o600)) }
+
+func (w workplace) command(args ...string) *exec.Cmd {
+	cmd := exec.Command("shellproxy", args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = string(w), testVariables(string(w)), os.Stderr
+	return cmd
+}
+
+func (w workplace) awaitAlive(t testing.TB, names ...string) {
+	for _, name := range names {
+		eventually(t, name+" to start", func() bool { return isAlive(w.path(name)) })
+	}
+}
+
+func (w workplace) awaitGone(t testing.TB, names ...string) {
+	for _, name := range names {
+		eventually(t, name+" to end", func() bool { return !isAlive(w.path(name)) })
+	}
+}
+
+func unixOnly(t testing.TB) {
+	if onWindows {
+		t.Skip("for a POSIX shell")
+	}
+}

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+// converse returns the replies of a session whose tools run nothing.
+func converse(input string) []string {
+	s := newSession(service{tools: []tool{
+		{Name: "echo", call: func(_ context.Context, c toolCall) toolResult { return toolResult{text: string(c.arguments["a"])} }},
+		{Name: "panic", call: func(context.Context, toolCall) toolResult { panic("oops") }},
+	}})
+	var out strings.Builder
+	written := spawn(func() { s.write(&out) })
+	s.read(strings.NewReader(input))
+	s.close()
+	<-written
+	return strings.FieldsFunc(out.String(), func(r rune) bool { return r == '\n' })
+}
+
+const ping = `{"jsonrpc":"2.0","id":"next","method":"ping"}`
+
+func TestMCPServesTheNextRequest(t *testing.T) {
+	huge := strings.Repeat("x", maxMessage)
+	for _, c := range []struct{ name, line, want string }{
+		{"panic", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic"}}`, `"id":1,"error":{"code":-32603`},
+		{"oversized", `{"params":{"id":7,"a":"\"},\"id\":8,` + huge + `"},"id":"last"}`, `"id":"last","error":{"code":-32600`},
+		{"not UTF-8", "{\"jsonrpc\":\"2.0\",\"id\":2,\"method\":\"\xff\"}", `"id":2,"error":{"code":-32700`},
+		{"byte-order mark and CRLF", "\ufeff" + `{"jsonrpc":"2.0","id":3,"method":"ping"}` + "\r", `"id":3,"result":{}`},
+		{"huge batch", "[" + strings.Repeat("1,", maxBatch) + "1]", `"id":null,"error":{"code":-32600`},
+	} {
+		replies := converse(c.line + "\n" + ping)
+		equal(t, c.name+": replies", len(replies), 2)
+		contains(t, strings.Join(replies, "\n"), c.want, `"id":"next","result"`)
+	}
+}
+
+func TestMCPTakesAMessageOfTheLargestSize(t *testing.T) {
+	m, _ := readMessage(bufio.NewReader(strings.NewReader(strings.Repeat("x", maxMessage) + "\r\n")))
+	equal(t, "size", len(m.text), maxMessage)
+}
+
+// Whatever comes in, only JSON-RPC goes out, and the next request is served.
+func FuzzMCP(f *testing.F) {
+	f.Add(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":"b"},"_meta":{"progressToken":1}}}`)
+	f.Add(`[{"jsonrpc":"2.0","id":"a","method":"initialize"},{"method":"notifications/cancelled","params":{"requestId":"a"}},7]`)
+	f.Add(`{"jsonrpc":"2.0","id":1e2,"method":"tools/list","params":{"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}`)
+	f.Fuzz(func(t *testing.T, input string) {
+		replies := converse(input + "\n" + ping)
+		contains(t, strings.Join(replies, "\n"), `"id":"next","result":{}`)
+		for _, line := range replies {
+			var batch []response
+			if line[0] != '[' {
+				line = "[" + line + "]"
+			}
+			equal(t, line+" is JSON in UTF-8", json.Unmarshal([]byte(line), &batch) == nil && utf8.ValidString(line), true)
+			for _, r := range batch {
+				equal(t, line+" has a result or an error", r.Version == "2.0" && (r.Result == nil) != (r.Error == nil), true)
+			}
+		}
+		// The finder agrees with the decoder, where there is one id to find.
+		var m incoming
+		var finder idFinder
+		if finder.scan([]byte(input)); len(input) < 1000 && json.Unmarshal([]byte(input), &m) == nil &&
+			strings.Count(strings.ToLower(input), `"id"`) == 1 && !strings.Contains(input, `\u`) && !bytes.Equal(finder.id, m.ID) {
+			t.Errorf("found the id %s, want %s", finder.id, m.ID)
+		}
+	})
+}

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestServeReadsRepeatNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, `child out "\nName:" await a out "Ann\n1/2" await b out "\r2/2" await c err end exit 4`, args{})
+	for _, step := range []struct{ until, want, then string }{
+		{"^Name:$", "\nName:", "a"},
+		{"1/2", "Ann\n1/2", "b"},
+		{"2/2", "2/2", "c"},
+	} {
+		res := c.readUntil(id, step.until)
+		equal(t, "stdout", res.Stdout, step.want)
+		equal(t, "running, with no exit code", res.Running && res.ExitCode == nil, true)
+		w.touch(step.then)
+	}
+	res := c.readUntil(id, "never")
+	equal(t, "the rest", res.Stdout+"|"+res.Stderr, "|end")
+	equal(t, "exit code", *res.ExitCode, 4)
+	contains(t, strings.Join(res.Notes, ""), "ended before its output matched")
+
+	res = c.result("stop_job", args{"job_id": id})
+	equal(t, "after the end", res.Stdout+res.Stderr+res.Notes[0], "The job had already ended.")
+	contains(t, c.failure("write_job", args{"job_id": id, "input": "x"}), "has ended")
+	contains(t, c.failure("read_job", args{"job_id": "other"}), id)
+}
+
+func TestServeReadsAddUpToTheOutput(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child count 60000", args{"truncate_bytes": maxReply})
+	var text string
+	for running := true; running; {
+		res := c.result("read_job", args{"job_id": id, "wait_seconds": 0.002})
+		text, running = text+res.Stdout, res.Running
+	}
+	equal(t, "output", text, numberedLines(60000))
+}
+
+func TestServeUntilSeesWhatIsCut(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	whole := numberedLines(300_000)
+	check(os.WriteFile(w.path("whole"), []byte(whole), 0o600))
+	id := c.background(w, "child copy - live flooded <whole", args{"truncate_bytes": 1000})
+	w.awaitAlive(t, "flooded")
+	res := c.readUntil(id, `^100000\n100001$`)
+	equal(t, "running, cut to the job's limit, and matched", res.Running && len(res.Stdout) <= 1000 && res.Notes == nil, true)
+}
+
+func TestServeReadReturnsAtAPause(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child await a out news live it", args{})
+	waiting := c.begin("read_job", args{"job_id": id, "until": "news", "wait_seconds": 600})
+	c.cancel(waiting)
+	c.reply(c.send("ping", nil))
+	w.touch("a")
+	w.awaitAlive(t, "it")
+	equal(t, "what a cancelled read left", c.result("read_job", args{"job_id": id}).Stdout, "news")
+
+	var list struct{ Jobs []args }
+	check(json.Unmarshal(c.reply(c.begin("list_jobs", nil)).Result.StructuredContent, &list))
+	contains(t, fmt.Sprint(list.Jobs), "job_id:"+id, "live it", "running:true", "age_seconds:")
+
+	equal(t, "exit code", *c.result("stop_job", args{"job_id": id}).ExitCode, 143)
+	w.awaitGone(t, "it")
+}
+
+func TestServeSlowCallBecomesAJob(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
+	res := c.result("run_command", args{"command": "child await a out late", "timeout_seconds": 600})
+	contains(t, strings.Join(res.Notes, ""), "of its timeout left")
+	contains(t, c.failure("write_job", args{"job_id": res.JobID, "input": "x"}), "background: true")
+	trailer := regexp.MustCompile(`\n--- running \| job_id: (\S+) \| duration: \d+ms \| shell: \w+ ---\n$`)
+	streamed := trailer.FindStringSubmatch(c.reply(c.begin("run_command_stream", args{"command": "child await a out late"})).text())[1]
+	w.touch("a")
+	for _, id := range []string{res.JobID, streamed} {
+		var text string
+		for res.Running = true; res.Running; text += res.Stdout {
+			res = c.readUntil(id, "never")
+		}
+		equal(t, "stdout", text, "late")
+	}
+	equal(t, "a near timeout strikes", c.result("run_command", args{"command": "child live it", "timeout_seconds": 2}).TimedOut, true)
+}
+
+func TestServeChildHoldingThePipesIsAJob(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	res := c.result("run_command", args{"command": "child out started spawn - await a out late live it"})
+	equal(t, "first result", fmt.Sprint(res.Stdout, res.Running, *res.ExitCode), "startedtrue 0")
+	contains(t, strings.Join(res.Notes, ""), "redirect both outputs")
+	w.touch("a")
+	equal(t, "later", c.readUntil(res.JobID, "late").Stdout, "late")
+	w.awaitAlive(t, "it")
+	equal(t, "the shell's exit code", *c.result("stop_job", args{"job_id": res.JobID}).ExitCode, 0)
+	w.awaitGone(t, "it")
+}
+
+func TestServeInputOnAPipe(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child copy - out EOF live it", args{"stdin": "first "})
+	equal(t, "echo", c.typeUntil(id, "第二\n", "二\n").Stdout, "first 第二\n")
+	equal(t, "end", c.result("write_job", args{"job_id": id, "close_stdin": true, "until": "EOF", "wait_seconds": 60}).Stdout, "EOF")
+	contains(t, c.failure("write_job", args{"job_id": id, "input": "x"}), "stdin is closed")
+
+	deaf := c.background(w, "child live deaf", args{})
+	res := c.result("write_job", args{"job_id": deaf, "input": strings.Repeat("x", 4<<20), "wait_seconds": 0.1})
+	contains(t, strings.Join(res.Notes, ""), "took only", "not reading")
+}
+
+func TestServeTerminal(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	const script = `stty -echo; printf 'Password: '; read p </dev/tty; echo ${#p}
+		printf '\033[?1049h\033[Hmenu\033[3;5H\033(0lqk\033(B'; read; printf '\033[?1049l'; child out back live it`
+	id := c.background(w, "{ "+script+"; }", args{"pty": true})
+	equal(t, "prompt", c.readUntil(id, "Password: ").Stdout, "Password: ")
+	contains(t, c.failure("write_job", args{"job_id": id, "input": strings.Repeat("x", maxTypedLine+1) + "\n"}), "nothing was sent")
+	equal(t, "screen", c.typeUntil(id, "hunter2\n", "┐").Stdout, "7\nmenu\n\n    ┌─┐\n")
+	equal(t, "screen again", c.result("read_job", args{"job_id": id, "wait_seconds": 0}).Stdout, "menu\n\n    ┌─┐\n")
+	equal(t, "after it", c.typeUntil(id, "\n", "back").Stdout, "back")
+	w.awaitAlive(t, "it")
+	equal(t, "after Ctrl-C", *c.typeUntil(id, "\x03", "never").ExitCode, 130)
+}
+
+func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
+	var table jobTable
+	for i := range maxFinished + 3 {
+		j := &job{began: time.Unix(int64(i), 0), done: make(chan struct{})}
+		if i == 1 {
+			j.outcome.lasted = time.Hour // an early job that finished last
+		}
+		e := must(table.admit(func() (*job, error) { return j, nil }))
+		e.id = fmt.Sprint(i)
+		if table.settle(e, true); i > 0 {
+			close(j.done)
+		}
+	}
+	list := table.list()
+	equal(t, "jobs", len(list), maxFinished+1)
+	equal(t, "the first", list[0].id+list[1].id+list[2].id, "014")
+}
+
+func FuzzServeArguments(f *testing.F) {
+	f.Add(uint8(0), []byte(`{"command":"a","env":"{\"A\":1}","timeout_seconds":"5","until":"^a$","pty":"true","truncate_bytes":1e9}`))
+	f.Add(uint8(3), []byte(`{"job_id":"a","input":"\u0003","wait_seconds":0,"close_stdin":null}`))
+	f.Fuzz(func(t *testing.T, which uint8, text []byte) {
+		spec, c := toolTable[int(which)%len(toolTable)], toolCall{}
+		if json.Unmarshal(text, &c.arguments) != nil {
+			return
+		}
+		a, err := parseArguments(spec, c, defaultSettings())
+		if err != nil {
+			equal(t, err.Error()+" is short, and names an argument", len(err.Error()) < 2000 && strings.Contains(err.Error(), "argument"), true)
+			return
+		}
+		equal(t, "has what is required", a.command != "" || a.jobID != "" || spec.arguments == nil, true)
+		equal(t, "in range", a.Timeout.duration() >= 0 && 0 < a.replyLimit() && a.replyLimit() <= maxReply, true)
+	})
+}
