@@ -48,6 +48,10 @@ type shell struct {
 	reason string // why auto picked it
 }
 
+func (s shell) posix() bool {
+	return s.name == "bash" || s.name == "sh" || s.name == "wsl"
+}
+
 // reportedName tells Windows PowerShell, whose syntax is older, from pwsh.
 func (s shell) reportedName() string {
 	if strings.EqualFold(filepath.Base(s.path), "powershell.exe") {
@@ -240,7 +244,7 @@ func (l *launch) preparePOSIX(call invocation, args ...string) error {
 // spell returns one of our paths as a command in this shell would write it.
 func (s shell) spell(path string) string {
 	drive, rest, ok := strings.Cut(path, `:\`)
-	if !ok || len(drive) != 1 || s.name == "cmd" || s.name == "pwsh" {
+	if !ok || len(drive) != 1 || !s.posix() {
 		return path
 	}
 	path = "/" + strings.ToLower(drive) + "/" + strings.ReplaceAll(rest, `\`, "/")

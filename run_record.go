@@ -39,8 +39,7 @@ type recorder struct {
 
 func newRecorder(k keeper, how cleaning, sh shell) *recorder {
 	// Terminals and Windows programs end every line with CRLF; there it is not data.
-	posix := sh.name == "bash" || sh.name == "sh" || sh.name == "wsl"
-	r := &recorder{keeper: k, shell: sh, mentionReturns: posix && !how.terminal, mentionUndecoded: true}
+	r := &recorder{keeper: k, shell: sh, mentionReturns: sh.posix() && !how.terminal, mentionUndecoded: true}
 	k.adjust(&how)
 	for s := range r.cleaners {
 		r.cleaners[s] = newCleaner(inlet{r, stream(s)}, how)
