@@ -46,7 +46,7 @@ func TestDetectWSLFromTheRegistry(t *testing.T) {
 	equal(t, "guard", report.Args[5], wslGuard)
 	equal(t, "command", report.Args[len(report.Args)-1], command)
 	equal(t, "directory", report.Dir, w.path("文 档"))
-	contains(t, strings.Join(report.Env, "\n"), "\nA=值\n", ":A/u", "WSL_UTF8=1")
+	contains(t, "\n"+strings.Join(report.Env, "\n"), "\nA=值\n", ":A/u", "WSL_UTF8=1")
 }
 
 func TestDetectCodePage936(t *testing.T) {

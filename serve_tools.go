@@ -61,7 +61,7 @@ func (s *server) service() service {
 		for _, name := range spec.arguments {
 			p := findArgument(name).property
 			if p.Description = fill.Replace(p.Description); name == "truncate_bytes" && spec.arguments[0] == "job_id" {
-				p.Description = "Most bytes of output to return. Default: the job's own limit."
+				p.Description = "Most bytes to return. Default: the job's own."
 			}
 			input.Properties[name] = p
 		}
