@@ -1,0 +1,155 @@
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// An installation is a user with an installer, a release, and a folder to install in.
+type installation struct {
+	*testing.T
+	workplace
+	installer string
+	binary    string // the name of the one that it should choose
+	target    string
+	vars      []string
+}
+
+const (
+	releaseFolder = "a release [1]"
+	installFolder = "我的 bin $x 'y'"
+)
+
+// forEachInstaller gives each one a machine that seems to have an ARM processor.
+func forEachInstaller(t *testing.T, test func(installation)) {
+	for installer, shell := range map[string]string{"install.sh": "sh", "install.ps1": "pwsh"} {
+		t.Run(installer, func(t *testing.T) {
+			t.Parallel()
+			w := newWorkplace(t)
+			in := installation{t, w, installer, "shellproxy-windows-arm64.exe", w.path(installFolder + "/shellproxy.exe"), nil}
+			if shell == "sh" {
+				unixOnly(t)
+				in.binary, in.target = "shellproxy-darwin-arm64", w.path(installFolder+"/shellproxy")
+				in.write("tools/uname", `#!/bin/sh`+"\n"+`if [ "$1" = -s ]; then echo Darwin; else echo "$PROCESSOR_ARCHITECTURE"; fi`)
+			}
+			need(t, shell)
+			in.vars = append(testVariables(string(w)), "PROCESSOR_ARCHITECTURE=arm64", "SHELLPROXY_INSTALL_DIR="+installFolder,
+				"PATH="+w.path("tools")+string(filepath.ListSeparator)+os.Getenv("PATH"))
+			test(in)
+		})
+	}
+}
+
+func (in installation) write(name, text string) {
+	check(os.MkdirAll(filepath.Dir(in.path(name)), 0o700))
+	check(os.WriteFile(in.path(name), []byte(text), 0o700))
+}
+
+// publish puts a binary in the release, with its checksum among others.
+func (in installation) publish(binary string) {
+	in.write(releaseFolder+"/"+in.binary, binary)
+	in.write(releaseFolder+"/SHA256SUMS", fmt.Sprintf("%x  %s.sig\n%x  %s\r\n", sha256.Sum256([]byte("damaged")), in.binary, sha256.Sum256([]byte(binary)), in.binary))
+}
+
+func (in installation) serveRelease() (url string) {
+	if in.installer == "install.sh" {
+		need(in.T, "curl")
+	}
+	site := httptest.NewServer(http.FileServer(http.Dir(in.path(releaseFolder))))
+	in.Cleanup(site.Close)
+	return site.URL
+}
+
+// piped runs the installer as `curl | sh` and `irm | iex` do.
+func (in installation) piped(vars ...string) (said string, ok bool) {
+	cmd := exec.Command("sh")
+	if in.installer == "install.ps1" {
+		cmd = exec.Command("pwsh", "-NoProfile", "-NonInteractive", "-Command", `[Console]::OutputEncoding = [Text.UTF8Encoding]::new(); $code = 0
+			try { [Console]::In.ReadToEnd() | iex } catch { $_.Exception.Message; $code = 1 }
+			if ($ErrorActionPreference -eq 'Continue' -and -not $target) { 'the session is as it was' }; exit $code`)
+		defer func() { contains(in, said, "the session is as it was") }()
+	}
+	cmd.Stdin = strings.NewReader(string(must(os.ReadFile(in.installer))))
+	return in.run(cmd, vars)
+}
+
+func (in installation) run(cmd *exec.Cmd, vars []string) (said string, ok bool) {
+	cmd.Dir, cmd.Env = string(in.workplace), append(in.vars, vars...)
+	out, err := cmd.CombinedOutput()
+	return string(out), err == nil
+}
+
+func (in installation) checkInstalled(binary string) {
+	in.Helper()
+	equal(in, "the installed copy", string(must(os.ReadFile(in.target))), binary)
+	equal(in, "files in its folder", len(must(os.ReadDir(filepath.Dir(in.target)))), 1)
+}
+
+func TestInstallAndUpgrade(t *testing.T) {
+	forEachInstaller(t, func(in installation) {
+		in.publish("first")
+		said, ok := in.piped("SHELLPROXY_RELEASE_URL=" + in.serveRelease() + "/")
+		equal(in, said, ok, true)
+		contains(in, said, installFolder, "not on PATH")
+		in.checkInstalled("first")
+
+		in.publish("second")
+		said, ok = in.piped("SHELLPROXY_RELEASE_URL="+releaseFolder, "SHELLPROXY_INSTALL_DIR=~/"+installFolder,
+			"PATH="+strings.Join([]string{in.path("tools"), in.path(installFolder), os.Getenv("PATH")}, string(filepath.ListSeparator)))
+		equal(in, said, ok && !strings.Contains(said, "PATH"), true)
+		in.checkInstalled("second")
+	})
+}
+
+func TestInstallFailureKeepsTheOldCopy(t *testing.T) {
+	forEachInstaller(t, func(in installation) {
+		in.write(installFolder+"/"+filepath.Base(in.target), "old")
+		fails := func(why string, vars ...string) {
+			said, ok := in.piped(vars...)
+			equal(in, "success, after "+said, ok, false)
+			contains(in, said, "shellproxy was not installed", why)
+			in.checkInstalled("old")
+		}
+		fails("set SHELLPROXY_RELEASE_URL")
+		for _, release := range []string{in.serveRelease(), releaseFolder} {
+			from := "SHELLPROXY_RELEASE_URL=" + release
+			in.publish("new")
+			in.write(releaseFolder+"/"+in.binary, "damaged")
+			fails("does not match its checksum", from)
+			check(os.Remove(in.path(releaseFolder + "/SHA256SUMS")))
+			fails("cannot get "+release+"/SHA256SUMS", from)
+		}
+		in.vars = append(in.vars, "SHELLPROXY_RELEASE_URL="+releaseFolder)
+		in.write(releaseFolder+"/SHA256SUMS", "<html>Please sign in</html>")
+		fails("has no checksum for " + in.binary)
+		fails("cannot get", "PROCESSOR_ARCHITECTURE="+map[string]string{"install.sh": "x86_64", "install.ps1": "AMD64"}[in.installer])
+		fails("no binary for", "PROCESSOR_ARCHITECTURE=mips")
+		fails("cannot write in", "SHELLPROXY_INSTALL_DIR="+in.target+"/under a file")
+	})
+}
+
+func TestInstallFromSource(t *testing.T) {
+	forEachInstaller(t, func(in installation) {
+		need(in.T, "go")
+		script := must(filepath.Abs(in.installer))
+		cmd := exec.Command("sh", script)
+		if in.installer == "install.ps1" {
+			cmd = exec.Command("pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File", script)
+		}
+		cache := strings.TrimSpace(string(must(exec.Command("go", "env", "GOCACHE").Output())))
+		said, ok := in.run(cmd, []string{"GOCACHE=" + cache, "GOPROXY=off", "PROCESSOR_ARCHITECTURE=" + runtime.GOARCH})
+		equal(in, said, ok, true)
+		if !onWindows {
+			check(os.Chmod(in.target, 0o700)) // install.ps1 believes that this is Windows
+		}
+		contains(in, string(must(exec.Command(in.target, "version").Output())), "shellproxy ")
+	})
+}
