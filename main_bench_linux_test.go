@@ -50,7 +50,7 @@ func runPiped(cmd *exec.Cmd) {
 
 func bashAlone() {
 	cmd := exec.Command("/bin/bash", "--norc", "--noprofile", "-c", "true")
-	cmd.Env = testVariables("/")
+	cmd.Env = append(testVariables("/"), "LC_CTYPE=C.UTF-8") // the locale that ours must load too
 	runPiped(cmd)
 }
 

@@ -44,10 +44,10 @@ func sampleLog(kind string) []byte {
 }
 
 func benchmarkCleaning(b *testing.B, how cleaning, input []byte) {
-	c := newCleaner(io.Discard, how)
 	b.SetBytes(int64(len(input)))
 	b.ReportAllocs()
 	for b.Loop() {
+		c := newCleaner(io.Discard, how)
 		for chunk := range slices.Chunk(input, readSize) {
 			c.Write(chunk)
 		}
@@ -56,10 +56,10 @@ func benchmarkCleaning(b *testing.B, how cleaning, input []byte) {
 
 func BenchmarkStrip(b *testing.B) {
 	for _, kind := range []string{"plain", "chinese", "colour", "progress", "redraw"} {
-		b.Run(kind, func(b *testing.B) { benchmarkCleaning(b, onPipe, sampleLog(kind)) })
+		b.Run(kind, func(b *testing.B) { benchmarkCleaning(b, onPipe, bytes.Repeat(sampleLog(kind), 16)) })
 	}
 	b.Run("terminal", func(b *testing.B) {
-		benchmarkCleaning(b, onTerminal, bytes.ReplaceAll(sampleLog("colour"), []byte("\n"), []byte("\r\n")))
+		benchmarkCleaning(b, onTerminal, bytes.Repeat(bytes.ReplaceAll(sampleLog("colour"), []byte("\n"), []byte("\r\n")), 16))
 	})
 }
 

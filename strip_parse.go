@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -82,7 +83,31 @@ func (p *parser) readText(b []byte) []byte {
 			p.screen.write(text)
 			return b
 		}
+		text, b = appendUncoloured(text, b)
 	}
+}
+
+// appendUncoloured moves text from b, less its colour codes, up to any other
+// control or the last few bytes. The runs between codes are short, so it copies
+// whole words, and takes back what was too much.
+func appendUncoloured(text, b []byte) (longer, rest []byte) {
+	to, from := len(text), 0
+	text = slices.Grow(text, len(b))[:to+len(b)]
+	for from+8 <= len(b) {
+		word := binary.LittleEndian.Uint64(b[from:])
+		binary.LittleEndian.PutUint64(text[to:], word)
+		found := controlsIn(word)
+		if found == 0 {
+			to, from = to+8, from+8
+			continue
+		}
+		n := bits.TrailingZeros64(found) / 8
+		skip := colourLength(b[from+n:])
+		if to, from = to+n, from+n+skip; skip == 0 {
+			break
+		}
+	}
+	return text[:to], b[from:]
 }
 
 // Each byte of a word, for testing eight at a time.
@@ -91,16 +116,20 @@ const (
 	highBits = 0x80 * eachByte
 )
 
+// controlsIn returns the high bit of each byte that is a control other than tab or newline.
+func controlsIn(word uint64) uint64 {
+	// Adding one wraps DEL round to 0, and makes tab and newline differ in their lowest bit alone.
+	next := (word&^highBits + eachByte) &^ highBits
+	controls := ^((next + 0x5f*eachByte) | word) & highBits
+	others := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
+	return controls & others
+}
+
 // textLength returns how many bytes come before a control other than tab or newline.
 func textLength(b []byte) int {
 	n := 0
 	for ; n+8 <= len(b); n += 8 {
-		word := binary.LittleEndian.Uint64(b[n:])
-		// Adding one wraps DEL round to 0, and makes tab and newline differ in their lowest bit alone.
-		next := (word&^highBits + eachByte) &^ highBits
-		controls := ^((next + 0x5f*eachByte) | word) & highBits
-		others := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
-		if found := controls & others; found != 0 {
+		if found := controlsIn(binary.LittleEndian.Uint64(b[n:])); found != 0 {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}
