@@ -30,26 +30,31 @@ var powerShellWrapper = []string{
 	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
 	`$ProgressPreference = 'SilentlyContinue'`,
 	`$FormatEnumerationLimit = -1`,
+	`$PSDefaultParameterValues['Out-String:Width'] = 4096`,
 
 	// The text is compiled by itself, so that param and using can come first.
 	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { [IO.File]::ReadAllText($env:SHELLPROXY_COMMAND_FILE) } else { $env:SHELLPROXY_COMMAND }`,
 	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
 	`try { $_spCode = [scriptblock]::Create($_spText) } catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
 
-	// Only inside the script does $? tell how its last statement went.
-	`$_spSucceeded = $true`,
-	`if ($_spCode.Ast.EndBlock.Unnamed) { $_spCode = [scriptblock]::Create(($_spText, '', '$global:_spSucceeded = $?') -join [char]10) }`,
-
 	// Objects are laid out wide enough to keep every column. The layout is ended
 	// as the engine exits, since an exit in the text would lose a table under way.
-	`$_spLayout = { Out-String -Stream -Width 4096 | & { process { [Console]::Out.WriteLine($_) } } }.GetSteppablePipeline()`,
+	// Format-Wide, and any table in 5.1, pads its lines to that whole width.
+	`$_spLayout = { Out-String -Stream -Width 4096 | & { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
 	`$_spLayout.Begin($true)`,
 	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
 
 	// Under this name a stage leaves programs their own stdout, unbuffered and
-	// undecoded. It gives the name back before the text runs.
-	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { $_spLayout.Process($_) } }`,
-	`. $_spCode | Out-Default`,
+	// undecoded. It gives the name back before the text runs. Its end is the last
+	// moment at which $? tells how the text's last statement went.
+	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { $_spLayout.Process($_) } end { $global:_spSucceeded = $? } }`,
+	`$_spSucceeded = $true`,
+	`$LASTEXITCODE = $null`, // strict mode refuses to read what was never set
+
+	// As with -Command, stdin is left to programs unless the text reads $input.
+	`$_spReads = $_spCode.Ast.ProcessBlock -or $_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
+	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); while (-not $in.EndOfStream) { $in.ReadLine() } }`,
+	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
 	`exit $(if ($_spSucceeded) { 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 })`,
 }
 
