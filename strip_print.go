@@ -32,9 +32,9 @@ func (p *printer) row(r, next *row) {
 	news, silent := text, false
 	switch r.shown {
 	case shownOpen:
-		if rest, grew := bytes.CutPrefix(text, r.shownText); grew {
+		if rest, grew := bytes.CutPrefix(text, r.shownText); grew && !r.redrawn {
 			news = rest
-		} else if bytes.Equal(text, trimBlanks(r.shownText)) {
+		} else if bytes.Equal(trimBlanks(text), trimBlanks(r.shownText)) {
 			news = nil
 		}
 	case shownWhole:
@@ -60,7 +60,7 @@ func (p *printer) show(r, next *row) {
 	if p.next == nil || r.shown == shownWhole && len(r.visible()) == 0 {
 		return
 	}
-	r.shown, r.shownText = shownWhole, append(r.shownText[:0], r.visible()...)
+	r.shown, r.shownText, r.redrawn = shownWhole, append(r.shownText[:0], r.visible()...), false
 	if next == r {
 		r.shown = shownOpen
 	}

@@ -28,6 +28,12 @@ type row struct {
 
 	shown     showing // how much of it the reader has had,
 	shownText []byte  // and what it said then
+	redrawn   bool    // some of that has since been replaced or erased
+}
+
+// markEdit records that the text from an offset on was replaced or erased.
+func (r *row) markEdit(offset int) {
+	r.overwritten, r.redrawn = true, r.redrawn || offset < len(r.shownText)
 }
 
 // reset empties the row, keeping its memory.
@@ -99,7 +105,9 @@ func (r *row) write(x int, text []byte) int {
 	if !r.seek(end) {
 		r.split(end)
 	}
-	r.overwritten = r.overwritten || r.offset > start
+	if r.offset > start {
+		r.markEdit(start)
+	}
 	if r.offset == len(r.text) {
 		r.text = append(r.text[:start], text...)
 	} else {
@@ -117,7 +125,8 @@ func (r *row) redraw(text []byte) bool {
 		return false
 	}
 	r.text = append(r.text[:0], text...)
-	r.offset, r.column, r.overwritten = len(text), len(text), true
+	r.offset, r.column = len(text), len(text)
+	r.markEdit(0)
 	return true
 }
 
@@ -132,7 +141,8 @@ func (r *row) eraseFrom(x int) {
 	default:
 		return
 	}
-	r.overwritten, r.wrapped = true, false
+	r.wrapped = false
+	r.markEdit(len(r.text))
 }
 
 // erase blanks n cells from column x.
@@ -159,7 +169,8 @@ func (r *row) shift(x, remove, insert int) {
 	start := r.split(x)
 	end := r.split(x + remove)
 	r.text = slices.Replace(r.text, start, end, spaces(insert)...)
-	r.offset, r.column, r.overwritten = start, x, true
+	r.offset, r.column = start, x
+	r.markEdit(start)
 }
 
 // characterBefore returns the character that covers column x-1, and its column.

@@ -146,6 +146,10 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 		{"\x1b[3AONE\x1b[3E", "ONE\n"},
 		{"\xe4\xb8", ""},
 		{"\xad", "中"},
+		{"\ndone: 1", "\ndone: 1"},
+		{"\rdone: 12", "done: 12"},
+		{"\r\x1b[Kdone: 125", "done: 125"},
+		{" |\b/\bok", " ok"},
 	} {
 		c.Write([]byte(step.input))
 		pending := string(c.pending())
@@ -155,6 +159,16 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 		}
 		text.Reset()
 	}
+}
+
+func TestStripPromptOnAReusedRow(t *testing.T) {
+	var text strings.Builder
+	c := newCleaner(&text, onTerminal)
+	for _, input := range []string{"menu\r\n", "\x1b[A\x1b[2KName:", " Ann\r\n"} {
+		c.Write([]byte(input))
+		c.flush()
+	}
+	equal(t, "the reads", text.String(), "menu\nName: Ann\n")
 }
 
 func TestStripDecoding(t *testing.T) {
