@@ -88,6 +88,7 @@ type call struct {
 type session struct {
 	service service
 	outbox  chan []byte
+	queues  queues
 
 	mu      sync.Mutex
 	calls   map[*call]bool

@@ -33,6 +33,8 @@ type tool struct {
 	InputSchema schema      `json:"inputSchema"`
 	Annotations annotations `json:"annotations"`
 
+	// Calls with the same value of the argument orderedBy, if any, each get a turn.
+	orderedBy string
 	// call must return soon after the client cancels, which ends its context.
 	call func(context.Context, toolCall) toolResult
 }
@@ -60,6 +62,7 @@ type toolCall struct {
 	// progress is nil if the client wants none. One goroutine at a time may use
 	// it, until the call returns.
 	progress func(message string)
+	turn     turn
 }
 
 type toolResult struct {
@@ -161,7 +164,15 @@ func (s *session) dispatch(id json.RawMessage, method string, raw json.RawMessag
 	case "tools/call":
 		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
 		if i >= 0 && fault == nil {
-			return nil, func(ctx context.Context) *response { return s.callTool(ctx, id, s.service.tools[i], p, st) }
+			t, c := s.service.tools[i], toolCall{arguments: p.Arguments, turn: turn{leave: func() {}}}
+			if t.orderedBy != "" {
+				c.turn = s.queues.join(string(p.Arguments[t.orderedBy]))
+			}
+			return nil, func(ctx context.Context) *response {
+				defer c.turn.leave()
+				c.progress = s.progress(ctx, p.Meta.ProgressToken)
+				return toolResponse(id, t.call(ctx, c), st)
+			}
 		}
 		reply = refusal(id, rpcErrorf(codeParams, "unknown tool %.80q; tools/list has the names", p.Name))
 	default:
@@ -173,12 +184,11 @@ func (s *session) dispatch(id json.RawMessage, method string, raw json.RawMessag
 	return reply, nil
 }
 
-func (s *session) callTool(ctx context.Context, id json.RawMessage, t tool, p params, st stamp) *response {
+func toolResponse(id json.RawMessage, result toolResult, st stamp) *response {
 	type content struct {
 		Type string `json:"type"`
 		Text string `json:"text"`
 	}
-	result := t.call(ctx, toolCall{p.Arguments, s.progress(ctx, p.Meta.ProgressToken)})
 	return success(id, struct {
 		Content    []content       `json:"content"`
 		Structured json.RawMessage `json:"structuredContent,omitempty"`

@@ -23,6 +23,7 @@ type arguments struct {
 	input        string
 	closeStdin   bool
 	progress     func(string)
+	turn         turn
 }
 
 // An argument is one that some tool takes. Its value reaches set as text, and
@@ -136,7 +137,7 @@ func (arg argument) text(value json.RawMessage) (string, error) {
 }
 
 func parseArguments(spec toolSpec, c toolCall, defaults settings) (arguments, error) {
-	a := arguments{request: request{settings: defaults}, progress: c.progress}
+	a := arguments{request: request{settings: defaults}, progress: c.progress, turn: c.turn}
 	valid := "only these: " + strings.Join(spec.arguments, ", ")
 	if spec.arguments == nil {
 		valid = "none"

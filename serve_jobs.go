@@ -35,7 +35,17 @@ func (s *server) writeJob(ctx context.Context, a arguments) (toolResult, error) 
 	read := s.laterRead(a)
 	sending, cancel := context.WithTimeout(ctx, max(read.limit, minSend))
 	defer cancel()
-	sent, err := e.wires.input.send(sending, []byte(a.input), a.closeStdin)
+	if a.turn.ahead != nil {
+		select {
+		case <-a.turn.ahead:
+		case <-sending.Done():
+		}
+	}
+	sent, err := 0, sending.Err()
+	if err == nil {
+		sent, err = e.wires.input.send(sending, []byte(a.input), a.closeStdin)
+	}
+	a.turn.leave()
 	var notes []string
 	switch {
 	case errors.Is(err, errLongLine):

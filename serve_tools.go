@@ -65,10 +65,14 @@ func (s *server) service() service {
 			}
 			input.Properties[name] = p
 		}
-		offered.tools = append(offered.tools, tool{
+		t := tool{
 			Name: spec.name, Title: spec.title, Description: fill.Replace(spec.description), InputSchema: input, Annotations: spec.hints,
 			call: func(ctx context.Context, c toolCall) toolResult { return s.call(ctx, spec, c) },
-		})
+		}
+		if slices.Contains(spec.arguments, "input") {
+			t.orderedBy = "job_id" // or parallel calls would scramble a job's input
+		}
+		offered.tools = append(offered.tools, t)
 	}
 	return offered
 }
