@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -129,6 +130,9 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		return nil, err
 	}
 	j.began, j.notes, j.path = time.Now(), how.notes, how.env.get("PATH")
+	if req.terminal && seemsToDetach(req.command) {
+		j.note("On a terminal, the system ends what is left in the background (&) when the shell exits. If that must live on, start it without pty.")
+	}
 	if j.process, err = startProcess(how, marker, j.wires.child, req.terminal); err != nil {
 		if how.dir != "" {
 			return nil, fmt.Errorf("cannot start %s in %q: %w; check that this user may enter it, and the size of the environment", j.shell.path, how.dir, err)
@@ -137,7 +141,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	}
 	j.wires.closeChildEnds()
 
-	clean := cleaning{strip: req.StripANSI, terminal: req.terminal, oem: r.oem}
+	clean := cleaning{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
 	if req.terminal {
 		clean.answer = j.wires.pty.answer
 	}
@@ -149,4 +153,10 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	j.feed(req.stdin)
 	go j.supervise(ctx)
 	return j, nil
+}
+
+// seemsToDetach reports whether a command has a lone &. That is only good
+// enough for a note, but what a terminal's hang-up ended cannot be seen afterwards.
+func seemsToDetach(command string) bool {
+	return regexp.MustCompile(`[^&]&(\s|\)|$)`).MatchString(command)
 }

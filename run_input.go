@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,6 +39,8 @@ type input struct {
 	turn   chan struct{}
 	closed bool
 	typed  typist
+
+	unentered atomic.Bool // the last thing typed was not Enter
 }
 
 func newInput(file *os.File, terminal *pty, lifeline bool) *input {
@@ -71,7 +74,9 @@ func (in *input) sendInTurn(ctx context.Context, data []byte, last bool) (sent i
 	if in.closed {
 		return 0, errInputClosed
 	}
-	if trial := in.typed; in.pty != nil && trial.overruns(data) && in.pty.inLineMode() {
+	if trial := in.typed; in.pty != nil && !in.pty.inLineMode() {
+		defer func() { in.typed.column = 0 }() // each key goes to the program, and into no line
+	} else if in.pty != nil && trial.overruns(data) {
 		return 0, errLongLine
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -105,6 +110,7 @@ func (in *input) write(data []byte) (int, error) {
 		wire = frameInput(data)
 	} else if in.pty != nil {
 		wire = in.typed.keys(data)
+		in.unentered.Store(in.typed.column > 0)
 	}
 	n, err := in.file.Write(wire)
 	if err == nil {
@@ -210,6 +216,8 @@ func (t *typist) step(b byte) {
 	switch t.column++; b {
 	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@':
 		t.column = 0
+	case rubout:
+		t.column = max(0, t.column-2)
 	}
 }
 

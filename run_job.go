@@ -37,6 +37,7 @@ type job struct {
 	outcome outcome
 
 	lastOutput atomic.Int64 // the job's age when it last wrote
+	stopping   atomic.Bool
 
 	// The lock may be held for as long as a keeper blocks, so nothing that ends
 	// processes waits for it.
@@ -126,6 +127,9 @@ func (j *job) supervise(ctx context.Context) {
 		stopped = j.followChildren(ctx, reading)
 	case <-after(j.timeout):
 		stopped = j.stopTree(errTimeout, reading)
+		if in := j.wires.input; in != nil && in.unentered.Load() {
+			j.note("The input did not end with a newline, so the command may have been waiting for Enter.")
+		}
 	case <-ctx.Done():
 		stopped = j.stopTree(context.Cause(ctx), reading)
 	}
@@ -161,6 +165,7 @@ func (j *job) followChildren(ctx context.Context, reading *reading) error {
 
 // stopTree ends all of the command's processes, takes their last output, and returns why.
 func (j *job) stopTree(why error, reading *reading) error {
+	j.stopping.Store(true)
 	if in := j.wires.input; in != nil && in.lifeline {
 		in.hangUp()
 		closesWithin(j.exited, stopGrace+stopGrace/2)

@@ -163,7 +163,7 @@ func (c *collector) take(res *result, limit int, from origin) keeper {
 		case from.binary[s]:
 			*texts[s], res.Truncated = string(clip(kept.head(), share)), true
 			kept.discard()
-			res.note("%s is binary data, so only its beginning is shown; redirect it to a file, or pipe it through od or base64.", s)
+			res.note("%s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", s)
 		case kept.size <= int64(share):
 			*texts[s] = string(kept.head())
 		default:

@@ -158,7 +158,7 @@ func adviseOfNewJob(res *result, e *entry) {
 	const follow = "Follow it with read_job, or end it with stop_job."
 	switch {
 	case res.held:
-		res.note("The shell has exited, but something that it started still holds the output, and is now a job. %s It ends with this server; to outlive that, it must redirect both outputs, as in: cmd >log 2>&1 &", follow)
+		res.note("The shell has exited with code %d, but something that it started still holds the output, and is now a job. %s It ends with this server; to outlive that, it must redirect both outputs, as in: cmd >log 2>&1 &", *res.ExitCode, follow)
 	case e.interactive:
 	case e.timeout == 0 || res.ExitCode != nil:
 		res.note("The command is still running, as a job with no timeout. %s", follow)

@@ -107,7 +107,7 @@ func TestServeChildHoldingThePipesIsAJob(t *testing.T) {
 	c := connect(t, w)
 	res := c.result("run_command", args{"command": "child out started spawn - await a out late live it"})
 	equal(t, "first result", fmt.Sprint(res.Stdout, res.Running, *res.ExitCode), "startedtrue 0")
-	contains(t, strings.Join(res.Notes, ""), "redirect both outputs")
+	contains(t, strings.Join(res.Notes, ""), "exited with code 0", "redirect both outputs")
 	w.touch("a")
 	equal(t, "later", c.readUntil(res.JobID, "late").Stdout, "late")
 	w.awaitAlive(t, "it")
@@ -127,6 +127,43 @@ func TestServeInputOnAPipe(t *testing.T) {
 	deaf := c.background(w, "child live deaf", args{})
 	res := c.result("write_job", args{"job_id": deaf, "input": strings.Repeat("x", 4<<20), "wait_seconds": 0.1})
 	contains(t, strings.Join(res.Notes, ""), "took only", "not reading")
+}
+
+func TestServeInputKeepsItsOrder(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child copy - >copied", args{})
+	const lines = 50
+	var calls []int
+	for i := 1; i <= lines; i++ {
+		calls = append(calls, c.begin("write_job", args{"job_id": id, "input": fmt.Sprintln(i), "close_stdin": i == lines, "wait_seconds": 60}))
+	}
+	for _, call := range calls {
+		c.reply(call)
+	}
+	equal(t, "input", string(must(os.ReadFile(w.path("copied")))), numberedLines(lines))
+}
+
+func TestServeStopKeepsTheAlternateScreen(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, `{ trap 'printf "\033[?1049lbye"; exit' TERM; printf '\033[?1049h\033[Hmenu'; child live it & wait; }`, args{"pty": true})
+	w.awaitAlive(t, "it")
+	equal(t, "output", c.result("stop_job", args{"job_id": id}).Stdout, "menu\nbye")
+}
+
+func TestServeKeysMakeNoLongLine(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, `{ stty -icanon -echo; echo keys; read -d q; stty icanon; echo line; read a; echo "got $a"; }`, args{"pty": true})
+	c.readUntil(id, "keys")
+	c.typeUntil(id, strings.Repeat("j", maxTypedLine)+"q", "line")
+	contains(t, c.typeUntil(id, "Ann\n", "got Ann").Stdout, "got Ann")
 }
 
 func TestServeTerminal(t *testing.T) {

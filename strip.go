@@ -8,6 +8,7 @@ type cleaning struct {
 	strip     bool         // remove sequences and resolve redraws
 	live      bool         // pass a line on at its newline, and once more if it is redrawn
 	terminal  bool         // the bytes come from a pseudo-terminal, not a pipe
+	stopping  func() bool  // whether the program is being stopped; may be nil
 	answer    func(string) // takes the terminal's replies to queries; must not block
 	oem       codePage     // for lines that are not UTF-8; nil outside Windows
 }
@@ -32,6 +33,9 @@ func newCleaner(next io.Writer, how cleaning) *cleaner {
 	c.decoder = &decoder{next: next, oem: how.oem}
 	if !how.untouched {
 		c.Writer = c.decoder
+	}
+	if !how.strip && how.answer != nil { // a program waits for its answers all the same
+		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleaning{strip: true, terminal: true, answer: how.answer}))
 	}
 	return c
 }

@@ -32,6 +32,8 @@ type screen struct {
 	live  bool // a line is also passed on at its first newline
 	spare []*row
 
+	stopping func() bool
+
 	saved struct {
 		x, y int // on a pipe y follows the text, and is negative once that has gone
 		set  bool
@@ -51,7 +53,7 @@ const (
 )
 
 func newScreen(next io.Writer, how cleaning) *screen {
-	s := &screen{out: printer{next: next}, live: how.live}
+	s := &screen{out: printer{next: next}, live: how.live, stopping: how.stopping}
 	if how.terminal {
 		s.tty = newTerminal(how.answer)
 	}
@@ -321,6 +323,9 @@ func (s *screen) eraseRows(first, end int) {
 
 // eraseToEnd erases row y from column x.
 func (s *screen) eraseToEnd(x, y int) {
+	if x == 0 && s.tty != nil && len(s.rows[y].text) > 0 {
+		s.rows[y].ended = false // what is written here next may be a prompt
+	}
 	s.rows[y].eraseFrom(x)
 	if x == 0 && y > 0 {
 		s.rows[y-1].wrapped = false

@@ -42,6 +42,9 @@ func (s *screen) useAlternate(on bool) {
 		normal := s.page
 		s.tty.normal, s.rows = &normal, s.blankPage()
 	default:
+		if s.stopping != nil && s.stopping() {
+			s.report(&s.out) // it tidies up because of us, and this was its output so far
+		}
 		s.discard(s.rows...)
 		s.page, s.tty.normal = *s.tty.normal, nil
 	}
