@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"math"
 	"os"
@@ -14,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 	"unicode/utf8"
 )
@@ -171,7 +169,7 @@ func loadConfig(env environment) (config, error) {
 		}
 	case named:
 		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it", configVariable, c.file, withoutPath(err))
-	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
+	case isVisible(c.file):
 		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s", c.file, withoutPath(err), configVariable)
 	}
 	for _, s := range settingTable {
@@ -183,6 +181,12 @@ func loadConfig(env environment) (config, error) {
 	}
 	c.OutputFile = env.expandHome(c.OutputFile)
 	return c, nil
+}
+
+// isVisible is false of a missing file, and of any in a folder that we may not enter.
+func isVisible(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 const byteOrderMark = "\ufeff"

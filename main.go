@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync"
 )
 
 const programName = "shellproxy"
@@ -123,7 +125,7 @@ func (h host) dispatch(args []string) (int, error) {
 	case "serve":
 		return h.serve(conf.settings)
 	case "strip":
-		return 0, h.strip(conf.settings)
+		return h.strip(conf.settings)
 	}
 	return 0, h.detect(conf)
 }
@@ -135,21 +137,37 @@ func currentVersion() string {
 	return cmp.Or(version, "dev")
 }
 
-func (h host) strip(s settings) error {
+// strip cleans stdin to its end. At a signal it still prints the rows that it holds.
+func (h host) strip(s settings) (int, error) {
 	var failed error
-	clean := newCleaner(&outlet{file: h.stdout, fail: func(err error) { failed = err }}, cleaning{strip: s.StripANSI, oem: systemCodePage()})
-	for buffer := make([]byte, readSize); failed == nil; {
-		n, err := h.stdin.Read(buffer)
-		clean.Write(buffer[:n])
-		if err != nil {
-			clean.end()
-			if err != io.EOF {
-				return err
+	_, cause := h.supervised(func(ctx context.Context, out *outlet) {
+		clean := newCleaner(out, cleaning{strip: s.StripANSI, oem: systemCodePage()})
+		var busy sync.Mutex
+		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
+		reading := spawn(func() {
+			for buffer := make([]byte, readSize); ; {
+				n, err := h.stdin.Read(buffer)
+				busy.Lock()
+				clean.Write(buffer[:n])
+				if err != io.EOF {
+					failed = err
+				}
+				if busy.Unlock(); err != nil {
+					return
+				}
 			}
-			break
+		})
+		select {
+		case <-reading:
+		case <-ctx.Done():
 		}
+		busy.Lock() // for good
+		clean.end()
+	})
+	if cause != nil {
+		return statusAfter(cause)
 	}
-	return failed
+	return 0, failed
 }
 
 func (h host) detect(conf config) error {

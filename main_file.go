@@ -97,6 +97,7 @@ func (f resultFile) replace(data []byte, old fs.FileInfo) error {
 		return err
 	}
 	if _, err = draft.Write(data); err == nil && old != nil {
+		keepOwner(draft, old)
 		err = draft.Chmod(mode) // the umask has taken from it
 	}
 	if err = cmp.Or(err, draft.Close()); err == nil {

@@ -141,6 +141,9 @@ func parseCommandLine(args []string) (*commandLine, error) {
 			return c, unquoted(fromCommand)
 		}
 	}
+	if c.version && len(fromCommand) > 1 && words[0] == "run" { // it was meant for the command
+		return c, unquoted(fromCommand)
+	}
 	return c, c.takeWords(words, flags)
 }
 

@@ -36,6 +36,22 @@ func start(t *testing.T, cmd *exec.Cmd) {
 	})
 }
 
+func TestStripPrintsWhatItHoldsAtASignal(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	cmd := newWorkplace(t).command("strip")
+	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	start(t, cmd)
+	// Small enough to arrive whole, and long enough for a first byte to show that it has.
+	text := strings.Repeat("a\n", pipeRows+10)
+	must(io.WriteString(in, text))
+	must(out.Read(make([]byte, 1)))
+	check(cmd.Process.Signal(syscall.SIGTERM))
+	equal(t, "the rest", string(must(io.ReadAll(out))), text[1:])
+	cmd.Wait()
+	equal(t, "status", cmd.ProcessState.ExitCode(), 143)
+}
+
 func TestRunSignalEndsTheTree(t *testing.T) {
 	unixOnly(t)
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
@@ -139,4 +155,5 @@ func TestRunTyping(t *testing.T) {
 	line := []byte(strings.Repeat("x", maxTypedLine))
 	equal(t, "a full line overruns", typed.overruns(line), false)
 	equal(t, "one more byte overruns", typed.overruns(line[:1]), true)
+	equal(t, "a corrected line overruns", new(typist).overruns(append(line, rubout, 'y')), false)
 }

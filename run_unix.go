@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -64,6 +65,13 @@ func startHelper(command string, stdin *os.File) (*exec.Cmd, error) {
 		return nil, err
 	}
 	helper := &exec.Cmd{Path: path, Args: []string{programName, command}, Dir: "/", Stdin: stdin, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	// A nil file closes that descriptor, which may be a lock or a pipe that we inherited.
+	open, _ := os.ReadDir("/dev/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd-2 > len(helper.ExtraFiles) {
+			helper.ExtraFiles = make([]*os.File, fd-2)
+		}
+	}
 	return helper, helper.Start()
 }
 
@@ -143,4 +151,11 @@ func hasUnreadBytes(file *os.File) bool {
 
 func ownedByUser(info fs.FileInfo) bool {
 	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}
+
+// keepOwner gives file the owner and group of old, where we have the right to.
+func keepOwner(file *os.File, old fs.FileInfo) {
+	stat := old.Sys().(*syscall.Stat_t)
+	file.Chown(-1, int(stat.Gid))
+	file.Chown(int(stat.Uid), -1)
 }

@@ -48,3 +48,23 @@ func TestRunTreeMembers(t *testing.T) {
 	equal(t, "members", members(tree{shell, "M", false}), "[0 1 2 3 4]")
 	equal(t, "once the shell's pid is a stranger's", members(tree{shell, "M", true}), "[2 3 4]")
 }
+
+func TestRunResultFileKeepsItsOwner(t *testing.T) {
+	const stranger = 54321
+	w := newWorkplace(t)
+	w.touch("result")
+	if os.Chown(w.path("result"), stranger, stranger) != nil {
+		t.Skip("only root can give a file away")
+	}
+	check(w.command("run", "--file", "result", "true").Run())
+	stat := must(os.Stat(w.path("result"))).Sys().(*syscall.Stat_t)
+	equal(t, "owner, group and content", fmt.Sprint(stat.Uid, stat.Gid, stat.Size > 0), fmt.Sprint(stranger, stranger, true))
+}
+
+func TestConfigInAClosedHomeIsMissing(t *testing.T) {
+	w := newWorkplace(t)
+	check(os.Mkdir(w.path("home"), 0))
+	conf, err := loadConfig(environment{vars: []string{"HOME=" + w.path("home")}})
+	equal(t, "error", err, nil)
+	equal(t, "settings", conf.settings, defaultSettings())
+}
