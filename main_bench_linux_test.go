@@ -68,15 +68,14 @@ func BenchmarkStripThroughAPipe(b *testing.B) {
 	if _, err := exec.LookPath("ansi2txt"); err != nil {
 		b.Skip("ansi2txt is not installed")
 	}
-	shellproxy := released(b)
+	shellproxy, log := released(b)().Path, newWorkplace(b).path("log")
 	for _, kind := range []string{"plain", "chinese", "colour", "progress"} {
-		log := bytes.Repeat(sampleLog(kind), 64)
-		filter := func(cmd *exec.Cmd) {
-			cmd.Stdin = bytes.NewReader(log)
-			runPiped(cmd)
+		check(os.WriteFile(log, bytes.Repeat(sampleLog(kind), 100), 0o600))
+		filter := func(program ...string) {
+			runPiped(exec.Command("sh", append([]string{"-c", `cat "$0" | "$@" >/dev/null`, log}, program...)...))
 		}
 		b.Run(kind, func(b *testing.B) {
-			compare(b, "ansi2txt", func() { filter(exec.Command("ansi2txt")) }, func() { filter(shellproxy("strip")) })
+			compare(b, "ansi2txt", func() { filter("ansi2txt") }, func() { filter(shellproxy, "strip") })
 		})
 	}
 }

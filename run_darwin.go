@@ -24,6 +24,8 @@ func pollNow(request *pollRequest) {
 	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, 0)
 }
 
+func widenPipe(*os.File) {}
+
 // unlockSlave does what Apple's grantpt, unlockpt and ptsname do.
 func unlockSlave(master *os.File) (string, error) {
 	var name [128]byte

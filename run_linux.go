@@ -25,6 +25,15 @@ func pollNow(request *pollRequest) {
 	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(new(syscall.Timespec))), 0, 0, 0)
 }
 
+// widenPipe lets a pipe's writer get further ahead, so that the two ends wake
+// each other less often. On any other file it does nothing.
+func widenPipe(file *os.File) {
+	control(file, func(fd int) error {
+		syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_SETPIPE_SZ, maxPipe)
+		return nil
+	})
+}
+
 func unlockSlave(master *os.File) (name string, err error) {
 	var locked, number uint32
 	if err = ioctl(master, syscall.TIOCSPTLCK, &locked); err == nil {

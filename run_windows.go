@@ -180,6 +180,8 @@ func hasUnreadBytes(*os.File) bool { return false }
 // ownedByUser is true of all in the temporary folder, which is the user's own.
 func ownedByUser(fs.FileInfo) bool { return true }
 
+func widenPipe(*os.File) {}
+
 // keepOwner has nothing to do: a new file takes its access from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}
 
