@@ -91,8 +91,9 @@ func reportPeak(b *testing.B, status []byte) {
 func BenchmarkFloodMemory(b *testing.B) {
 	shellproxy := released(b)
 	for b.Loop() {
-		reportPeak(b, must(shellproxy("run", "--output", "text", "--truncate", "4096", "--timeout", "0",
-			"yes a line of a long build log | head -c 1000000000; grep VmHWM /proc/$PPID/status; :").Output()))
+		cmd := shellproxy("run", "--truncate", "4096", "--timeout", "0",
+			"yes a line of a long build log | head -c 1000000000; grep VmHWM /proc/$PPID/status | tr -d '\t'")
+		reportPeak(b, must(cmd.Output()))
 	}
 }
 
