@@ -55,8 +55,9 @@ lint:
 bench:
 	go test -run '^$$' -bench . $(TESTFLAGS)
 
+# Left to itself, the fuzzer spends most of its time shortening inputs that pass.
 FUZZTIME = 1m
 fuzz:
 	for target in $$(go test -list '^Fuzz' | grep '^Fuzz'); do \
-		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit; \
 	done
