@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"os"
+	"os/signal"
 	"strings"
 	"testing"
 )
@@ -12,6 +13,10 @@ import (
 // command line. So the real guard, lifeline and framing run on the real Linux.
 func asInWSL(t *testing.T, w workplace, req request) *job {
 	need(t, "setsid")
+	// As the program does. Started with &, the tests would pass on an ignored SIGINT.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt)
+	t.Cleanup(func() { signal.Stop(signals) })
 	check(os.WriteFile(w.path("wsl.exe"), []byte("#!/bin/sh\nshift; exec \"$@\"\n"), 0o700))
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), warden: new(warden)}
