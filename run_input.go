@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"sync/atomic"
@@ -15,16 +14,11 @@ const (
 	// inputChunk is how much is written at once, and so how exactly we can say
 	// on Windows what a job took.
 	inputChunk = 4 << 10
-	// maxTypedLine is what a terminal in line mode keeps of a line, on macOS.
-	maxTypedLine = 1023
 	// retypeEOF is how soon the next reader of a terminal gets its own end-of-file.
 	retypeEOF = 100 * time.Millisecond
 )
 
-var (
-	errInputClosed = errors.New("its stdin is closed")
-	errLongLine    = fmt.Errorf("a terminal in line mode drops the end of a line over %d bytes; send shorter lines, use a file, or run without pty", maxTypedLine)
-)
+var errInputClosed = errors.New("its stdin is closed")
 
 // An input is our end of a command's stdin.
 type input struct {
@@ -189,68 +183,4 @@ func (j *job) endInput() {
 			in.send(in.hungUp, nil, true)
 		}
 	}
-}
-
-// A typist follows the text that is typed on a terminal.
-type typist struct {
-	column   int // bytes since the last Enter
-	returned bool
-}
-
-// keys returns data with each newline, or CRLF, as Enter.
-func (t *typist) keys(data []byte) []byte {
-	keys := make([]byte, 0, len(data))
-	for _, b := range data {
-		if b != '\n' {
-			keys = append(keys, b)
-		} else if !t.returned {
-			keys = append(keys, '\r')
-		}
-		t.step(b)
-	}
-	return keys
-}
-
-func (t *typist) step(b byte) {
-	t.returned = b == '\r'
-	switch t.column++; b {
-	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@':
-		t.column = 0
-	case rubout:
-		t.column = max(0, t.column-2)
-	}
-}
-
-// overruns reports whether typing data would make a line too long for line mode.
-func (t *typist) overruns(data []byte) bool {
-	for _, b := range data {
-		if t.step(b); t.column > maxTypedLine {
-			return true
-		}
-	}
-	return false
-}
-
-// checkTypable refuses, before anything runs, input with a line that a new
-// terminal would cut. What cannot be read twice is checked as it is sent.
-func checkTypable(source io.Reader) error {
-	seeker, ok := source.(io.ReadSeeker)
-	if file, isFile := source.(*os.File); !ok || isFile && !isRegular(file) {
-		return nil
-	}
-	start, err := seeker.Seek(0, io.SeekCurrent)
-	var t typist
-	for buffer := make([]byte, readSize); err == nil; {
-		var n int
-		if n, err = seeker.Read(buffer); t.overruns(buffer[:n]) {
-			return fmt.Errorf("stdin: %w", errLongLine)
-		}
-	}
-	_, err = seeker.Seek(start, io.SeekStart)
-	return err
-}
-
-func isRegular(file *os.File) bool {
-	info, err := file.Stat()
-	return err == nil && info.Mode().IsRegular()
 }
