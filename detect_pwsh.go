@@ -19,6 +19,9 @@ func findPowerShell(m machine) (string, error) {
 // allows one 32,767 characters.
 const maxVariable = 16 << 10
 
+// layoutWidth is the columns that objects get, since a table drops what does not fit.
+const layoutWidth = "4096"
+
 // powerShellWrapper runs the caller's text. Each of PowerShell's own ways to
 // take a command loses exit codes, or syntax errors, or writes errors as XML.
 //
@@ -30,7 +33,7 @@ var powerShellWrapper = []string{
 	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
 	`$ProgressPreference = 'SilentlyContinue'`,
 	`$FormatEnumerationLimit = -1`,
-	`$PSDefaultParameterValues['Out-String:Width'] = 4096`,
+	`$PSDefaultParameterValues['Out-String:Width'] = ` + layoutWidth,
 
 	// The text is compiled by itself, so that param and using can come first.
 	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { [IO.File]::ReadAllText($env:SHELLPROXY_COMMAND_FILE) } else { $env:SHELLPROXY_COMMAND }`,
@@ -40,7 +43,7 @@ var powerShellWrapper = []string{
 	// Objects are laid out wide enough to keep every column. The layout is ended
 	// as the engine exits, since an exit in the text would lose a table under way.
 	// Format-Wide, and any table in 5.1, pads its lines to that whole width.
-	`$_spLayout = { Out-String -Stream -Width 4096 | & { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
+	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | & { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
 	`$_spLayout.Begin($true)`,
 	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
 

@@ -1,12 +1,26 @@
 package main
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // A turn is a call's place among those that must begin in the order in which
 // they arrived.
 type turn struct {
 	ahead <-chan struct{} // closed when the call before has let this one go; nil if there is none
 	leave func()          // lets the next call go; may be called again
+}
+
+// wait returns nil once the call may go, or the error of ctx if that has ended.
+func (t turn) wait(ctx context.Context) error {
+	if t.ahead != nil {
+		select {
+		case <-t.ahead:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }
 
 // queues hold calls in order, each under its own key.

@@ -68,9 +68,11 @@ func (in *input) sendInTurn(ctx context.Context, data []byte, last bool) (sent i
 	if in.closed {
 		return 0, errInputClosed
 	}
-	if trial := in.typed; in.pty != nil && !in.pty.inLineMode() {
+	switch trial := in.typed; {
+	case in.pty == nil:
+	case !in.pty.inLineMode():
 		defer func() { in.typed.column = 0 }() // each key goes to the program, and into no line
-	} else if in.pty != nil && trial.overruns(data) {
+	case trial.overruns(data):
 		return 0, errLongLine
 	}
 	ctx, cancel := context.WithCancel(ctx)

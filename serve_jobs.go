@@ -35,13 +35,7 @@ func (s *server) writeJob(ctx context.Context, a arguments) (toolResult, error) 
 	read := s.laterRead(a)
 	sending, cancel := context.WithTimeout(ctx, max(read.limit, minSend))
 	defer cancel()
-	if a.turn.ahead != nil {
-		select {
-		case <-a.turn.ahead:
-		case <-sending.Done():
-		}
-	}
-	sent, err := 0, sending.Err()
+	sent, err := 0, a.turn.wait(sending)
 	if err == nil {
 		sent, err = e.wires.input.send(sending, []byte(a.input), a.closeStdin)
 	}

@@ -13,6 +13,7 @@ type toolSpec struct {
 	name, title, description string
 	hints                    annotations
 	arguments                []string // of which the first is required
+	orderedBy                string   // see tool
 	serve                    func(*server, context.Context, arguments) (toolResult, error)
 }
 
@@ -29,23 +30,23 @@ var toolTable = []toolSpec{
 			"Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
 			"Nothing waits on a pager, editor or prompt. Long output is cut in the middle and saved to a file that the result names. " +
 			"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
-		doesAnything, slices.Concat(runArguments, []string{"background", "until", "pty"}), (*server).runCommand},
+		doesAnything, slices.Concat(runArguments, []string{"background", "until", "pty"}), "", (*server).runCommand},
 	{"run_command_stream", "Run a shell command, streaming",
 		"Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival, then the exit code. Lines are also sent live as progress. {machine} Each call is a new shell.",
-		doesAnything, runArguments, (*server).runCommandStream},
+		doesAnything, runArguments, "", (*server).runCommandStream},
 	{"read_job", "Read a job's new output",
 		"Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
 			fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
-		annotations{ReadOnly: true}, readArguments, (*server).readJob},
+		annotations{ReadOnly: true}, readArguments, "", (*server).readJob},
 	{"write_job", "Send input to a job",
 		"Send input to a job started with background, then read as read_job does.",
-		doesAnything, slices.Concat(readArguments, []string{"input", "close_stdin"}), (*server).writeJob},
+		doesAnything, slices.Concat(readArguments, []string{"input", "close_stdin"}), "job_id", (*server).writeJob}, // or parallel calls would scramble a job's input
 	{"stop_job", "Stop a job",
 		"End a job and every process it started. Returns the rest of its output and its exit code.",
-		annotations{Destructive: true}, []string{"job_id", "truncate_bytes"}, (*server).stopJob},
+		annotations{Destructive: true}, []string{"job_id", "truncate_bytes"}, "", (*server).stopJob},
 	{"list_jobs", "List jobs",
 		"List running and recently finished jobs.",
-		annotations{ReadOnly: true}, nil, (*server).listJobs},
+		annotations{ReadOnly: true}, nil, "", (*server).listJobs},
 }
 
 const instructions = "Runs shell commands with the user's rights and returns clean, bounded output. {machine} " +
@@ -65,14 +66,11 @@ func (s *server) service() service {
 			}
 			input.Properties[name] = p
 		}
-		t := tool{
+		offered.tools = append(offered.tools, tool{
 			Name: spec.name, Title: spec.title, Description: fill.Replace(spec.description), InputSchema: input, Annotations: spec.hints,
-			call: func(ctx context.Context, c toolCall) toolResult { return s.call(ctx, spec, c) },
-		}
-		if slices.Contains(spec.arguments, "input") {
-			t.orderedBy = "job_id" // or parallel calls would scramble a job's input
-		}
-		offered.tools = append(offered.tools, t)
+			orderedBy: spec.orderedBy,
+			call:      func(ctx context.Context, c toolCall) toolResult { return s.call(ctx, spec, c) },
+		})
 	}
 	return offered
 }
