@@ -77,7 +77,7 @@ const endOfInput = ".\n"
 func frameInput(data []byte) []byte {
 	line := []byte{'+'}
 	for _, b := range data {
-		if b < ' ' || b >= rubout || b == '\\' {
+		if b < ' ' || b >= deleteByte || b == '\\' {
 			line = fmt.Appendf(line, `\x%02x`, b)
 		} else {
 			line = append(line, b)

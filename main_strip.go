@@ -11,7 +11,7 @@ func (h host) strip(s settings) (int, error) {
 	widenPipe(h.stdin)
 	var failed error
 	_, cause := h.supervised(func(ctx context.Context, out *outlet) {
-		clean := newCleaner(out, cleaning{strip: s.StripANSI, oem: systemCodePage()})
+		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage()})
 		var busy sync.Mutex
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
 		reading := spawn(func() {

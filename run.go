@@ -141,7 +141,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	}
 	j.wires.closeChildEnds()
 
-	clean := cleaning{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
+	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
 	if req.terminal {
 		clean.answer = j.wires.pty.answer
 	}

@@ -9,7 +9,7 @@ import (
 // A keeper is the last stage for a command's text: it prints it, or holds it for a result.
 type keeper interface {
 	// adjust says how it wants the text cleaned.
-	adjust(*cleaning)
+	adjust(*cleanOptions)
 	keep(s stream, text []byte)
 	// take moves what it holds into a result, and returns the keeper of what
 	// comes later. A limit of 0 leaves it its own.
@@ -37,7 +37,7 @@ type recorder struct {
 	mentionReturns, mentionUndecoded bool
 }
 
-func newRecorder(k keeper, how cleaning, sh shell) *recorder {
+func newRecorder(k keeper, how cleanOptions, sh shell) *recorder {
 	// Terminals and Windows programs end every line with CRLF; there it is not data.
 	r := &recorder{keeper: k, shell: sh, mentionReturns: sh.posix() && !how.terminal, mentionUndecoded: true}
 	k.adjust(&how)
@@ -94,7 +94,7 @@ func (r *recorder) take(res *result, limit int) {
 			c.flush()
 		}
 		c.screen.live = false // only a first result can be a stream
-		seen := c.takeOddities()
+		seen := c.takeStats()
 		if from.binary[s] = seen.binary(); !from.binary[s] {
 			returns, undecoded = returns || seen.returns, undecoded || seen.undecoded > 0
 		}
@@ -113,7 +113,7 @@ func (r *recorder) take(res *result, limit int) {
 // A passer prints each stream as it comes, without a limit.
 type passer [2]io.Writer
 
-func (p passer) adjust(how *cleaning)             { how.untouched = !how.strip }
+func (p passer) adjust(how *cleanOptions)         { how.untouched = !how.strip }
 func (p passer) keep(s stream, text []byte)       { p[s].Write(text) }
 func (p passer) take(*result, int, origin) keeper { return p }
 
@@ -143,7 +143,7 @@ func newJobCollector(files *store, limit int) *collector {
 	return c
 }
 
-func (c *collector) adjust(how *cleaning)       { how.untouched = c.asText && !how.strip }
+func (c *collector) adjust(how *cleanOptions)   { how.untouched = c.asText && !how.strip }
 func (c *collector) keep(s stream, text []byte) { c.captures[s].Write(text) }
 
 func (c *collector) take(res *result, limit int, from origin) keeper {

@@ -43,7 +43,7 @@ func newTranscript(out io.Writer, files *store, limit int) *transcript {
 	return &transcript{out: out, limit: limit, whole: newCapture(files, limit)}
 }
 
-func (t *transcript) adjust(how *cleaning) { how.live = true }
+func (t *transcript) adjust(how *cleanOptions) { how.live = true }
 
 func (t *transcript) keep(s stream, text []byte) {
 	end := lineStart(text)

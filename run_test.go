@@ -155,5 +155,5 @@ func TestRunTyping(t *testing.T) {
 	line := []byte(strings.Repeat("x", maxTypedLine))
 	equal(t, "a full line overruns", typed.overruns(line), false)
 	equal(t, "one more byte overruns", typed.overruns(line[:1]), true)
-	equal(t, "a corrected line overruns", new(typist).overruns(append(line, rubout, 'y')), false)
+	equal(t, "a corrected line overruns", new(typist).overruns(append(line, deleteByte, 'y')), false)
 }

@@ -36,7 +36,7 @@ func (t *typist) step(b byte) {
 	switch t.column++; b {
 	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@':
 		t.column = 0
-	case rubout:
+	case deleteByte:
 		t.column = max(0, t.column-2)
 	}
 }

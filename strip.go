@@ -1,30 +1,42 @@
 package main
 
-import "io"
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"math/bits"
+	"slices"
+	"unicode/utf16"
+	"unicode/utf8"
+)
 
-// cleaning says what a cleaner does to its bytes. The zero value only decodes.
-type cleaning struct {
-	untouched bool         // not even decode
-	strip     bool         // remove sequences and resolve redraws
+// This file turns bytes into text: the cleaner, and its first two stages, the
+// decoder and the parser. The third stage, the screen, is in strip_screen.go.
+
+// cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
+type cleanOptions struct {
+	untouched bool         // pass the bytes on as they are, without even decoding
+	strip     bool         // remove escape sequences, and resolve redraws
 	live      bool         // pass a line on at its newline, and once more if it is redrawn
 	terminal  bool         // the bytes come from a pseudo-terminal, not a pipe
-	stopping  func() bool  // whether the program is being stopped; may be nil
+	stopping  func() bool  // reports whether the program is being stopped; may be nil
 	answer    func(string) // takes the terminal's replies to queries; must not block
-	oem       codePage     // for lines that are not UTF-8; nil outside Windows
+	oem       codePage     // decodes lines that are not UTF-8; nil outside Windows
 }
 
 // A cleaner turns a program's bytes into the text that a person would have
 // seen: decoder → parser → screen → next. What comes out never depends on how
 // the bytes were split across writes, and its memory is bounded.
 //
-// No stage fails. A next that can fail must act on its own errors.
+// No stage returns an error, so a next writer that can fail must handle that
+// itself. A cleaner is not safe for concurrent use.
 type cleaner struct {
 	io.Writer // the first stage in use
 	decoder   *decoder
 	screen    *screen
 }
 
-func newCleaner(next io.Writer, how cleaning) *cleaner {
+func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 	// A stage that is left out stays empty, and so has nothing to report.
 	c := &cleaner{Writer: next, screen: newScreen(next, how)}
 	if how.strip {
@@ -34,22 +46,22 @@ func newCleaner(next io.Writer, how cleaning) *cleaner {
 	if !how.untouched {
 		c.Writer = c.decoder
 	}
-	if !how.strip && how.answer != nil { // a program waits for its answers all the same
-		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleaning{strip: true, terminal: true, answer: how.answer}))
+	if !how.strip && how.answer != nil { // a second cleaner answers the program's queries
+		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleanOptions{strip: true, terminal: true, answer: how.answer}))
 	}
 	return c
 }
 
 // pending returns the text that flush would pass on now.
 func (c *cleaner) pending() []byte {
-	c.decoder.settle()
+	c.decoder.decodePartialLine()
 	return c.screen.pending()
 }
 
-// flush passes on all that is new, an unfinished line included. Writing may go
-// on, and will not repeat that text unless it changes.
+// flush passes on all the text that is new, an unfinished line included. More
+// may be written afterwards, and that text comes again only if it is redrawn.
 func (c *cleaner) flush() {
-	c.decoder.settle()
+	c.decoder.decodePartialLine()
 	c.screen.flush()
 }
 
@@ -59,8 +71,13 @@ func (c *cleaner) end() {
 	c.screen.flush()
 }
 
-// oddities counts what a reader of the cleaned text should be told about.
-type oddities struct {
+// endLive turns the live option off for all that is written from now on.
+func (c *cleaner) endLive() {
+	c.screen.live = false
+}
+
+// decodeStats counts what a reader of the cleaned text should be told about.
+type decodeStats struct {
 	bytes     int64
 	nuls      int64
 	undecoded int64 // bytes shown as \xe9
@@ -69,15 +86,429 @@ type oddities struct {
 }
 
 // binary reports whether the bytes were data rather than text.
-func (o oddities) binary() bool {
+func (o decodeStats) binary() bool {
 	const percent = 30 // more than `find -print0` has, less than an executable
 	return o.nuls > 0 && (o.nuls+o.undecoded+o.garbage)*100 > o.bytes*percent
 }
 
-// takeOddities returns the counts since it was last called.
-func (c *cleaner) takeOddities() oddities {
-	seen := c.decoder.seen
+// takeStats returns the counts since it was last called.
+func (c *cleaner) takeStats() decodeStats {
+	seen := c.decoder.stats
 	seen.returns = c.screen.sawReturn
-	c.decoder.seen, c.screen.sawReturn = oddities{}, false
+	c.decoder.stats, c.screen.sawReturn = decodeStats{}, false
 	return seen
+}
+
+// A codePage converts a line to UTF-8, or reports that it is not in that page.
+type codePage func(line []byte) (text []byte, ok bool)
+
+type encoding uint8
+
+const (
+	encodingUnknown encoding = iota // a byte-order mark may still come
+	encodingUTF8
+	encodingUTF16
+)
+
+// A decoder passes on valid UTF-8, in whole characters.
+type decoder struct {
+	next     io.Writer
+	oem      codePage
+	encoding encoding
+	partial  []byte // the end of the input, which cannot be decoded until more has come
+	scratch  []byte
+	stats    decodeStats
+}
+
+func (d *decoder) Write(p []byte) (int, error) {
+	rest := p
+	if len(d.partial) > 0 {
+		d.partial = append(d.partial, p...)
+		rest = d.partial
+	}
+	d.partial = append(d.partial[:0], d.decode(rest, true)...)
+	return len(p), nil
+}
+
+// end decodes the partial input, since nothing more will come to complete it.
+func (d *decoder) end() {
+	d.partial = d.decode(d.partial, false)
+}
+
+// decodePartialLine chooses between UTF-8 and the code page for a line that has
+// no newline yet. A reader needs such a line now, since it may be a prompt.
+func (d *decoder) decodePartialLine() {
+	if d.oem != nil && d.encoding == encodingUTF8 {
+		d.partial = d.partial[d.line(d.partial, true):]
+	}
+}
+
+// decode passes on what it can of p, and returns the rest. more says whether the
+// stream goes on after p.
+func (d *decoder) decode(p []byte, more bool) []byte {
+	if d.encoding == encodingUnknown {
+		const mark = "\xff\xfe"
+		if len(p) == 0 || more && string(p) == mark[:1] {
+			return p
+		}
+		d.encoding = encodingUTF8
+		if rest, ok := bytes.CutPrefix(p, []byte(mark)); ok {
+			d.encoding, p = encodingUTF16, rest
+		}
+	}
+	switch {
+	case d.encoding == encodingUTF16:
+		return d.fromUTF16(p, more)
+	case d.oem != nil:
+		return d.byLine(p, more)
+	}
+	n := len(p)
+	if more {
+		n = wholeCharacters(p)
+	}
+	d.fromUTF8(p[:n])
+	return p[n:]
+}
+
+func (d *decoder) fromUTF8(p []byte) {
+	d.count(p)
+	if utf8.Valid(p) {
+		d.next.Write(p)
+		return
+	}
+	text := d.scratch[:0]
+	for len(p) > 0 {
+		char, size := utf8.DecodeRune(p)
+		if char == utf8.RuneError && size == 1 {
+			text = d.appendEscaped(text, p[:1])
+		} else {
+			text = append(text, p[:size]...)
+		}
+		p = p[size:]
+	}
+	d.scratch = text
+	d.next.Write(text)
+}
+
+func (d *decoder) fromUTF16(p []byte, more bool) []byte {
+	text := d.scratch[:0]
+	for len(p) >= 2 {
+		char, size := rune(binary.LittleEndian.Uint16(p)), 2
+		if utf16.IsSurrogate(char) && len(p) < 4 && more {
+			break
+		}
+		if len(p) >= 4 {
+			if pair := utf16.DecodeRune(char, rune(binary.LittleEndian.Uint16(p[2:]))); pair != utf8.RuneError {
+				char, size = pair, 4
+			}
+		}
+		if utf16.IsSurrogate(char) {
+			text = d.appendEscaped(text, p[:size])
+		} else {
+			text = utf8.AppendRune(text, char)
+		}
+		p = p[size:]
+	}
+	if !more {
+		text, p = d.appendEscaped(text, p), nil
+	}
+	d.scratch = text
+	d.count(text)
+	d.next.Write(text)
+	return p
+}
+
+// byLine decodes a stream that may mix UTF-8 with the code page. ASCII is the
+// same in both, so only the rest of a line, from its first other byte, waits.
+func (d *decoder) byLine(p []byte, more bool) []byte {
+	for {
+		n := slices.IndexFunc(p, func(b byte) bool { return b >= utf8.RuneSelf })
+		if n < 0 {
+			d.fromUTF8(p)
+			return nil
+		}
+		d.fromUTF8(p[:n])
+		p = p[n:]
+		line := p[:min(len(p), maxRowBytes)]
+		if end := bytes.IndexAny(line, "\r\n"); end >= 0 {
+			p = p[d.line(line[:end], false):]
+		} else if full := len(line) == maxRowBytes; full || !more {
+			p = p[d.line(line, full):]
+		} else {
+			return p
+		}
+	}
+}
+
+// line decodes p as one encoding and returns how much it used: all of it, less
+// an incomplete last character if the line is unfinished.
+func (d *decoder) line(p []byte, unfinished bool) int {
+	n := len(p)
+	if unfinished {
+		n = wholeCharacters(p)
+	}
+	if !utf8.Valid(p[:n]) {
+		text, ok := d.oem(p)
+		if !ok && unfinished {
+			p = p[:len(p)-1] // perhaps the first half of a double-byte character
+			text, ok = d.oem(p)
+		}
+		if ok {
+			if d.count(p) > 0 {
+				d.stats.garbage += int64(len(p) - len(bytes.ToValidUTF8(p, nil)))
+			}
+			d.next.Write(text)
+			return len(p)
+		}
+	}
+	d.fromUTF8(p[:n])
+	return n
+}
+
+func (d *decoder) count(p []byte) (nuls int) {
+	nuls = bytes.Count(p, []byte{0})
+	d.stats.bytes += int64(len(p))
+	d.stats.nuls += int64(nuls)
+	return nuls
+}
+
+func (d *decoder) appendEscaped(text, invalid []byte) []byte {
+	const digits = "0123456789abcdef"
+	for _, b := range invalid {
+		text = append(text, '\\', 'x', digits[b>>4], digits[b&15])
+	}
+	d.stats.undecoded += int64(len(invalid))
+	return text
+}
+
+// wholeCharacters returns the length of p without an incomplete last character.
+func wholeCharacters(p []byte) int {
+	for i := len(p) - 1; i >= 0 && i > len(p)-utf8.UTFMax; i-- {
+		if utf8.RuneStart(p[i]) {
+			if !utf8.FullRune(p[i:]) {
+				return i
+			}
+			break
+		}
+	}
+	return len(p)
+}
+
+// clip returns at most the first n bytes of text, ending between characters.
+func clip(text []byte, n int) []byte {
+	if len(text) <= n {
+		return text
+	}
+	return text[:wholeCharacters(text[:n])]
+}
+
+const (
+	bell       = 0x07
+	shiftOut   = 0x0e
+	shiftIn    = 0x0f
+	cancelByte = 0x18
+	substitute = 0x1a
+	escape     = 0x1b
+	deleteByte = 0x7f
+)
+
+type parserState uint8
+
+const (
+	inText    parserState = iota
+	inEscape              // after ESC
+	inCSI                 // after ESC [
+	inOSC                 // after ESC ], until BEL or ST
+	inPayload             // DCS, SOS, PM or APC, until ST
+)
+
+// A sequence is a parsed escape or control sequence. Its size is fixed however
+// long the input was: no function that we act on needs more parameters.
+type sequence struct {
+	params       [8]int // 0 where one is left out
+	last         int    // index of the parameter being read
+	private      byte   // '?' in ESC [ ? 25 h
+	intermediate byte   // '(' in ESC ( B
+	final        byte
+}
+
+// A parser splits whole UTF-8 characters into text and ECMA-48 control
+// functions, and applies both to a screen.
+type parser struct {
+	screen *screen
+	state  parserState
+	seq    sequence
+	text   []byte // a buffer that joins the runs of text between colour codes
+}
+
+func (p *parser) Write(b []byte) (int, error) {
+	for rest := b; len(rest) > 0; {
+		if p.state == inText {
+			rest = p.readText(rest)
+			if len(rest) > 0 {
+				p.control(rest[0])
+				rest = rest[1:]
+			}
+		} else if p.readSequence(rest[0]) {
+			rest = rest[1:]
+		}
+	}
+	p.screen.out.send()
+	return len(b), nil
+}
+
+// readText shows the text that b starts with, and returns the rest. It steps
+// over colour codes and the CR of a pipe's CRLF, which change nothing, so that
+// the screen gets many lines at once.
+func (p *parser) readText(b []byte) []byte {
+	text := p.text[:0]
+	for {
+		n := textLength(b)
+		skip := colourLength(b[n:])
+		if skip == 0 && n+1 < len(b) && b[n] == '\r' && b[n+1] == '\n' && p.screen.tty == nil {
+			p.screen.sawReturn, skip = true, 1
+		}
+		if skip == 0 && len(text) == 0 {
+			p.screen.write(b[:n])
+			return b[n:]
+		}
+		text, b = append(text, b[:n]...), b[n+skip:]
+		if skip == 0 {
+			p.text = text
+			p.screen.write(text)
+			return b
+		}
+		text, b = appendUncoloured(text, b)
+	}
+}
+
+// appendUncoloured appends the start of b to text without its colour codes, and
+// stops at any other control or near the end of b. The runs between codes are
+// short, so it copies eight bytes at a time and then steps back to the code.
+func appendUncoloured(text, b []byte) (longer, rest []byte) {
+	to, from := len(text), 0
+	text = slices.Grow(text, len(b))[:to+len(b)]
+	for from+8 <= len(b) {
+		word := binary.LittleEndian.Uint64(b[from:])
+		binary.LittleEndian.PutUint64(text[to:], word)
+		found := controlsIn(word)
+		if found == 0 {
+			to, from = to+8, from+8
+			continue
+		}
+		n := bits.TrailingZeros64(found) / 8
+		skip := colourLength(b[from+n:])
+		if to, from = to+n, from+n+skip; skip == 0 {
+			break
+		}
+	}
+	return text[:to], b[from:]
+}
+
+// Each byte of a word, for testing eight at a time.
+const (
+	eachByte = 0x0101010101010101
+	highBits = 0x80 * eachByte
+)
+
+// controlsIn returns the high bit of each byte that is a control other than tab or newline.
+func controlsIn(word uint64) uint64 {
+	// Adding one wraps DEL round to 0, and makes tab and newline differ in their lowest bit alone.
+	next := (word&^highBits + eachByte) &^ highBits
+	controls := ^((next + 0x5f*eachByte) | word) & highBits
+	others := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
+	return controls & others
+}
+
+// textLength returns how many bytes come before a control other than tab or newline.
+func textLength(b []byte) int {
+	n := 0
+	for ; n+8 <= len(b); n += 8 {
+		if found := controlsIn(binary.LittleEndian.Uint64(b[n:])); found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
+	}
+	for n < len(b) && (b[n] >= ' ' && b[n] != deleteByte || b[n] == '\t' || b[n] == '\n') {
+		n++
+	}
+	return n
+}
+
+// colourLength returns the length of the whole colour code that b starts with, or 0.
+func colourLength(b []byte) int {
+	if len(b) < 3 || b[0] != escape || b[1] != '[' {
+		return 0
+	}
+	for i := 2; i < len(b); i++ {
+		if b[i] == 'm' {
+			return i + 1
+		}
+		if b[i]-'0' > ';'-'0' {
+			break
+		}
+	}
+	return 0
+}
+
+func (p *parser) control(b byte) {
+	if b == escape {
+		p.state, p.seq = inEscape, sequence{}
+	} else {
+		p.screen.control(b)
+	}
+}
+
+// readSequence takes the next byte of a sequence. It returns false if the byte
+// broke the sequence off and is text: a newline always does, so that a damaged
+// sequence cannot swallow the next line.
+func (p *parser) readSequence(b byte) bool {
+	inString := p.state >= inOSC
+	switch {
+	case b == '\n' || b >= utf8.RuneSelf && !inString:
+		if inString {
+			p.screen.moveTo(0, p.screen.y) // a terminal's CR was lost in the string
+		}
+		p.state = inText
+		return false
+	case b == escape: // also the first byte of ST
+		p.control(b)
+	case b == cancelByte, b == substitute, b == bell && p.state == inOSC:
+		p.state = inText
+	case inString:
+	case b < ' ' || b == deleteByte:
+		p.control(b)
+	case b < '0':
+		p.seq.intermediate = b
+	case p.state == inEscape:
+		p.endEscape(b)
+	case b <= '9':
+		if i := p.seq.last; i < len(p.seq.params) {
+			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxRowBytes)
+		}
+	case b <= ';':
+		p.seq.last = min(p.seq.last+1, len(p.seq.params))
+	case b <= '?':
+		p.seq.private = b
+	default:
+		p.state, p.seq.final = inText, b
+		p.screen.csi(&p.seq)
+	}
+	return true
+}
+
+func (p *parser) endEscape(b byte) {
+	p.state, p.seq.final = inText, b
+	if p.seq.intermediate == 0 {
+		switch b {
+		case '[':
+			p.state = inCSI
+		case ']':
+			p.state = inOSC
+		case 'P', 'X', '^', '_':
+			p.state = inPayload
+		}
+	}
+	if p.state == inText {
+		p.screen.escape(&p.seq)
+	}
 }

@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// This file holds the rows that a program can still redraw, and prints each one
+// once it is final or a reader asks for it.
+
 const (
 	// pipeRows is how many of a pipe's last rows can be rewritten: more than
 	// any progress display draws.
@@ -29,8 +32,8 @@ type screen struct {
 	page
 	tty   *terminal // nil on a pipe
 	out   printer
-	live  bool // a line is also passed on at its first newline
-	spare []*row
+	live  bool   // a line is also passed on at its first newline
+	spare []*row // discarded rows, for reuse
 
 	stopping func() bool
 
@@ -39,11 +42,11 @@ type screen struct {
 		set  bool
 	}
 	previous  lastAction
-	streaming bool // the cursor is at the end of a frozen row: text goes straight out
+	streaming bool // the cursor is at the end of a tooLong row, so text is printed directly
 	sawReturn bool
 }
 
-// lastAction is what came just before, where that changes what the next thing means.
+// lastAction records the two actions that change the meaning of the next one.
 type lastAction uint8
 
 const (
@@ -52,7 +55,7 @@ const (
 	didHome
 )
 
-func newScreen(next io.Writer, how cleaning) *screen {
+func newScreen(next io.Writer, how cleanOptions) *screen {
 	s := &screen{out: printer{next: next}, live: how.live, stopping: how.stopping}
 	if how.terminal {
 		s.tty = newTerminal(how.answer)
@@ -86,10 +89,10 @@ func (s *screen) blankRow() *row {
 	return r
 }
 
-// discard takes back rows that have left the screen.
+// discard keeps rows that have left the screen for reuse.
 func (s *screen) discard(rows ...*row) {
 	for _, r := range rows {
-		if s.out.joint == r {
+		if s.out.openRow == r {
 			s.out.endLine()
 		}
 		r.reset()
@@ -112,7 +115,7 @@ func (s *screen) write(text []byte) {
 			s.put(text)
 			return
 		}
-		if r := s.rows[s.y]; s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.frozen && end <= maxRowBytes {
+		if r := s.rows[s.y]; s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.tooLong && end <= maxRowBytes {
 			r.text = append(r.text, text[:end]...) // a whole line: no need to measure it
 		} else {
 			s.put(text[:end])
@@ -126,8 +129,9 @@ func (s *screen) write(text []byte) {
 	}
 }
 
-// passThrough sends straight out the lines of text that its last lines would
-// push out of reach anyway, and returns the rest. The cursor is on a new row.
+// passThrough is the fast path for many plain lines. All but the last pipeRows
+// of them could never be redrawn, so it prints those without making rows of
+// them, and returns the rest. The cursor must be at the start of a new last row.
 func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
 		return text
@@ -145,8 +149,9 @@ func (s *screen) passThrough(text []byte) []byte {
 	return text[end+1:]
 }
 
-// overstrike completes a backspace into a wide character that text strikes
-// again: man makes it bold with one backspace, though it fills two cells.
+// overstrike handles bold wide characters from man, which writes the character,
+// one backspace, and the character again. One backspace goes back only half of
+// it, so the cursor is moved to its first cell.
 func (s *screen) overstrike(text []byte) {
 	char, column := s.rows[s.y].characterBefore(s.x + 1)
 	if column == s.x-1 && char[0] != '\t' && bytes.HasPrefix(text, char) {
@@ -168,7 +173,7 @@ func (s *screen) put(text []byte) {
 		r, piece := s.rows[s.y], text
 		if r.seek(s.x) {
 			if r.split(s.x)+len(text) > maxRowBytes {
-				s.freeze()
+				s.passLongRow()
 				break
 			}
 		} else if piece = r.piece(text); len(piece) == 0 {
@@ -177,31 +182,31 @@ func (s *screen) put(text []byte) {
 		}
 		s.x, text = r.write(s.x, piece), text[len(piece):]
 		if len(r.text) > maxRowBytes {
-			s.freeze()
+			s.passLongRow()
 		}
 	}
 	if len(text) > 0 {
 		s.out.write(text)
-		s.out.joint = s.rows[s.y]
+		s.out.openRow = s.rows[s.y]
 	}
 }
 
-// freeze passes on everything up to the end of the cursor's row, which has grown
-// too long. More text follows it directly; once the cursor has moved, text
-// starts a new line.
-func (s *screen) freeze() {
+// passLongRow prints everything up to the end of the cursor's row, which has
+// outgrown maxRowBytes and can no longer be redrawn. Further text is printed
+// directly after it, until the cursor moves; then text starts a new line.
+func (s *screen) passLongRow() {
 	s.scrollOut(s.y)
 	r := s.rows[0]
 	r.overwritten = false // blanks at this end are not the line's last
 	if r.shown == shownWhole {
 		r.shown = notShown // it is about to differ
 	}
-	if r.frozen && s.out.joint != nil {
+	if r.tooLong && s.out.openRow != nil {
 		s.out.endLine()
 	}
 	s.out.row(r, r)
 	r.reset()
-	s.out.joint, r.frozen = r, true
+	s.out.openRow, r.tooLong = r, true
 	s.x, s.streaming = 0, true
 }
 
@@ -221,7 +226,7 @@ func (s *screen) lineFeed() {
 	r := s.rows[s.y]
 	r.ended, r.wrapped = true, false
 	if s.live {
-		s.announce()
+		s.printLive()
 	}
 	if s.tty != nil {
 		s.index()
@@ -253,8 +258,8 @@ func (s *screen) moveUp(n int) {
 	}
 }
 
-// jump is an absolute move. A pipe has no screen to place it on, so there a row
-// other than the cursor's is a new line, and nothing is overwritten by chance.
+// jump moves to an absolute position. A pipe has no screen for that to refer to,
+// so there a move to another row starts a new line, and overwrites nothing.
 func (s *screen) jump(x, y int) {
 	if s.tty != nil {
 		s.moveTo(x, y)
@@ -297,11 +302,11 @@ func (s *screen) scrollOut(n int) {
 	s.y, s.saved.y = s.y-n, max(s.saved.y-n, -1)
 }
 
-// clear gives the program an empty screen, and the reader what was on it.
+// clear prints what is on the screen, so that it is not lost, and empties it.
 func (s *screen) clear() {
 	if !s.onAlternate() {
 		s.page.print(&s.out)
-		if s.out.joint != nil {
+		if s.out.openRow != nil {
 			s.out.endLine()
 		}
 	}
@@ -365,7 +370,7 @@ func (s *screen) insertCells(n int) {
 	if s.tty != nil {
 		r.eraseFrom(terminalColumns)
 	} else if len(r.text) > maxRowBytes {
-		s.freeze()
+		s.passLongRow()
 	}
 }
 
@@ -373,4 +378,169 @@ func (s *screen) insertCells(n int) {
 func (s *screen) repeat(n int) {
 	char, _ := s.rows[s.y].characterBefore(s.x)
 	s.put(bytes.Repeat(char, min(n, maxGap)))
+}
+
+// printBatch is how much text is gathered for one write to the next stage.
+const printBatch = 16 << 10
+
+// shownState is how much of a row the reader has had.
+type shownState uint8
+
+const (
+	notShown   shownState = iota
+	shownOpen             // without its newline, so more of it can follow
+	shownWhole            // with its newline, so a change means printing all of it again
+)
+
+// A printer turns rows into text, and gives its reader nothing twice. Of a row
+// that grew it prints the new part; a row that was rewritten it prints again,
+// whole.
+type printer struct {
+	next    io.Writer // nil for a preview, which only fills batch and marks no row as shown
+	batch   []byte
+	openRow *row // if the printed text ends within a line, the row that may continue that line
+}
+
+// row prints what is new in r. Its line goes on in the row next, which is r
+// itself if it is unfinished; with nil the line ends here.
+func (p *printer) row(r, next *row) {
+	text := r.visible()
+	news, silent := text, false
+	switch r.shown {
+	case shownOpen:
+		if rest, grew := bytes.CutPrefix(text, r.shownText); grew && !r.redrawn {
+			news = rest
+		} else if bytes.Equal(trimBlanks(text), trimBlanks(r.shownText)) {
+			news = nil
+		}
+	case shownWhole:
+		silent = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(r.shownText))
+	}
+	if p.openRow != nil && (p.openRow != r || silent || r.tooLong && len(news) > 0) {
+		p.endLine()
+	}
+	if silent {
+		return
+	}
+	p.write(news)
+	if next == nil {
+		p.endLine()
+	} else if len(news) > 0 || p.openRow != nil {
+		p.openRow = next
+	}
+}
+
+// show prints a row that stays on the screen, and remembers what it said.
+func (p *printer) show(r, next *row) {
+	p.row(r, next)
+	if p.next == nil || r.shown == shownWhole && len(r.visible()) == 0 {
+		return
+	}
+	r.shown, r.shownText, r.redrawn = shownWhole, append(r.shownText[:0], r.visible()...), false
+	if next == r {
+		r.shown = shownOpen
+	}
+}
+
+func (p *printer) endLine() {
+	p.batch, p.openRow = append(p.batch, '\n'), nil
+}
+
+func (p *printer) write(text []byte) {
+	if p.next != nil && len(p.batch)+len(text) > printBatch {
+		p.send()
+		if len(text) > printBatch {
+			p.next.Write(text)
+			return
+		}
+	}
+	p.batch = append(p.batch, text...)
+}
+
+func (p *printer) send() {
+	if len(p.batch) > 0 {
+		p.next.Write(p.batch)
+		p.batch = p.batch[:0]
+	}
+}
+
+// used returns how many rows count as text: blank ones at the end do only if a
+// line feed made them, and the cursor has not gone back over them.
+func (g *page) used() int {
+	for y := len(g.rows) - 1; y >= 0; y-- {
+		if r := g.rows[y]; len(r.visible()) > 0 || r.tooLong || r.ended && y < g.y {
+			return y + 1
+		}
+	}
+	return 0
+}
+
+// continuation returns the row into which row y wrapped, or nil.
+func (g *page) continuation(y int) *row {
+	if g.rows[y].wrapped && y+1 < len(g.rows) {
+		return g.rows[y+1]
+	}
+	return nil
+}
+
+// print shows what is new on the page.
+func (g *page) print(p *printer) {
+	used := g.used()
+	for y, r := range g.rows[:used] {
+		next := g.continuation(y)
+		if next == nil && y == used-1 && y >= g.y && !r.ended {
+			next = r
+		}
+		p.show(r, next)
+	}
+}
+
+// printLive prints the line that the cursor is ending, for live output. Rows
+// above it that were left without a newline, and so not printed yet, come first.
+func (s *screen) printLive() {
+	if s.onAlternate() {
+		return
+	}
+	first := s.y + 1
+	for first > 0 && s.rows[first-1].shown != shownWhole {
+		first--
+	}
+	for y := first; y <= s.y; y++ {
+		s.out.show(s.rows[y], s.continuation(y))
+	}
+}
+
+// printNew prints all that the reader has not had. The alternate screen is
+// printed whole every time, since a part of an editor or a menu would make no
+// sense.
+func (s *screen) printNew(p *printer) {
+	if !s.onAlternate() {
+		s.page.print(p)
+		return
+	}
+	s.tty.normal.print(p)
+	if p.openRow != nil {
+		p.endLine()
+	}
+	var text []byte
+	for _, r := range s.rows {
+		text = append(append(text, trimBlanks(r.text)...), '\n')
+	}
+	if text = bytes.TrimRight(text, "\n"); len(text) > 0 {
+		p.write(text)
+		p.endLine()
+	}
+}
+
+// pending returns what flush would print, without marking it as shown.
+func (s *screen) pending() []byte {
+	preview := printer{openRow: s.out.openRow}
+	s.printNew(&preview)
+	return preview.batch
+}
+
+func (s *screen) flush() {
+	s.printNew(&s.out)
+	s.out.send()
+	s.out.openRow = nil // the reader's next text starts afresh
 }
