@@ -1,12 +1,32 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
+
+// This file has the settings, reads them from the file and the variables, and
+// has the type that holds those variables.
+
+const (
+	programName = "shellproxy"
+	autoShell   = "auto"
+)
+
+// shellChoices are the values of the shell setting: auto, and each row of shellTable.
+var shellChoices = []string{autoShell, "cmd", "bash", "wsl", "pwsh", "sh"}
 
 // settings are the choices that can come from the file, from variables, and
 // from flags or tool arguments. They encode as the file spells them.
@@ -63,7 +83,7 @@ var settingTable = []setting{
 }
 
 func (s *settings) setShell(text string) (err error) {
-	s.Shell, err = parseChoice(text, shellChoices()...)
+	s.Shell, err = parseChoice(text, shellChoices...)
 	return err
 }
 
@@ -101,6 +121,8 @@ func (s *settings) setWait(text string) (err error) {
 	return err
 }
 
+// folded returns text in the form in which values compare: trimmed, in lower
+// case.
 func folded(text string) string {
 	return strings.ToLower(strings.TrimSpace(text))
 }
@@ -135,4 +157,185 @@ func parseSeconds(text string) (seconds, error) {
 		return 0, fmt.Errorf("%.80q is not a length of time; give seconds (30, 0.5) or a duration (2m), not below 0", text)
 	}
 	return seconds(n), nil
+}
+
+const configVariable = "SHELLPROXY_CONFIG"
+
+// A config is the settings from the file and the variables.
+type config struct {
+	settings
+	file     string // where the file is looked for; empty if there is no home
+	warnings []string
+}
+
+// loadConfig returns the defaults, overridden by the file and then by the
+// variables.
+func loadConfig(env environment) (config, error) {
+	c := config{settings: defaultSettings(), file: env.expandHome(env.get(configVariable))}
+	named := c.file != ""
+	if home := env.home(); !named && home != "" {
+		c.file = filepath.Join(home, ".shellproxy.json")
+	}
+	data, err := os.ReadFile(c.file)
+	switch {
+	case err == nil:
+		if err := c.readJSON(data); err != nil {
+			return c, fmt.Errorf("%s: %w", c.file, err)
+		}
+	case named:
+		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it", configVariable, c.file, withoutPath(err))
+	case isVisible(c.file):
+		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s", c.file, withoutPath(err), configVariable)
+	}
+	for _, s := range settingTable {
+		if text := env.get(s.variable); strings.TrimSpace(text) != "" {
+			if err := s.set(&c.settings, text); err != nil {
+				return c, fmt.Errorf("%s: %w", s.variable, err)
+			}
+		}
+	}
+	c.OutputFile = env.expandHome(c.OutputFile)
+	return c, nil
+}
+
+// isVisible reports whether a file can be seen to exist. One in a folder that we
+// may not enter counts as missing.
+func isVisible(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (c *config) readJSON(data []byte) error {
+	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
+	if !utf8.Valid(data) { // or encoding/json would quietly damage a path
+		return errors.New("the file is not UTF-8; save it in that encoding")
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil
+	}
+	var values map[string]json.RawMessage
+	err := json.Unmarshal(data, &values)
+	if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte{'\n'})
+		return fmt.Errorf("line %d: %w; the file must be plain JSON in UTF-8", line, err)
+	}
+	if values == nil {
+		return errors.New(`line 1: the settings must be a JSON object, such as {"shell": "bash"}`)
+	}
+	for _, s := range settingTable {
+		value := values[s.key]
+		delete(values, s.key)
+		if isNull(value) {
+			continue
+		}
+		text, err := scalarText(value)
+		if s.key == "output_file" { // the one setting that any text would satisfy
+			text, err = stringText(value)
+		}
+		if err = cmp.Or(err, s.set(&c.settings, text)); err != nil {
+			return fmt.Errorf("%s: %w", s.key, err)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		c.warnings = append(c.warnings, fmt.Sprintf("%s: the unknown key %q is ignored; `shellproxy detect` lists the known ones", c.file, key))
+	}
+	return nil
+}
+
+// withoutPath returns the reason of a file error, for a message that names the file itself.
+func withoutPath(err error) error {
+	return cmp.Or(errors.Unwrap(err), err)
+}
+
+// An environment is a set of variables under the rules of one operating system.
+// That system is a field, so that decisions for Windows can be tested on Linux.
+// Its methods never change it; they return a copy.
+type environment struct {
+	goos string
+	vars []string // NAME=value, in which a later one wins
+}
+
+func (e environment) windows() bool {
+	return e.goos == "windows"
+}
+
+// nameOf returns the name in NAME=value, in the form in which names compare.
+func (e environment) nameOf(entry string) string {
+	// Windows has names that begin with "=".
+	if i := strings.IndexByte(entry[min(1, len(entry)):], '='); i >= 0 {
+		entry = entry[:i+1]
+	}
+	if e.windows() {
+		return strings.ToUpper(entry)
+	}
+	return entry
+}
+
+func (e environment) lookup(name string) (value string, ok bool) {
+	for _, entry := range slices.Backward(e.vars) {
+		if len(entry) > len(name) && entry[len(name)] == '=' && e.nameOf(entry) == e.nameOf(name) {
+			return entry[len(name)+1:], true
+		}
+	}
+	return "", false
+}
+
+func (e environment) get(name string) string {
+	value, _ := e.lookup(name)
+	return value
+}
+
+// with returns a copy in which the NAME=value entries are set.
+func (e environment) with(entries ...string) environment {
+	e.vars = slices.Concat(e.vars, entries)
+	return e
+}
+
+// without returns a copy that lacks the names. One that ends in * is a prefix.
+func (e environment) without(names ...string) environment {
+	e.vars = slices.DeleteFunc(slices.Clone(e.vars), func(entry string) bool {
+		have := e.nameOf(entry)
+		return slices.ContainsFunc(names, func(name string) bool {
+			prefix, open := strings.CutSuffix(name, "*")
+			return have == name || open && strings.HasPrefix(have, prefix)
+		})
+	})
+	return e
+}
+
+// withDefault sets a variable only if it is missing or empty.
+func (e environment) withDefault(name, value string) environment {
+	if e.get(name) != "" {
+		return e
+	}
+	return e.with(name + "=" + value)
+}
+
+// list returns the variables for a new process, each once.
+func (e environment) list() []string {
+	seen := make(map[string]bool, len(e.vars))
+	list := make([]string, 0, len(e.vars))
+	for _, entry := range slices.Backward(e.vars) {
+		if name := e.nameOf(entry); !seen[name] {
+			seen[name], list = true, append(list, entry)
+		}
+	}
+	slices.Reverse(list)
+	return list
+}
+
+func (e environment) home() string {
+	if e.windows() {
+		return e.get("USERPROFILE")
+	}
+	return e.get("HOME")
+}
+
+// expandHome reads a leading ~ as the home directory, if there is one.
+func (e environment) expandHome(path string) string {
+	rest, ok := strings.CutPrefix(path, "~")
+	if ok && e.home() != "" && (rest == "" || os.IsPathSeparator(rest[0])) {
+		return e.home() + rest
+	}
+	return path
 }

@@ -7,10 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-const autoShell = "auto"
+// This file chooses a shell, and works out the program, arguments, variables and
+// directory with which a command starts. It starts nothing itself. What cmd,
+// PowerShell and WSL need is in detect_shells.go.
 
 // A shellKind is one of the shells that can be asked for.
 type shellKind struct {
@@ -27,15 +30,8 @@ var shellTable = []shellKind{
 	{"sh", findSh, prepareSh},
 }
 
-func shellChoices() []string {
-	names := []string{autoShell}
-	for _, kind := range shellTable {
-		names = append(names, kind.name)
-	}
-	return names
-}
-
-// A machine is all that the choice of a shell depends on, beside files.
+// A machine is what the choice of a shell depends on, apart from which files
+// exist.
 type machine struct {
 	environment
 	distribution func() (distribution, error) // WSL's default one
@@ -71,7 +67,7 @@ func (m machine) choose(name string) (shell, error) {
 	if name != autoShell {
 		s, err := m.find(name)
 		if err != nil {
-			return s, fmt.Errorf("the shell %s is missing (%w); %s", name, err, m.offer())
+			return s, fmt.Errorf("the shell %s is missing (%w); %s", name, err, m.describeInstalled())
 		}
 		return s, nil
 	}
@@ -86,7 +82,7 @@ func (m machine) choose(name string) (shell, error) {
 	}
 	s, err := m.find(second)
 	if err != nil {
-		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s", first, missing, second, err, m.offer())
+		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s", first, missing, second, err, m.describeInstalled())
 	}
 	s.reason = fmt.Sprintf("%s is missing (%v)", first, missing)
 	return s, nil
@@ -101,7 +97,7 @@ func (m machine) installed() (shells []shell) {
 	return shells
 }
 
-func (m machine) offer() string {
+func (m machine) describeInstalled() string {
 	var names []string
 	for _, s := range m.installed() {
 		names = append(names, s.name)
@@ -126,6 +122,8 @@ func (m machine) onPath(name string) (paths []string) {
 	return paths
 }
 
+// firstProgram returns the first of paths that is an executable file, or an
+// error with the text otherwise.
 func (m machine) firstProgram(paths []string, otherwise string) (string, error) {
 	for _, path := range paths {
 		info, err := os.Stat(path)
@@ -139,8 +137,8 @@ func (m machine) firstProgram(paths []string, otherwise string) (string, error) 
 func findBash(m machine) (string, error) { return m.findPOSIX("bash") }
 func findSh(m machine) (string, error)   { return m.findPOSIX("sh") }
 
-// findPOSIX looks on Windows in Git's folder alone: the bash.exe on PATH there
-// is most often WSL's launcher.
+// findPOSIX finds bash or sh. On Windows it looks only in the folder of Git for
+// Windows, because the bash.exe on PATH there is usually WSL's launcher.
 func (m machine) findPOSIX(name string) (string, error) {
 	if !m.windows() {
 		return m.firstProgram(m.onPath(name), "it is not on PATH")
@@ -241,8 +239,8 @@ func (l *launch) preparePOSIX(call invocation, args ...string) error {
 	return nil
 }
 
-// spell returns one of our paths as a command in this shell would write it.
-func (s shell) spell(path string) string {
+// pathInShell returns one of our paths as a command in this shell would write it.
+func (s shell) pathInShell(path string) string {
 	drive, rest, ok := strings.Cut(path, `:\`)
 	if !ok || len(drive) != 1 || !s.posix() {
 		return path
@@ -252,4 +250,81 @@ func (s shell) spell(path string) string {
 		return "/mnt" + path
 	}
 	return path
+}
+
+func (e environment) windowsFolder() string {
+	return cmp.Or(e.get("SYSTEMROOT"), e.get("WINDIR"), `C:\Windows`)
+}
+
+func (e environment) system32(name string) string {
+	return filepath.Join(e.windowsFolder(), "System32", name)
+}
+
+// withUsualPath appends the usual folders of developers' tools to PATH, because
+// desktop MCP clients on Unix pass a bare one.
+func (e environment) withUsualPath() environment {
+	if e.windows() {
+		return e
+	}
+	path := e.path()
+	for _, dir := range []string{"/usr/local/bin", "/opt/homebrew/bin", "/usr/local/go/bin", "~/.local/bin", "~/go/bin", "~/.cargo/bin"} {
+		dir = filepath.Clean(e.expandHome(dir))
+		if info, err := os.Stat(dir); err == nil && info.IsDir() && filepath.IsAbs(dir) && !slices.Contains(path, dir) {
+			path = append(path, dir)
+		}
+	}
+	return e.with("PATH=" + strings.Join(path, string(filepath.ListSeparator)))
+}
+
+func (e environment) path() []string {
+	if path := e.get("PATH"); path != "" || e.windows() {
+		return filepath.SplitList(path)
+	}
+	return []string{"/usr/bin", "/bin"}
+}
+
+// unattended keeps programs from waiting for a person. CI, NO_COLOR and TERM
+// are not here: they change what builds and test suites do.
+var unattended = []string{
+	"PAGER=cat", "GIT_PAGER=cat", "GH_PAGER=cat", "MANPAGER=cat", "EDITOR=false", "VISUAL=false",
+	"GIT_TERMINAL_PROMPT=0", "GCM_INTERACTIVE=never", "GH_PROMPT_DISABLED=1",
+	"DEBIAN_FRONTEND=noninteractive", "PYTHONUNBUFFERED=1",
+}
+
+// withGitConfig adds one git setting through GIT_CONFIG_COUNT. Such a setting
+// overrides the user's files, and `git -c` still overrides it.
+func (e environment) withGitConfig(key, value string) environment {
+	n, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
+	index := strconv.Itoa(n)
+	return e.with("GIT_CONFIG_KEY_"+index+"="+key, "GIT_CONFIG_VALUE_"+index+"="+value, "GIT_CONFIG_COUNT="+strconv.Itoa(n+1))
+}
+
+func isGitConfigEntry(entry string) bool {
+	rest, ok := strings.CutPrefix(entry, "GIT_CONFIG_")
+	return ok && (strings.HasPrefix(rest, "KEY_") || strings.HasPrefix(rest, "VALUE_") || strings.HasPrefix(rest, "COUNT="))
+}
+
+// forCommand returns the environment of a command, in which the caller's
+// entries win over all that we change.
+func (e environment) forCommand(terminal bool, callers []string) environment {
+	// Bash obeys the first five in spite of --norc.
+	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR")
+	// With these editors a merge keeps its message, and `git commit` or `git rebase -i` gives up.
+	e = e.with(unattended...).withGitConfig("core.editor", "true").withGitConfig("sequence.editor", "false")
+	if terminal {
+		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
+	}
+	merged := e.with(callers...)
+	switch {
+	case e.windows():
+		// Some MCP clients drop the last three, and PowerShell then finds no program.
+		e = e.withDefault("PYTHONIOENCODING", "utf-8").withDefault("PATHEXT", ".COM;.EXE;.BAT;.CMD").
+			withDefault("COMSPEC", e.system32("cmd.exe")).withDefault("WINDIR", e.windowsFolder())
+	case merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != "":
+	case e.goos == "darwin":
+		e = e.with("LC_CTYPE=en_US.UTF-8")
+	default:
+		e = e.with("LC_CTYPE=C.UTF-8")
+	}
+	return e.with(callers...)
 }

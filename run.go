@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -61,18 +59,6 @@ const (
 )
 
 var errTimeout = errors.New("it reached its timeout")
-
-// encodeJSON returns one JSON value and a newline, with text left readable.
-func encodeJSON[T any](value T, indent string) []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", indent)
-	if err := encoder.Encode(value); err != nil {
-		panic(err) // all our types encode
-	}
-	return text.Bytes()
-}
 
 // randomWord returns a name that no other process has, or can guess.
 func randomWord() string {
@@ -160,3 +146,9 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 func seemsToDetach(command string) bool {
 	return regexp.MustCompile(`[^&]&(\s|\)|$)`).MatchString(command)
 }
+
+// The subcommands of the copies that this program starts of itself.
+const (
+	drainCommand = "__drain" // reads a background child's pipe to its end
+	guardCommand = "__guard" // ends our commands if we are killed
+)

@@ -194,7 +194,7 @@ func (c *capture) explain(res *result, e excerpt, name string, sh shell) string 
 	case err != nil:
 		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", c.saved.size, name, err)
 	}
-	return sh.spell(path)
+	return sh.pathInShell(path)
 }
 
 func (c *capture) failuresIn(e excerpt) []failure {

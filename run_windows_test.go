@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"os"
+	"os/exec"
+	"strings"
 	"testing"
 )
 
@@ -25,4 +28,66 @@ func TestRunInterruptsAPipe(t *testing.T) {
 	n, ended := readWaiting(reader, make([]byte, 100))
 	equal(t, "bytes", n, len("still usable"))
 	equal(t, "ended", ended, false)
+}
+
+func wineOnly(t *testing.T, why string) {
+	if !underWine() {
+		t.Skip("only under Wine: " + why)
+	}
+}
+
+func runForResult(t *testing.T, w workplace, args ...string) (res result) {
+	out, _ := w.command(append([]string{"run"}, args...)...).Output()
+	if err := json.Unmarshal(out, &res); err != nil {
+		t.Fatalf("%v in %q", err, out)
+	}
+	return res
+}
+
+func TestDetectWSLFromTheRegistry(t *testing.T) {
+	wineOnly(t, "it would change the user's WSL")
+	reg := func(args ...string) { check(exec.Command("reg", append(args, "/f")...).Run()) }
+	const key = `HKCU\` + wslRegistryKey
+	reg("add", key, "/v", "DefaultDistribution", "/d", "{1}")
+	defer reg("delete", key)
+	reg("add", key+`\{1}`, "/v", "DistributionName", "/d", "Ubuntu")
+	reg("add", key+`\{1}`, "/v", "State", "/t", "REG_DWORD", "/d", "3")
+	equal(t, "while installing", must(defaultDistribution()), distribution{"Ubuntu", false})
+	reg("add", key+`\{1}`, "/v", "State", "/t", "REG_DWORD", "/d", "1")
+	equal(t, "once installed", must(defaultDistribution()), distribution{"Ubuntu", true})
+
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("wsl.exe"), must(os.ReadFile(must(os.Executable()))), 0o700))
+	check(os.Mkdir(w.path("文 档"), 0o700))
+	t.Setenv("PATH", string(w)+";"+os.Getenv("PATH"))
+	const command = "echo \"a\\\" $b\" '中文' \\\\\necho two\\"
+	res := runForResult(t, w, "--shell", "auto", "--cwd", "文 档", "--env", "A=值", command)
+	var report launchReport
+	check(json.Unmarshal([]byte(res.Stdout), &report))
+	equal(t, "shell", res.Shell, "wsl")
+	equal(t, "guard", report.Args[5], wslGuard)
+	equal(t, "command", report.Args[len(report.Args)-1], command)
+	equal(t, "directory", report.Dir, w.path("文 档"))
+	contains(t, "\n"+strings.Join(report.Env, "\n"), "\nA=值\n", ":A/u", "WSL_UTF8=1")
+}
+
+func TestDetectCodePage936(t *testing.T) {
+	wineOnly(t, "the code page is the machine's")
+	res := runForResult(t, newWorkplace(t), `child out \xb4\xed\xce\xf3\r\n成功\r\n`)
+	equal(t, "stdout", res.Stdout, "错误\n成功\n")
+	equal(t, "notes", len(res.Notes), 0)
+}
+
+func TestDetectCmdRunsEveryLine(t *testing.T) {
+	w := newWorkplace(t)
+	res := runForResult(t, w, "echo one\r\necho two\nexit 3")
+	equal(t, "stdout", res.Stdout, "one\ntwo\n")
+	equal(t, "exit code", *res.ExitCode, 3)
+	equal(t, "files left", len(must(os.ReadDir(string(w)))), 0)
+}
+
+func TestDetectCmdRefusesUNC(t *testing.T) {
+	if err := prepareCmd(&launch{dir: `\\server\share`}, invocation{command: "dir"}); err == nil {
+		t.Error("cmd would have run in the Windows folder")
+	}
 }

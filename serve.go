@@ -31,13 +31,6 @@ type server struct {
 	jobs     jobTable
 }
 
-func (h host) serve(s settings) (int, error) {
-	runner := newRunner(h.env.withUsualPath())
-	defer runner.store.removeOwn()
-	h.supervised(func(ctx context.Context, out *outlet) { serve(ctx, s, runner, h.stdin, out) })
-	return 0, nil
-}
-
 // serve answers a client until in or ctx ends, and leaves no command running.
 func serve(ctx context.Context, s settings, r *runner, in io.Reader, out io.Writer) {
 	lifetime, end := context.WithCancelCause(context.WithoutCancel(ctx))

@@ -40,7 +40,7 @@ var clientExtras = []string{"description", "wait_for_previous", "toolCallId", "s
 var argumentTable = []argument{
 	{"command", property{Type: "string", Description: "As typed in the shell; may have several lines."},
 		textArgument(func(a *arguments) *string { return &a.command })},
-	{"shell", property{Type: "string", Enum: shellChoices()},
+	{"shell", property{Type: "string", Enum: shellChoices},
 		func(a *arguments, text string) error { return a.setShell(text) }},
 	{"cwd", property{Type: "string", Description: "Working directory."},
 		textArgument(func(a *arguments) *string { return &a.dir })},

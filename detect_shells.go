@@ -1,0 +1,245 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf16"
+)
+
+// This file finds cmd, PowerShell and WSL, and builds their command lines. None
+// of them takes a command as plainly as bash -c does. The code is portable, so
+// that it can be tested on any system.
+
+// maxCmdLine is the most characters that cmd reads as one line.
+const maxCmdLine = 8191
+
+func findCmd(m machine) (string, error) {
+	if !m.windows() {
+		return "", errors.New("it runs on Windows only")
+	}
+	// Not COMSPEC, which may name another interpreter.
+	return m.firstProgram([]string{m.system32("cmd.exe")}, "it is not in System32")
+}
+
+// prepareCmd starts two cmds. The code page must be UTF-8 before the one that
+// runs the command starts, so an outer one sets it; and the outer one takes the
+// command from a variable only after parsing, so it interprets none of it.
+func prepareCmd(l *launch, call invocation) error {
+	if dir, _ := filepath.Abs(l.dir); strings.HasPrefix(dir, `\\`) {
+		return fmt.Errorf("cmd cannot work in the UNC directory %s; use the shell pwsh, or a cwd on a drive", dir)
+	}
+	const variable = "SHELLPROXY_COMMAND"
+	inner := fmt.Sprintf(`"%s" /d /v:off /s /c "!%s!"`, l.path, variable)
+	// chcp would swallow the command's input.
+	outer := fmt.Sprintf(`"%s" 65001 >nul <nul & %s`, l.env.system32("chcp.com"), inner)
+	l.commandLine = fmt.Sprintf(`"%s" /d /v:on /s /c "%s"`, l.path, outer)
+
+	command := strings.Trim(strings.ReplaceAll(call.command, "\r\n", "\n"), "\r\n")
+	lines := strings.Split(command, "\n")
+	for _, line := range lines {
+		if n := windowsLength(line); n > maxCmdLine {
+			return fmt.Errorf("cmd takes at most %d characters in a line, and this command has one of %d; shorten it, or use the shell pwsh", maxCmdLine, n)
+		}
+	}
+	// cmd /c would drop all after the first line, and report success.
+	if len(lines) > 1 || windowsLength(outer+command) > maxCmdLine {
+		path, err := call.script(".cmd", "@echo off\r\n"+strings.Join(lines, "\r\n")+"\r\n")
+		if err != nil {
+			return err
+		}
+		command = `"` + path + `"`
+		l.notes = append(l.notes, "cmd ran the command from a batch file, where batch rules hold: write %%i, not %i, in a for loop, and put call before another batch file such as npm.")
+	}
+	l.env = l.env.with(variable + "=" + command)
+	return nil
+}
+
+func windowsLength(text string) int {
+	return len(utf16.Encode([]rune(text)))
+}
+
+func findPowerShell(m machine) (string, error) {
+	paths := m.onPath("pwsh")
+	if m.windows() {
+		paths = append(paths, filepath.Join(m.get("PROGRAMFILES"), "PowerShell", "7", "pwsh.exe"))
+		paths = append(paths, m.onPath("powershell")...)
+		paths = append(paths, m.system32(filepath.Join("WindowsPowerShell", "v1.0", "powershell.exe")))
+	}
+	return m.firstProgram(paths, "it is not on PATH")
+}
+
+// maxVariable is the longest command that is passed in a variable. Windows
+// allows one 32,767 characters.
+const maxVariable = 16 << 10
+
+// layoutWidth is the columns that objects get, since a table drops what does not fit.
+const layoutWidth = "4096"
+
+// powerShellWrapper runs the caller's text. Each of PowerShell's own ways to
+// take a command loses exit codes, or syntax errors, or writes errors as XML.
+//
+// It is ASCII without double quotes, which no argument quoting can damage, and
+// one line, since errors would otherwise quote it. It runs on 5.1 and 7.
+var powerShellWrapper = []string{
+	// Plain UTF-8 text, with no progress displays and no shortened lists.
+	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); [Console]::OutputEncoding = $OutputEncoding } catch { }`,
+	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
+	`$ProgressPreference = 'SilentlyContinue'`,
+	`$FormatEnumerationLimit = -1`,
+	`$PSDefaultParameterValues['Out-String:Width'] = ` + layoutWidth,
+
+	// The text is compiled by itself, so that param and using can come first.
+	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { [IO.File]::ReadAllText($env:SHELLPROXY_COMMAND_FILE) } else { $env:SHELLPROXY_COMMAND }`,
+	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
+	`try { $_spCode = [scriptblock]::Create($_spText) } catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
+
+	// Objects are laid out wide enough to keep every column. The layout is ended
+	// as the engine exits, since an exit in the text would lose a table under way.
+	// Format-Wide, and any table in 5.1, pads its lines to that whole width.
+	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | & { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
+	`$_spLayout.Begin($true)`,
+	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
+
+	// Under this name a stage leaves programs their own stdout, unbuffered and
+	// undecoded. It gives the name back before the text runs. Its end is the last
+	// moment at which $? tells how the text's last statement went.
+	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { $_spLayout.Process($_) } end { $global:_spSucceeded = $? } }`,
+	`$_spSucceeded = $true`,
+	`$LASTEXITCODE = $null`, // strict mode refuses to read what was never set
+
+	// As with -Command, stdin is left to programs unless the text reads $input.
+	`$_spReads = $_spCode.Ast.ProcessBlock -or $_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
+	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); while (-not $in.EndOfStream) { $in.ReadLine() } }`,
+	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
+	`exit $(if ($_spSucceeded) { 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 })`,
+}
+
+func preparePowerShell(l *launch, call invocation) error {
+	l.args = []string{l.path, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", strings.Join(powerShellWrapper, "; ")}
+	if len(call.command) <= maxVariable {
+		l.env = l.env.with("SHELLPROXY_COMMAND=" + call.command)
+		return nil
+	}
+	path, err := call.script(".ps1", call.command)
+	l.env = l.env.with("SHELLPROXY_COMMAND_FILE=" + path)
+	return err
+}
+
+// A distribution is what the registry says of one of WSL's Linux systems.
+type distribution struct {
+	name      string
+	installed bool
+}
+
+// findWSL asks the registry and never wsl.exe, which is there even without WSL
+// and then waits a minute for a key.
+func findWSL(m machine) (string, error) {
+	if !m.windows() {
+		return "", errors.New("it runs on Windows only")
+	}
+	switch d, err := m.distribution(); {
+	case err != nil || d.name == "":
+		return "", errors.New("WSL has no default distribution")
+	case !d.installed:
+		return "", fmt.Errorf("WSL's default distribution, %s, is not fully installed", d.name)
+	case strings.HasPrefix(folded(d.name), "docker-desktop"):
+		return "", fmt.Errorf("WSL's default distribution, %s, has no bash", d.name)
+	}
+	return m.firstProgram(append(m.onPath("wsl"), m.system32("wsl.exe")), "wsl.exe is not on PATH or in System32")
+}
+
+func isLinuxPath(path string) bool {
+	return path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//")
+}
+
+// wslGuard runs the command on the Linux side, which Windows cannot reach into.
+// Its stdin is a lifeline: when that closes, because we stop the command or have
+// died, it ends the command's processes. So the command's own input must come
+// inside it, as the lines that frameInput makes. They wait in a file, so that a
+// command that reads nothing cannot hide the lifeline's end.
+//
+// It has no double quote or backslash, which argument quoting could damage.
+// Instead, with IFS empty and globbing off, a bare $name is one literal word.
+const wslGuard = `IFS=; set -f
+marker=$1 dir=$2 input=$3 command=$4 guard=$$
+[[ $dir == '~'* ]] && dir=$HOME${dir:1}
+cd -- $dir 2>/dev/null || { printf 'shellproxy: cannot work in %s; cwd must be a directory that exists' $dir; echo; exit 125; } >&2
+exec 3<&0 4>/dev/null 5</dev/null </dev/null
+if [[ $input == input ]]; then
+  spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
+  exec < <(exec 2>/dev/null 3<&-
+    line=
+    while [[ $line != . ]] && kill -0 $guard; do
+      if read -r -u 5 part; then line+=$part; [[ $line == . ]] || { printf %b ${line:1}; line=; }
+      else line+=$part; sleep 0.05; fi
+    done)
+fi
+(trap - INT QUIT; export $marker=1; exec setsid bash --norc --noprofile -c -- $command) <&0 3<&- 4>&- 5<&- &
+shell=$!
+exec </dev/null >/dev/null 2>&1
+(trap '' HUP; cat <&3 >&4; trap '' TERM
+  for signal in TERM KILL; do
+    kill -$signal -- -$shell
+    (set +f; grep -lsz ^$marker= /proc/[0-9]*/environ) | cut -d/ -f3 | xargs -r kill -$signal
+    [[ $signal == TERM ]] && sleep 1
+  done) &
+watcher=$!
+wait $shell; code=$?
+kill $watcher
+exit $code`
+
+// The last line of a command's input on a lifeline.
+const endOfInput = ".\n"
+
+// frameInput returns data as one line for printf %b.
+func frameInput(data []byte) []byte {
+	line := []byte{'+'}
+	for _, b := range data {
+		if b < ' ' || b >= deleteByte || b == '\\' {
+			line = fmt.Appendf(line, `\x%02x`, b)
+		} else {
+			line = append(line, b)
+		}
+	}
+	return append(line, '\n')
+}
+
+// maxWSLCommand is the longest command that is passed to wsl.exe. Quoting can
+// double it, and a Windows command line has 32,767 characters.
+const maxWSLCommand = 14 << 10
+
+func prepareWSL(l *launch, call invocation) error {
+	dir, input, command := ".", "none", call.command
+	if isLinuxPath(call.dir) {
+		dir = call.dir // not with --cd, whose failure would run the command elsewhere
+	}
+	if call.hasInput {
+		input = "input"
+	}
+	env := l.env
+	var crossing []string // a variable reaches Linux only if WSLENV names it
+	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
+	for _, entry := range slices.Concat(unattended, gitConfig, call.env) {
+		name, _, _ := strings.Cut(entry, "=")
+		crossing = append(crossing, name+"/u")
+	}
+	if len(command) > maxWSLCommand {
+		path, err := call.script(".sh", command)
+		if err != nil {
+			return err
+		}
+		env, crossing = env.with("SHELLPROXY_COMMAND_FILE="+path), append(crossing, "SHELLPROXY_COMMAND_FILE/up")
+		command = `. "$SHELLPROXY_COMMAND_FILE"`
+	}
+	if have := strings.Trim(env.get("WSLENV"), ":"); have != "" {
+		crossing = slices.Insert(crossing, 0, have)
+	}
+	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_UTF8=1", "WSL_DISABLE_WARNINGS=1")
+	// Without --exec, the user's login shell would expand the text first.
+	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, dir, input, command}
+	l.lifeline = true
+	return nil
+}
