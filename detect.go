@@ -156,15 +156,16 @@ func (m machine) findPOSIX(name string) (string, error) {
 	return m.firstProgram(paths, "Git for Windows is not installed")
 }
 
-// An invocation is a command as its caller gave it.
+// An invocation is the part of a request that decides how its shell is started.
 type invocation struct {
 	command  string
 	dir      string   // empty for our own
 	env      []string // NAME=value
 	terminal bool
-	hasInput bool
-	marker   string // a variable with a fresh name, by which its processes are known
 
+	// The runner fills in the rest.
+	hasInput bool
+	marker   string // a variable with a fresh name, by which the command's processes are found
 	// script puts text in a private file that lasts as long as the command.
 	script func(suffix, text string) (path string, err error)
 }

@@ -80,7 +80,7 @@ func (h host) main(args []string) int {
 	return status
 }
 
-// say prints one line on stderr.
+// say prints a message on stderr, as one line.
 func (h host) say(message string) {
 	fmt.Fprintf(h.stderr, "%s: %s\n", programName, strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message))
 }
@@ -160,19 +160,16 @@ var (
 
 const seeHelp = "see `shellproxy --help`"
 
-// A commandLine is our arguments, understood.
+// A commandLine is our parsed arguments.
 type commandLine struct {
 	subcommand string
-	command    string
+	invocation // for run: the command, --cwd, --env and --pty
 
 	overrides []override
 	output    string // "json", "text", or "" if not given
 	stream    *bool
 	file      string
-	env       []string
-	dir       string
 	stdin     string
-	terminal  bool
 	version   bool
 
 	mistake error // the first bad value of a flag
@@ -349,9 +346,9 @@ func unquoted(words []string) error {
 }
 
 const (
-	// exitPatience is how long we outlive a signal: enough to stop every
+	// exitGrace is how long we outlive a signal: enough to stop every
 	// command, but not to wait for a stdout that no one reads.
-	exitPatience = 3 * time.Second
+	exitGrace = 3 * time.Second
 	// readerPoll is how often we look whether our stdout still has a reader.
 	readerPoll = 500 * time.Millisecond
 )
@@ -367,27 +364,28 @@ func (i interruption) status() int {
 	return statusSignal + int(i.signal)
 }
 
-// A brokenOutlet is the failure of our own stdout, as the cause of a stop.
-type brokenOutlet struct{ error }
+// A stdoutError is the failure of our own stdout, as the cause of a stop.
+type stdoutError struct{ error }
 
-func (b brokenOutlet) Error() string {
+func (b stdoutError) Error() string {
 	return fmt.Sprintf("shellproxy cannot write to its stdout (%v)", withoutPath(b.error))
 }
 
-// An outlet is a stream of ours. It reports its first failure, and drops the rest.
-type outlet struct {
+// A stdoutWriter writes to our stdout, and never returns an error. It passes its
+// first failure to fail, and drops all that is written after it.
+type stdoutWriter struct {
 	file   *os.File
 	fail   func(error)
 	failed bool
 }
 
-func (o *outlet) Write(p []byte) (int, error) {
+func (o *stdoutWriter) Write(p []byte) (int, error) {
 	if o.failed || len(p) == 0 {
 		return len(p), nil
 	}
 	if _, err := o.file.Write(p); err != nil {
 		o.failed = true
-		o.fail(brokenOutlet{err})
+		o.fail(stdoutError{err})
 	}
 	return len(p), nil
 }
@@ -395,31 +393,31 @@ func (o *outlet) Write(p []byte) (int, error) {
 // supervised runs work with a context that a signal or a broken stdout ends, and
 // returns that cause, if there was one. If work is stuck after a signal, it is
 // abandoned, and the caller must exit.
-func (h host) supervised(work func(ctx context.Context, stdout *outlet)) (abandoned bool, cause error) {
+func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (abandoned bool, cause error) {
 	// All are caught, never ignored: commands would inherit that, and `yes | head` would fail.
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	done := spawn(func() { work(ctx, &outlet{file: h.stdout, fail: cancel}) })
+	done := spawn(func() { work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
 	poll := time.NewTicker(readerPoll)
 	defer poll.Stop()
-	var impatient <-chan time.Time
+	var deadline <-chan time.Time
 	for {
 		select {
 		case <-done:
 			return false, context.Cause(ctx)
-		case <-impatient:
+		case <-deadline:
 			return true, context.Cause(ctx)
 		case <-poll.C:
 			if hasLostReader(h.stdout) {
-				cancel(brokenOutlet{syscall.EPIPE})
+				cancel(stdoutError{syscall.EPIPE})
 			}
 		case sig := <-signals:
 			// SIGPIPE may be about a command's stdin; a write says whose it was.
-			if sig != syscall.SIGPIPE && impatient == nil {
+			if sig != syscall.SIGPIPE && deadline == nil {
 				cancel(interruption{sig.(syscall.Signal)})
-				impatient = time.After(exitPatience)
+				deadline = time.After(exitGrace)
 			}
 		}
 	}
@@ -428,7 +426,7 @@ func (h host) supervised(work func(ctx context.Context, stdout *outlet)) (abando
 // statusAfter returns the exit status, or the error, for a cause from supervised.
 func statusAfter(cause error) (int, error) {
 	var signalled interruption
-	var broken brokenOutlet
+	var broken stdoutError
 	switch {
 	case errors.As(cause, &signalled):
 		return signalled.status(), nil
@@ -442,7 +440,7 @@ func statusAfter(cause error) (int, error) {
 func (h host) strip(s settings) (int, error) {
 	widenPipe(h.stdin)
 	var failed error
-	_, cause := h.supervised(func(ctx context.Context, out *outlet) {
+	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage()})
 		var busy sync.Mutex
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
@@ -463,7 +461,7 @@ func (h host) strip(s settings) (int, error) {
 		case <-reading:
 		case <-ctx.Done():
 		}
-		busy.Lock() // for good
+		busy.Lock() // never unlocked, so that the reader writes no more
 		clean.end()
 	})
 	if cause != nil {
@@ -475,6 +473,8 @@ func (h host) strip(s settings) (int, error) {
 func (h host) serve(s settings) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
 	defer runner.store.removeOwn()
-	h.supervised(func(ctx context.Context, out *outlet) { serve(ctx, s, runner, h.stdin, out) })
+	h.supervised(func(ctx context.Context, out *stdoutWriter) {
+		newServer(s, runner, currentVersion()).serve(ctx, h.stdin, out)
+	})
 	return 0, nil
 }

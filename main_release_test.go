@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -87,19 +88,30 @@ func TestDocsOfSettings(t *testing.T) {
 
 func TestDocsOfTools(t *testing.T) {
 	var tools, arguments []string
-	for _, spec := range toolTable {
-		tools = append(tools, spec.name+" "+strings.Join(spec.arguments, " "))
+	for _, offered := range testServer(newWorkplace(t)).service().tools {
+		names := slices.Sorted(maps.Keys(offered.InputSchema.Properties))
+		tools, arguments = append(tools, offered.Name+" "+strings.Join(names, " ")), append(arguments, names...)
 	}
-	sameRows(t, documented("mcp.md", "tool"), 2, tools)
-	for _, arg := range argumentTable {
-		arguments = append(arguments, arg.name)
+	rows := documented("mcp.md", "tool")
+	for _, row := range rows {
+		row[1] = strings.Join(slices.Sorted(strings.FieldsSeq(row[1])), " ")
 	}
-	var rows [][]string
+	sameRows(t, rows, 2, tools)
+	rows = nil
 	for _, row := range documented("mcp.md", "argument") {
 		rows = slices.AppendSeq(rows, slices.Chunk(strings.Fields(row[0]), 1))
 	}
-	sameRows(t, rows, 1, arguments)
+	sameRows(t, rows, 1, slices.Compact(slices.Sorted(slices.Values(arguments))))
 	contains(t, string(must(os.ReadFile("docs/mcp.md"))), slices.Concat(revisions, clientExtras)...)
+}
+
+func TestDocsNameEverySourceFile(t *testing.T) {
+	page := string(must(os.ReadFile("docs/design.md")))
+	for _, name := range must(filepath.Glob("*.go")) {
+		if !strings.HasSuffix(name, "_test.go") {
+			contains(t, page, "`"+name+"`")
+		}
+	}
 }
 
 func TestDocsLinksLeadSomewhere(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 	"time"
 )
 
+// This file is the run subcommand: it turns the command line into a request,
+// prints the result, and writes it to --file.
+
 // maxJSON limits the output in run's JSON when the caller does not.
 const maxJSON = 64 << 20
 
@@ -48,7 +51,7 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	req := request{settings: s, command: line.command, dir: line.dir, env: line.env, terminal: line.terminal}
+	req := request{settings: s, invocation: line.invocation}
 	if req.stdin, err = h.input(line.stdin); err != nil {
 		return 0, err
 	}
@@ -57,10 +60,10 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 		return 0, err
 	}
 	var status int
-	abandoned, cause := h.supervised(func(ctx context.Context, out *outlet) {
+	abandoned, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		status, err = h.runAndPrint(ctx, req, how, out, file)
 	})
-	if abandoned || errors.As(cause, new(brokenOutlet)) {
+	if abandoned || errors.As(cause, new(stdoutError)) {
 		return statusAfter(cause)
 	}
 	return status, err
@@ -68,28 +71,35 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
-	errOut := &lineEnder{Writer: h.stderr}
-	switch limit := req.TruncateBytes; {
+	errOut := &lineTracker{Writer: h.stderr}
+	limit := cmp.Or(req.TruncateBytes, maxJSON)
+	lines := newTranscript(out, runner.store, req.TruncateBytes)
+	switch {
 	case how == formatStream:
-		req.keepers = []keeper{newTranscript(out, runner.store, limit)}
-	case how == formatText && limit == 0:
-		req.keepers = []keeper{passer{out, errOut}}
+		req.outputs = []outputOptions{lines.options()}
+	case how == formatText && req.TruncateBytes == 0:
+		req.outputs = []outputOptions{{asText: true, sinks: [2]io.Writer{out, errOut}}}
 	case how == formatText:
-		text := newCollector(runner.store, limit)
-		text.asText, req.keepers = true, []keeper{text}
+		req.outputs = []outputOptions{{asText: true, limit: limit}}
 	}
 	if how == formatJSON || file.path != "" {
-		req.keepers = append(req.keepers, newCollector(runner.store, cmp.Or(req.TruncateBytes, maxJSON)))
+		req.outputs = append(req.outputs, outputOptions{limit: limit})
 	}
 	job, err := runner.start(ctx, req)
 	if err != nil {
 		return 0, err
 	}
-	encodeJSON(result{}, "") // the first use is slow, and here it costs no time
+	encodeJSON(result{}, "") // the first use is slow, and here it overlaps with the command
 	<-job.done
-	results := job.take(0)
-	for i := range results {
-		h.advise(&results[i], req)
+	var results []result
+	for i, o := range job.outputs {
+		r := o.read(job.status())
+		if h.advise(&r.result, req); i == 0 && how == formatStream {
+			results = append(results, lines.finish(r))
+		} else {
+			results = append(results, r.cut(limit))
+		}
+		r.close()
 	}
 
 	printed := results[0]
@@ -112,13 +122,14 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	return *printed.ExitCode, err
 }
 
-// A lineEnder knows whether a line must be ended before a note can start its own.
-type lineEnder struct {
+// A lineTracker remembers whether its text ends within a line, so that a note
+// can start on a new one.
+type lineTracker struct {
 	io.Writer
 	midLine bool
 }
 
-func (w *lineEnder) Write(p []byte) (int, error) {
+func (w *lineTracker) Write(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
@@ -134,7 +145,7 @@ func (h host) advise(res *result, req request) {
 		res.note("The command was stopped at its timeout of %v. Raise --timeout, or set it to 0 for no limit.", req.Timeout.duration())
 	case res.stopped != nil:
 		res.note("The command was stopped because %v.", res.stopped)
-	case res.held:
+	case res.leftChild:
 		res.note("Something in the background still holds the output. It keeps running, and what it writes from now on is discarded; redirect it to a file to keep it.")
 	}
 	if errors.As(res.stopped, &signalled) {
@@ -191,11 +202,12 @@ func (p *namedPipe) Read(buffer []byte) (n int, err error) {
 const (
 	// maxLinks is how many symbolic links are followed, as in Linux.
 	maxLinks = 40
-	// readerPatience is how long a result waits for a FIFO to get a reader.
-	readerPatience = 10 * time.Second
+	// fifoWait is how long a result waits for a FIFO to get a reader.
+	fifoWait = 10 * time.Second
 )
 
-// A resultFile is where --file puts the JSON result. With no path it is nowhere.
+// A resultFile is where --file puts the JSON result. With an empty path, its
+// methods do nothing.
 type resultFile struct {
 	path string
 	host host
@@ -218,10 +230,10 @@ func (f resultFile) check() error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return f.explain(err)
 	}
-	draft, _, err := f.draft(0o600)
+	temporary, _, err := f.createTemporary(0o600)
 	if err == nil {
-		draft.Close()
-		os.Remove(draft.Name())
+		temporary.Close()
+		os.Remove(temporary.Name())
 	}
 	return f.explain(err)
 }
@@ -270,26 +282,26 @@ func (f resultFile) replace(data []byte, old fs.FileInfo) error {
 	if old != nil {
 		mode = old.Mode().Perm()
 	}
-	draft, target, err := f.draft(mode)
+	temporary, target, err := f.createTemporary(mode)
 	if err != nil {
 		return err
 	}
-	if _, err = draft.Write(data); err == nil && old != nil {
-		keepOwner(draft, old)
-		err = draft.Chmod(mode) // the umask has taken from it
+	if _, err = temporary.Write(data); err == nil && old != nil {
+		keepOwner(temporary, old)
+		err = temporary.Chmod(mode) // the umask has taken from it
 	}
-	if err = cmp.Or(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), target)
+	if err = cmp.Or(err, temporary.Close()); err == nil {
+		err = os.Rename(temporary.Name(), target)
 	}
 	if err != nil {
-		os.Remove(draft.Name())
+		os.Remove(temporary.Name())
 	}
 	return err
 }
 
-// draft makes a new file beside the target: the path with its links followed,
+// createTemporary makes a new file beside the target: the path with its links followed,
 // even to a file that is not there yet.
-func (f resultFile) draft(mode fs.FileMode) (draft *os.File, target string, err error) {
+func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, target string, err error) {
 	target = f.path
 	for range maxLinks {
 		link, err := os.Readlink(target)
@@ -302,8 +314,8 @@ func (f resultFile) draft(mode fs.FileMode) (draft *os.File, target string, err 
 		target = link
 	}
 	dir, _ := filepath.Split(target)
-	draft, err = os.OpenFile(dir+".shellproxy-"+randomWord(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	return draft, target, err
+	temporary, err = os.OpenFile(dir+".shellproxy-"+randomWord(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	return temporary, target, err
 }
 
 // writeInto writes to a device or a FIFO.
@@ -311,8 +323,8 @@ func (f resultFile) writeInto(data []byte) error {
 	var file *os.File
 	var err error
 	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY, 0) }) // if it is left waiting, we exit
-	if !closesWithin(opened, readerPatience) {
-		return fmt.Errorf("nothing opened it for reading within %v", readerPatience)
+	if !closesWithin(opened, fifoWait) {
+		return fmt.Errorf("nothing opened it for reading within %v", fifoWait)
 	}
 	if err != nil {
 		return err

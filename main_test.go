@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -211,6 +213,10 @@ func (w workplace) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
+func (w workplace) await(t testing.TB, name string) {
+	eventually(t, name+" to exist", func() bool { return exists(w.path(name)) })
+}
+
 func (w workplace) awaitAlive(t testing.TB, names ...string) {
 	for _, name := range names {
 		eventually(t, name+" to start", func() bool { return isAlive(w.path(name)) })
@@ -251,6 +257,10 @@ func childMain() {
 			return
 		case "await":
 			eventually(impatient{}, value, func() bool { return exists(value) })
+		case "converse": // sends a file of requests to a server, and waits for each reply
+			converseWithServer(value)
+		case "touch":
+			check(os.WriteFile(value, nil, 0o600))
 		case "ignore":
 			signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
 		case "spawn": // the remaining steps, in a child that inherits our outputs
@@ -324,4 +334,19 @@ func linuxOnly(t testing.TB) {
 	if runtime.GOOS != "linux" {
 		t.Skip("for Linux")
 	}
+}
+
+// converseWithServer keeps the server's stdin open until every request has its
+// reply, since closing it gives a command only closingGrace to finish.
+func converseWithServer(requests string) {
+	server := exec.Command("shellproxy", "serve")
+	in, replies := must(server.StdinPipe()), bufio.NewReader(must(server.StdoutPipe()))
+	check(server.Start())
+	for line := range bytes.Lines(must(os.ReadFile(requests))) {
+		if in.Write(line); bytes.Contains(line, []byte(`"id"`)) {
+			os.Stdout.Write(must(replies.ReadBytes('\n')))
+		}
+	}
+	in.Close()
+	check(server.Wait())
 }

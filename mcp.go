@@ -15,6 +15,9 @@ import (
 	"unicode/utf8"
 )
 
+// This file is JSON-RPC over lines: it reads messages, runs calls side by side,
+// and writes their responses. What the MCP methods mean is in mcp_methods.go.
+
 const (
 	// maxBatch keeps a batch of tiny mistakes from growing into a huge reply.
 	maxBatch = 1024
@@ -65,6 +68,8 @@ func success[T any](id json.RawMessage, result T) *response {
 	return &response{Version: "2.0", ID: id, Result: encodeJSON(result, "")}
 }
 
+// refusal returns an error response. It carries the id only if that is a valid
+// one.
 func refusal(id json.RawMessage, err *rpcError) *response {
 	if _, ok := idKey(id); !ok {
 		id = nil
@@ -72,31 +77,28 @@ func refusal(id json.RawMessage, err *rpcError) *response {
 	return &response{Version: "2.0", ID: id, Error: err}
 }
 
-// An answer is a response that is ready, or a call that will give one. With
-// neither, the message needs none.
-type answer struct {
-	ready *response
-	call  *call
-}
-
-// A call is a request that is served in its own goroutine.
+// A call is one request on its way to a response. Most methods are answered at
+// once, and have only a response. A tool call has work to do first.
 type call struct {
-	id, key string
-	work    func(context.Context) *response
-	ctx     context.Context
-	cancel  context.CancelFunc
+	response *response // nil until it is known
+
+	id     json.RawMessage
+	work   toolWork
+	stamp  stamp
+	ctx    context.Context // nil without work; ends when the client cancels, or after the response
+	cancel context.CancelFunc
 }
 
-// A session serves one client. Calls run concurrently, and one goroutine writes.
+// A session serves one client. One goroutine runs read and one runs write. Each
+// line that has a tool call gets a goroutine of its own.
 type session struct {
 	service service
-	outbox  chan []byte
-	queues  queues
+	outbox  chan []byte // messages that write has yet to send
 
 	mu      sync.Mutex
-	calls   map[*call]bool
+	calls   map[*call]bool // those that can still be cancelled
 	closed  bool           // no more messages are taken
-	working sync.WaitGroup // what may still send to the outbox
+	working sync.WaitGroup // the lines that may still send to the outbox
 }
 
 func newSession(s service) *session {
@@ -129,8 +131,8 @@ func (s *session) close() {
 	close(s.outbox)
 }
 
-// receive takes a line, unless the session is closed. Its calls can be
-// cancelled from the moment that it returns.
+// receive takes a line, and reports false if the session is closed. The line's
+// calls have begun, and can be cancelled, by the time that it returns.
 func (s *session) receive(line message) bool {
 	s.mu.Lock()
 	if s.closed {
@@ -140,18 +142,18 @@ func (s *session) receive(line message) bool {
 	s.working.Add(1)
 	s.mu.Unlock()
 
-	answers, batch := s.answers(line)
+	calls, batch := s.parseLine(line)
 	reply := func() {
 		defer s.working.Done()
-		if responses := s.complete(answers); len(responses) == 0 {
-			return
-		} else if batch {
+		switch responses := s.complete(calls); {
+		case len(responses) == 0:
+		case batch:
 			s.outbox <- encodeJSON(responses, "")
-		} else {
+		default:
 			s.outbox <- encodeJSON(responses[0], "")
 		}
 	}
-	if batch || len(answers) == 1 && answers[0].call != nil {
+	if slices.ContainsFunc(calls, func(c *call) bool { return c.ctx != nil }) {
 		go reply()
 	} else {
 		reply()
@@ -159,10 +161,12 @@ func (s *session) receive(line message) bool {
 	return true
 }
 
-func (s *session) answers(line message) (answers []answer, batch bool) {
-	refuse := func(id json.RawMessage, code int, format string, args ...any) ([]answer, bool) {
-		return []answer{{ready: refusal(id, rpcErrorf(code, format, args...))}}, false
+// parseLine returns a call for each request in a line, and whether they came as a batch.
+func (s *session) parseLine(line message) (calls []*call, batch bool) {
+	refuse := func(id json.RawMessage, code int, format string, args ...any) ([]*call, bool) {
+		return []*call{{response: refusal(id, rpcErrorf(code, format, args...))}}, false
 	}
+	members := []json.RawMessage{line.text}
 	switch {
 	case line.oversized:
 		return refuse(line.id, codeRequest, "the message is over %d MiB; pass large data in a file", maxMessage>>20)
@@ -174,88 +178,97 @@ func (s *session) answers(line message) (answers []answer, batch bool) {
 		var m incoming
 		json.Unmarshal(line.text, &m)
 		return refuse(m.ID, codeParse, "the line is not UTF-8")
-	case line.text[0] != '[':
-		return []answer{s.answer(line.text)}, false
-	}
-	var members []json.RawMessage
-	if json.Unmarshal(line.text, &members); len(members) == 0 || len(members) > maxBatch {
-		return refuse(nil, codeRequest, "a batch must have from 1 to %d messages", maxBatch)
+	case line.text[0] == '[':
+		members, batch = nil, true
+		if json.Unmarshal(line.text, &members); len(members) == 0 || len(members) > maxBatch {
+			return refuse(nil, codeRequest, "a batch must have from 1 to %d messages", maxBatch)
+		}
 	}
 	for _, member := range members {
-		answers = append(answers, s.answer(member))
+		if c := s.parseMessage(member); c != nil {
+			calls = append(calls, c)
+		}
 	}
-	return answers, true
+	return calls, batch
 }
 
-func (s *session) answer(text []byte) answer {
+// parseMessage returns the call for a request, and nil for a message that gets no response.
+func (s *session) parseMessage(text []byte) *call {
 	var m incoming
 	json.Unmarshal(text, &m) // what is not an object has no fields, and is refused below
 	version, _ := stringText(m.Version)
 	method, _ := stringText(m.Method)
-	key, validID := idKey(m.ID)
+	_, validID := idKey(m.ID)
 	switch {
 	case m.Method == nil && (m.Result != nil || m.Error != nil):
-		return answer{} // a response, though we ask nothing
+		return nil // a response, though we send no requests
 	case method != "" && m.ID == nil:
 		if method == "notifications/cancelled" {
 			s.cancel(m.Params)
 		}
-		return answer{}
+		return nil
 	case version != "2.0" || method == "" || !validID:
-		return answer{ready: refusal(m.ID, rpcErrorf(codeRequest, `a request is an object with "jsonrpc": "2.0", a "method", and an "id" that is a string or an integer`))}
+		return &call{response: refusal(m.ID, rpcErrorf(codeRequest, `a request is an object with "jsonrpc": "2.0", a "method", and an "id" that is a string or an integer`))}
 	}
-	ready, work := s.dispatch(m.ID, method, m.Params)
-	if work == nil {
-		return answer{ready: ready}
-	}
-	c := &call{id: string(m.ID), key: key, work: work}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls[c] = true
-	return answer{call: c}
+	c := &call{id: m.ID}
+	c.step(func() { c.response = s.dispatch(c, method, m.Params) })
+	return c
 }
 
-// complete runs the calls among answers side by side, and returns the responses that are due.
-func (s *session) complete(answers []answer) (responses []*response) {
-	var calls sync.WaitGroup
-	for i, a := range answers {
-		switch {
-		case a.call == nil:
-		case len(answers) == 1:
-			answers[i].ready = s.run(a.call)
-		default:
-			calls.Add(1)
-			go func() {
-				defer calls.Done()
-				answers[i].ready = s.run(a.call)
-			}()
+// step does one part of a call, unless it already has a response. A panic
+// becomes that response, and so fails this call alone.
+func (c *call) step(part func()) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			c.response = refusal(c.id, rpcErrorf(codeInternal, "internal error: %v", fault))
+		}
+	}()
+	if c.response == nil && part != nil {
+		part()
+	}
+}
+
+// complete lets the calls wait side by side. Only when all have finished does it
+// ask for the replies of those that were not cancelled, because a reply takes
+// output away from a job, and so has to be sent.
+func (s *session) complete(calls []*call) (responses []*response) {
+	var waits []<-chan struct{}
+	for i, c := range calls {
+		if i == len(calls)-1 {
+			c.step(c.work.wait)
+		} else {
+			waits = append(waits, spawn(func() { c.step(c.work.wait) }))
 		}
 	}
-	calls.Wait()
-	for _, a := range answers {
-		if due := a.call == nil || s.retire(a.call); due && a.ready != nil {
-			responses = append(responses, a.ready)
+	for _, done := range waits {
+		<-done
+	}
+	for _, c := range calls {
+		if c.ctx == nil {
+			responses = append(responses, c.response)
+			continue
 		}
+		if s.commit(c) {
+			c.step(func() { c.response = toolResponse(c.id, c.work.reply(), c.stamp) })
+			responses = append(responses, c.response)
+		}
+		c.cancel()
 	}
 	return responses
 }
 
-// run does a call's work. A panic fails that call alone.
-func (s *session) run(c *call) (r *response) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			r = refusal(json.RawMessage(c.id), rpcErrorf(codeInternal, "internal error: %v", fault))
-		}
-	}()
-	return c.work(c.ctx)
-}
-
-// retire forgets a call, and reports whether its response is still wanted.
-func (s *session) retire(c *call) bool {
+// allowCancel gives a call its context, which the client can end until commit.
+func (s *session) allowCancel(c *call) {
+	c.ctx, c.cancel = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer c.cancel()
+	s.calls[c] = true
+}
+
+// commit makes it too late to cancel a call, and reports whether it is still wanted.
+func (s *session) commit(c *call) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.calls, c)
 	return c.ctx.Err() == nil
 }
@@ -265,11 +278,11 @@ func (s *session) cancel(params json.RawMessage) {
 		RequestID json.RawMessage `json:"requestId"`
 	}
 	json.Unmarshal(params, &p)
-	key, _ := idKey(p.RequestID)
+	wanted, _ := idKey(p.RequestID)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.calls {
-		if c.key == key {
+		if key, _ := idKey(c.id); key == wanted {
 			c.cancel()
 		}
 	}
@@ -330,11 +343,12 @@ const maxMessage = 16 << 20
 // A message is one line from the client.
 type message struct {
 	text      []byte
-	oversized bool            // text was dropped,
-	id        json.RawMessage // but this was found in it
+	oversized bool            // it was over maxMessage, so text is nil
+	id        json.RawMessage // the id that was found in an oversized line
 }
 
-// readMessage returns the next line. It may come with an error, at the end.
+// readMessage returns the next line. The last one comes together with the error
+// that ended the input.
 func readMessage(lines *bufio.Reader) (m message, err error) {
 	var finder idFinder
 	for err = bufio.ErrBufferFull; err == bufio.ErrBufferFull; {
@@ -391,4 +405,14 @@ func (f *idFinder) scan(text []byte) {
 			f.member = append(f.member, b)
 		}
 	}
+}
+
+// spawn runs work in a goroutine, and returns a channel that its end closes.
+func spawn(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	return done
 }

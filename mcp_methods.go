@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// This file has the MCP methods of every revision that we serve, and the types
+// through which a server offers its tools. It knows nothing of shells.
+
 // revisions are those of MCP that we serve, newest first. The first has no
 // handshake: each of its requests names it.
 var revisions = []string{"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
@@ -26,6 +29,7 @@ type implementation struct {
 	Version string `json:"version"`
 }
 
+// A tool is what tools/list says of it, and the function that serves its calls.
 type tool struct {
 	Name        string      `json:"name"`
 	Title       string      `json:"title"`
@@ -33,10 +37,19 @@ type tool struct {
 	InputSchema schema      `json:"inputSchema"`
 	Annotations annotations `json:"annotations"`
 
-	// Calls with the same value of the argument orderedBy, if any, each get a turn.
-	orderedBy string
-	// call must return soon after the client cancels, which ends its context.
-	call func(context.Context, toolCall) toolResult
+	// begin is called for one call at a time, in the order of their arrival, so
+	// it must not block. The context ends if the client cancels the call, and in
+	// any case after the reply.
+	begin func(context.Context, toolCall) toolWork
+}
+
+// toolWork is what is left of a tool call once it has begun.
+type toolWork struct {
+	// wait, which may be nil, does the slow part. It must return soon after the
+	// call's context has ended.
+	wait func()
+	// reply is called after wait, and only if its result is going to be sent.
+	reply func() toolResult
 }
 
 type schema struct {
@@ -60,9 +73,8 @@ type annotations struct {
 type toolCall struct {
 	arguments map[string]json.RawMessage
 	// progress is nil if the client wants none. One goroutine at a time may use
-	// it, until the call returns.
+	// it, until wait returns.
 	progress func(message string)
-	turn     turn
 }
 
 type toolResult struct {
@@ -93,8 +105,9 @@ func (st stamp) cacheable() stamp {
 	return st
 }
 
-// An offer is what both ways of opening a session say.
-type offer struct {
+// serverFeatures is the part that the results of initialize and server/discover
+// share.
+type serverFeatures struct {
 	Capabilities struct {
 		Tools struct{} `json:"tools"`
 	} `json:"capabilities"`
@@ -113,8 +126,8 @@ type params struct {
 	} `json:"_meta"`
 }
 
-// understand returns a request's params, and the stamp that its result needs.
-func (s *session) understand(raw json.RawMessage) (p params, st stamp, fault *rpcError) {
+// parseParams returns a request's params, and the stamp that its result needs.
+func (s *session) parseParams(raw json.RawMessage) (p params, st stamp, fault *rpcError) {
 	if !isNull(raw) && json.Unmarshal(raw, &p) != nil {
 		return p, st, rpcErrorf(codeParams, "params, arguments and _meta must be objects, and name and protocolVersion strings")
 	}
@@ -134,13 +147,15 @@ func (s *session) understand(raw json.RawMessage) (p params, st stamp, fault *rp
 	return p, st, fault
 }
 
-// dispatch returns a request's response, or the work that will give it.
-func (s *session) dispatch(id json.RawMessage, method string, raw json.RawMessage) (*response, func(context.Context) *response) {
-	p, st, fault := s.understand(raw)
+// dispatch returns a request's response. For a tool call it begins the work
+// instead, and returns nil.
+func (s *session) dispatch(c *call, method string, raw json.RawMessage) *response {
+	id := c.id
+	p, st, fault := s.parseParams(raw)
 	var reply *response
 	switch method {
 	case "ping":
-		return success(id, st), nil
+		return success(id, st)
 	case "initialize":
 		if !slices.Contains(revisions[1:], p.ProtocolVersion) {
 			p.ProtocolVersion = revisions[1]
@@ -148,14 +163,14 @@ func (s *session) dispatch(id json.RawMessage, method string, raw json.RawMessag
 		reply = success(id, struct {
 			ProtocolVersion string         `json:"protocolVersion"`
 			ServerInfo      implementation `json:"serverInfo"`
-			offer
-		}{p.ProtocolVersion, s.service.info, offer{Instructions: s.service.instructions}})
+			serverFeatures
+		}{p.ProtocolVersion, s.service.info, serverFeatures{Instructions: s.service.instructions}})
 	case "server/discover":
 		reply = success(id, struct {
 			SupportedVersions []string `json:"supportedVersions"`
-			offer
+			serverFeatures
 			stamp
-		}{revisions, offer{Instructions: s.service.instructions}, s.newStamp().cacheable()})
+		}{revisions, serverFeatures{Instructions: s.service.instructions}, s.newStamp().cacheable()})
 	case "tools/list":
 		reply = success(id, struct {
 			Tools []tool `json:"tools"`
@@ -164,24 +179,18 @@ func (s *session) dispatch(id json.RawMessage, method string, raw json.RawMessag
 	case "tools/call":
 		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
 		if i >= 0 && fault == nil {
-			t, c := s.service.tools[i], toolCall{arguments: p.Arguments, turn: turn{leave: func() {}}}
-			if t.orderedBy != "" {
-				c.turn = s.queues.join(string(p.Arguments[t.orderedBy]))
-			}
-			return nil, func(ctx context.Context) *response {
-				defer c.turn.leave()
-				c.progress = s.progress(ctx, p.Meta.ProgressToken)
-				return toolResponse(id, t.call(ctx, c), st)
-			}
+			s.allowCancel(c)
+			c.stamp, c.work = st, s.service.tools[i].begin(c.ctx, toolCall{p.Arguments, s.progress(c.ctx, p.Meta.ProgressToken)})
+			return nil
 		}
 		reply = refusal(id, rpcErrorf(codeParams, "unknown tool %.80q; tools/list has the names", p.Name))
 	default:
-		return refusal(id, rpcErrorf(codeMethod, "unknown method %.80q", method)), nil
+		return refusal(id, rpcErrorf(codeMethod, "unknown method %.80q", method))
 	}
 	if fault != nil {
-		return refusal(id, fault), nil
+		return refusal(id, fault)
 	}
-	return reply, nil
+	return reply
 }
 
 func toolResponse(id json.RawMessage, result toolResult, st stamp) *response {

@@ -13,8 +13,11 @@ import (
 // converse returns the replies of a session whose tools run nothing.
 func converse(input string) []string {
 	s := newSession(service{tools: []tool{
-		{Name: "echo", call: func(_ context.Context, c toolCall) toolResult { return toolResult{text: string(c.arguments["a"])} }},
-		{Name: "panic", call: func(context.Context, toolCall) toolResult { panic("oops") }},
+		{Name: "echo", begin: func(_ context.Context, c toolCall) toolWork {
+			return toolWork{reply: func() toolResult { return toolResult{text: string(c.arguments["a"])} }}
+		}},
+		{Name: "panic", begin: func(context.Context, toolCall) toolWork { panic("oops") }},
+		{Name: "panic later", begin: func(context.Context, toolCall) toolWork { return toolWork{wait: func() { panic("oops") }} }},
 	}})
 	var out strings.Builder
 	written := spawn(func() { s.write(&out) })
@@ -30,6 +33,7 @@ func TestMCPServesTheNextRequest(t *testing.T) {
 	huge := strings.Repeat("x", maxMessage)
 	for _, c := range []struct{ name, line, want string }{
 		{"panic", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic"}}`, `"id":1,"error":{"code":-32603`},
+		{"panic in a wait", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic later"}}`, `"id":1,"error":{"code":-32603`},
 		{"oversized", `{"params":{"id":7,"a":"\"},\"id\":8,` + huge + `"},"id":"last"}`, `"id":"last","error":{"code":-32600`},
 		{"not UTF-8", "{\"jsonrpc\":\"2.0\",\"id\":2,\"method\":\"\xff\"}", `"id":2,"error":{"code":-32700`},
 		{"byte-order mark and CRLF", "\ufeff" + `{"jsonrpc":"2.0","id":3,"method":"ping"}` + "\r", `"id":3,"result":{}`},

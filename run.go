@@ -9,25 +9,28 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 )
+
+// This file is the life of a command: a request comes in, a job runs it to its
+// end, and a result comes out.
 
 // A request is a command to run, from the command line or from a tool call.
 type request struct {
 	settings
-	command     string
-	dir         string    // empty for our own
-	env         []string  // NAME=value
-	stdin       io.Reader // nil for none; an *os.File is handed over where it can be
-	terminal    bool
-	interactive bool // stdin stays open after that input, for more
-	adopts      bool // a child left holding the pipes stays ours, and is not let go
-
-	// keepers each get the whole output, and each give one result.
-	keepers []keeper
+	invocation
+	stdin       io.Reader // nil for none; an *os.File is handed to the command where it can be
+	interactive bool      // stdin stays open after that input, for more
+	// If the shell leaves a child that holds the pipes, adopts keeps the job
+	// running until that child lets go. Otherwise the child is left to itself.
+	adopts bool
+	// Each of outputs gets all that the command writes. There is a second one
+	// only when the same text is wanted in two forms, as with --stream --file.
+	outputs []outputOptions
 }
 
-// A result is what a command has done since its last result.
+// A result is the state of a command, and its output since the last result.
 type result struct {
 	ExitCode   *int     `json:"exit_code"` // nil until the shell exits
 	Stdout     string   `json:"stdout"`
@@ -43,8 +46,8 @@ type result struct {
 	Running    bool     `json:"running,omitempty"`
 	Notes      []string `json:"notes,omitempty"`
 
-	stopped error // why we stopped the command, if we did
-	held    bool  // the shell has exited, and something still holds its pipes
+	stopped   error // why we stopped the command, if we did
+	leftChild bool  // the shell has exited, and a child of it still holds the pipes
 }
 
 func (r *result) note(format string, args ...any) {
@@ -58,6 +61,15 @@ const (
 	statusSignal  = 128 // plus the signal's number
 )
 
+// The subcommands of the copies that this program starts of itself.
+const (
+	drainCommand = "__drain" // reads a background child's pipe to its end
+	guardCommand = "__guard" // ends our commands if we are killed
+)
+
+// stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
+const stopGrace = time.Second
+
 var errTimeout = errors.New("it reached its timeout")
 
 // randomWord returns a name that no other process has, or can guess.
@@ -65,78 +77,119 @@ func randomWord() string {
 	return fmt.Sprintf("%012x", rand.Uint64()>>16)
 }
 
+// markerPrefix begins the variable by which a command's processes are known.
+const markerPrefix = "SHELLPROXY_RUN_"
+
 // A runner starts commands. It is safe for concurrent use.
 type runner struct {
 	machine
-	oem    codePage
-	store  *store
-	warden *warden
+	oem       codePage
+	store     *store
+	processes *processManager
 }
 
 func newRunner(env environment) *runner {
 	return &runner{
-		machine: machine{env, defaultDistribution},
-		oem:     systemCodePage(),
-		store:   newStore(os.TempDir()),
-		warden:  new(warden),
+		machine:   machine{env, defaultDistribution},
+		oem:       systemCodePage(),
+		store:     newStore(os.TempDir()),
+		processes: new(processManager),
 	}
 }
 
-// markerPrefix begins the variable by which a command's processes are known.
-const markerPrefix = "SHELLPROXY_RUN_"
+// A job is a command that has started. A caller that waits for its end reads it
+// once; one that does not may read it many times. Its methods are safe for
+// concurrent use.
+type job struct {
+	summary     string // the start of the command
+	timeout     time.Duration
+	interactive bool // as in its request
+	adopts      bool // as in its request
+	shell       shell
+	path        string // the PATH that it was given
+	script      string // a temporary file that holds the command, if it needed one
+	began       time.Time
+
+	process *process
+	pipes   pipes
+	outputs []*output // one for each in its request
+
+	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
+	stopping atomic.Bool
+	exited   chan struct{} // closed once the shell has exited, and exit is set
+	exit     exit
+	adopted  chan struct{} // closed if the job goes on in a child that holds the pipes
+	done     chan struct{} // closed when nothing more will happen, and outcome is set
+	outcome  outcome
+}
+
+// exit is how a shell ended.
+type exit struct {
+	code   int
+	signal string // empty unless a signal ended it
+}
+
+// outcome is how a job ended.
+type outcome struct {
+	lasted    time.Duration
+	stopped   error // why we stopped it, if we did
+	leftChild bool  // a child still holds the pipes, and was left to itself
+}
 
 // start runs a command until it ends, or ctx does. After an error nothing has run.
 func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	j := &job{
 		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts,
-		warden: r.warden, exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
+		exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
 	}
 	defer func() {
 		if err != nil {
-			j.wires.close()
+			j.pipes.close()
 			j.removeScript()
 		}
 	}()
 	if j.shell, err = r.choose(req.Shell); err != nil {
 		return nil, err
 	}
-	marker := markerPrefix + strings.ToUpper(randomWord())
-	how, err := j.shell.launch(r.environment, invocation{
-		command: req.command, dir: req.dir, env: req.env, terminal: req.terminal,
-		hasInput: req.stdin != nil || req.interactive, marker: marker,
-		script: func(suffix, text string) (_ string, err error) {
-			j.script, err = r.store.script(suffix, text)
-			return j.script, err
-		},
-	})
+	req.hasInput, req.marker = req.stdin != nil || req.interactive, markerPrefix+strings.ToUpper(randomWord())
+	req.script = func(suffix, text string) (_ string, err error) {
+		j.script, err = r.store.script(suffix, text)
+		return j.script, err
+	}
+	l, err := j.shell.launch(r.environment, req.invocation)
 	if err != nil {
 		return nil, err
 	}
-	if err := j.wires.connect(req, how.lifeline); err != nil {
+	if err := j.pipes.connect(req, l.lifeline); err != nil {
 		return nil, err
 	}
-	j.began, j.notes, j.path = time.Now(), how.notes, how.env.get("PATH")
-	if req.terminal && seemsToDetach(req.command) {
-		j.note("On a terminal, the system ends what is left in the background (&) when the shell exits. If that must live on, start it without pty.")
-	}
-	if j.process, err = startProcess(how, marker, j.wires.child, req.terminal); err != nil {
-		if how.dir != "" {
-			return nil, fmt.Errorf("cannot start %s in %q: %w; check that this user may enter it, and the size of the environment", j.shell.path, how.dir, err)
+	j.began, j.path = time.Now(), l.env.get("PATH")
+	if j.process, err = r.processes.start(l, req.marker, &j.pipes); err != nil {
+		if l.dir != "" {
+			return nil, fmt.Errorf("cannot start %s in %q: %w; check that this user may enter it, and the size of the environment", j.shell.path, l.dir, err)
 		}
 		return nil, fmt.Errorf("cannot start %s: %w; check that program, and the size of the environment", j.shell.path, err)
 	}
-	j.wires.closeChildEnds()
+	j.pipes.closeChildEnds()
 
 	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
 	if req.terminal {
-		clean.answer = j.wires.pty.answer
+		clean.answer = j.pipes.pty.answer
 	}
-	for _, k := range req.keepers {
-		j.recorders = append(j.recorders, newRecorder(k, clean, j.shell))
+	for _, options := range req.outputs {
+		j.outputs = append(j.outputs, newOutput(options, clean, r.store, j.shell))
 		clean.answer = nil // a query gets one reply
 	}
+	for _, note := range l.notes {
+		j.note("%s", note)
+	}
+	if req.terminal && seemsToDetach(req.command) {
+		j.note("On a terminal, the system ends what is left in the background (&) when the shell exits. If that must live on, start it without pty.")
+	}
 	ctx, j.stop = context.WithCancelCause(ctx)
-	j.feed(req.stdin)
+	if in := j.pipes.input; in != nil {
+		in.feed(req.stdin, !req.interactive, j.note)
+	}
 	go j.supervise(ctx)
 	return j, nil
 }
@@ -147,8 +200,173 @@ func seemsToDetach(command string) bool {
 	return regexp.MustCompile(`[^&]&(\s|\)|$)`).MatchString(command)
 }
 
-// The subcommands of the copies that this program starts of itself.
-const (
-	drainCommand = "__drain" // reads a background child's pipe to its end
-	guardCommand = "__guard" // ends our commands if we are killed
-)
+func (j *job) age() time.Duration {
+	return time.Since(j.began)
+}
+
+// output returns the job's first output, which is its only one under serve.
+func (j *job) output() *output {
+	return j.outputs[0]
+}
+
+// note adds a sentence to the job's next result.
+func (j *job) note(format string, args ...any) {
+	for _, o := range j.outputs {
+		o.note(fmt.Sprintf(format, args...))
+	}
+}
+
+// send queues input for an interactive job: see input.send.
+func (j *job) send(ctx context.Context, data []byte, last bool) <-chan delivery {
+	return j.pipes.input.send(ctx, data, last)
+}
+
+// supervise owns the command from its start to its end.
+func (j *job) supervise(ctx context.Context) {
+	defer close(j.done)
+	release := j.process.watch(j.note)
+	go func() {
+		j.exit = j.process.wait()
+		j.pipes.pty.shellExited()
+		close(j.exited)
+	}()
+	readers := j.startReaders()
+	var stopped error
+	select {
+	case <-j.exited:
+		stopped = j.followChildren(ctx, readers)
+	case <-after(j.timeout):
+		stopped = j.stopTree(errTimeout, readers)
+		if j.pipes.lacksEnter() {
+			j.note("The input did not end with a newline, so the command may have been waiting for Enter.")
+		}
+	case <-ctx.Done():
+		stopped = j.stopTree(context.Cause(ctx), readers)
+	}
+	leftChild := stopped == nil && j.pipes.haveWriter()
+	if leftChild {
+		j.handOverPipes()
+	}
+	release()
+	j.pipes.close()
+	j.removeScript()
+	j.stop(nil)
+	j.outcome = outcome{j.age(), stopped, leftChild}
+}
+
+// followChildren reads on after the shell has exited: briefly, or to the end if
+// the job adopts its children. It returns why it had to stop them, if it did.
+func (j *job) followChildren(ctx context.Context, r *readers) error {
+	j.finishReading(ctx, r)
+	if !j.pipes.haveWriter() || !j.adopts && ctx.Err() == nil {
+		return nil
+	}
+	r = j.startReaders()
+	if ctx.Err() == nil {
+		close(j.adopted)
+	}
+	select {
+	case <-r.done:
+		return nil
+	case <-ctx.Done():
+		return j.stopTree(context.Cause(ctx), r)
+	}
+}
+
+// stopTree ends all of the command's processes, takes their last output, and returns why.
+func (j *job) stopTree(why error, r *readers) error {
+	j.stopping.Store(true)
+	if j.pipes.lifeline { // closing it makes wslGuard stop the Linux side
+		j.pipes.input.close()
+		closesWithin(j.exited, stopGrace+stopGrace/2)
+	}
+	survivors := j.process.stop()
+	if len(survivors) == 0 {
+		closesWithin(j.exited, stopGrace)
+	}
+	j.finishReading(context.Background(), r)
+	if len(survivors) > 0 {
+		j.note("These processes could not be ended, perhaps because they run as another user: %v.", survivors[:min(len(survivors), 10)])
+	} else if j.pipes.haveWriter() {
+		j.note("A process that could not be traced to the command still held its output, and may be running.")
+	}
+	return why
+}
+
+// handOverPipes gives the pipes to readers that outlive us, so that what the
+// command left in the background does not die of SIGPIPE when it writes.
+func (j *job) handOverPipes() {
+	for _, pipe := range j.pipes.outputs {
+		if pipe.ended {
+			continue
+		}
+		if _, err := startHelper(drainCommand, pipe.file); err != nil {
+			j.note("What is left in the background may die when it next writes, since no reader could be started for it (%v).", err)
+		}
+	}
+}
+
+func (j *job) removeScript() {
+	if j.script != "" {
+		os.Remove(j.script)
+	}
+}
+
+// status returns the job's state now, as a result without text or notes.
+func (j *job) status() result {
+	res := result{Shell: j.shell.reportedName(), DurationMS: j.age().Milliseconds(), Running: !isClosed(j.done)}
+	code, exited := statusFailed, isClosed(j.exited) // as it stays for a shell that cannot be ended
+	if exited {
+		code, res.Signal = j.exit.code, j.exit.signal
+	}
+	if res.Running {
+		res.leftChild = isClosed(j.adopted)
+	} else {
+		res.DurationMS, res.stopped, res.leftChild = j.outcome.lasted.Milliseconds(), j.outcome.stopped, j.outcome.leftChild
+	}
+	if errors.Is(res.stopped, errTimeout) {
+		code, res.Signal, res.TimedOut = statusTimeout, "", true
+	}
+	if exited || !res.Running {
+		res.ExitCode = &code
+	}
+	return res
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// closesWithin waits for c to be closed, but for no longer than limit.
+func closesWithin(c <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-c:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+// after is time.After, for a limit in which 0 means none.
+func after(limit time.Duration) <-chan time.Time {
+	if limit == 0 {
+		return nil
+	}
+	return time.After(limit)
+}
+
+// maxQuote is the most bytes of a line, a command or a path that we quote.
+const maxQuote = 240
+
+// quote returns text, or its start and an ellipsis.
+func quote(text []byte) string {
+	if len(text) <= maxQuote {
+		return string(text)
+	}
+	return string(clip(text, maxQuote)) + "…"
+}

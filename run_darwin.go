@@ -44,9 +44,8 @@ func adjustMode(mode *syscall.Termios) {
 	mode.Oflag |= syscall.ONOEOT
 }
 
-// listProcesses asks ps, since the standard library has no sysctl for this.
-// It sees no markers.
-func listProcesses() (all []listed, err error) {
+// listProcesses asks ps. It cannot see markers.
+func listProcesses() (all []processInfo, err error) {
 	const pid, parent, group, state, started = 0, 1, 2, 3, 4
 	table, err := exec.Command("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "state=", "-o", "lstart=").Output()
 	for line := range strings.Lines(string(table)) {
@@ -54,7 +53,7 @@ func listProcesses() (all []listed, err error) {
 		if len(fields) <= started || fields[state][0] == 'Z' {
 			continue
 		}
-		var p listed
+		var p processInfo
 		p.pid, _ = strconv.Atoi(fields[pid])
 		p.parent, _ = strconv.Atoi(fields[parent])
 		p.group, _ = strconv.Atoi(fields[group])

@@ -47,7 +47,7 @@ func adjustMode(mode *syscall.Termios) {
 	mode.Iflag |= syscall.IUTF8
 }
 
-func listProcesses() (all []listed, err error) {
+func listProcesses() (all []processInfo, err error) {
 	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
 		return nil, fmt.Errorf("/proc does not list our processes: %w", os.ErrNotExist)
 	}
@@ -62,7 +62,7 @@ func listProcesses() (all []listed, err error) {
 	return all, err
 }
 
-func readProcess(pid int) (p listed, alive bool) {
+func readProcess(pid int) (p processInfo, alive bool) {
 	// The fields of proc_pid_stat(5) that follow the name, which may hold anything.
 	const state, parent, group, session, threads, started = 0, 1, 2, 3, 17, 19
 	dir := "/proc/" + strconv.Itoa(pid)

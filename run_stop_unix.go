@@ -14,18 +14,22 @@ import (
 	"time"
 )
 
+// This file stops a command's process tree on Unix: on request, or from a guard
+// process if shellproxy is killed. shellproxy signals only processes that a
+// command of its own started.
+
 const (
 	// stopPoll is how often we look whether a tree has gone.
 	stopPoll = 10 * time.Millisecond
-	// killPatience is how long we go on sending SIGKILL before we report survivors.
-	killPatience = 500 * time.Millisecond
+	// killWait is how long we go on sending SIGKILL before we report survivors.
+	killWait = 500 * time.Millisecond
 )
 
 // A tree is all that is needed to find a command's processes.
 type tree struct {
 	shell  int // its pid, which is also that of its session and its first group
 	marker string
-	reaped bool // the shell is gone, so a process with that pid is a stranger
+	reaped bool // the shell is gone, so its pid may belong to another process by now
 }
 
 // An identity tells a process from a later one with the same pid.
@@ -34,24 +38,26 @@ type identity struct {
 	started string
 }
 
-// A listed process is one that was alive at a census.
-type listed struct {
+// A processInfo describes a process that was alive when the processes were
+// listed.
+type processInfo struct {
 	identity
 	parent, group, session int
 	markers                []string
 }
 
-// A census lists the machine's processes. Trees that are stopped together share
-// its lists, or stopping hundreds would take quadratic time.
-type census struct {
+// A processLister lists the machine's processes. Trees that are stopped at the
+// same time share its lists, since stopping hundreds would otherwise take
+// quadratic time.
+type processLister struct {
 	mu    sync.Mutex
 	taken time.Time
-	all   []listed
+	all   []processInfo
 	err   error
 }
 
-// list returns a list that was begun after the call.
-func (c *census) list() ([]listed, error) {
+// list returns a list that is no older than the call.
+func (c *processLister) list() ([]processInfo, error) {
 	asked := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -64,14 +70,14 @@ func (c *census) list() ([]listed, error) {
 
 // members returns the processes of the tree's session, those with its marker,
 // those that were members before, and the descendants of all these.
-func (t tree) members(all, before []listed) []listed {
-	ownSession := !t.reaped || !slices.ContainsFunc(all, func(p listed) bool { return p.pid == t.shell })
+func (t tree) members(all, before []processInfo) []processInfo {
+	ownSession := !t.reaped || !slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == t.shell })
 	known := make(map[identity]bool, len(before))
 	for _, p := range before {
 		known[p.identity] = true
 	}
-	var members []listed
-	others := make(map[int][]listed) // by parent
+	var members []processInfo
+	others := make(map[int][]processInfo) // by parent
 	self, ownGroup := os.Getpid(), syscall.Getpgrp()
 	for _, p := range all {
 		switch {
@@ -90,8 +96,8 @@ func (t tree) members(all, before []listed) []listed {
 
 // signal sends sig to each member once. The shell's group gets it as a whole,
 // which also reaches a child that is being forked.
-func (t tree) signal(members []listed, sig syscall.Signal) {
-	inGroup := func(p listed) bool { return p.group == t.shell }
+func (t tree) signal(members []processInfo, sig syscall.Signal) {
+	inGroup := func(p processInfo) bool { return p.group == t.shell }
 	if t.shell > 1 && slices.ContainsFunc(members, inGroup) {
 		syscall.Kill(-t.shell, sig)
 	}
@@ -103,13 +109,13 @@ func (t tree) signal(members []listed, sig syscall.Signal) {
 }
 
 // stop ends the tree, and returns the pids of any processes that outlast it.
-func (t tree) stop(c *census) (survivors []int) {
-	var members []listed
+func (t tree) stop(c *processLister) (survivors []int) {
+	var members []processInfo
 	remain := func() bool {
 		all, err := c.list()
 		if err != nil && t.shell > 1 && syscall.Kill(-t.shell, 0) == nil {
 			// With no list, the shell's group is all that can be reached.
-			all, t.reaped = []listed{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}, false
+			all, t.reaped = []processInfo{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}, false
 		}
 		members = t.members(all, members)
 		return len(members) > 0
@@ -123,7 +129,7 @@ func (t tree) stop(c *census) (survivors []int) {
 	for end := time.Now().Add(stopGrace); remain() && time.Now().Before(end); {
 		time.Sleep(stopPoll)
 	}
-	for end := time.Now().Add(killPatience); len(members) > 0 && time.Now().Before(end); remain() {
+	for end := time.Now().Add(killWait); len(members) > 0 && time.Now().Before(end); remain() {
 		t.signal(members, syscall.SIGKILL)
 		time.Sleep(stopPoll)
 	}
@@ -137,18 +143,20 @@ func (t tree) stop(c *census) (survivors []int) {
 // pay for starting it.
 const guardAfter = 100 * time.Millisecond
 
-// A process is a shell that we started. Its warden's lock covers what changes.
+// A process is a shell that we started. Its manager's lock guards reaped and released.
 type process struct {
+	manager *processManager
 	tree
-	released bool
+	released bool // it no longer needs a guard
 }
 
-// A warden ends commands: on request, and through a guard if we are killed.
-// The guard is a copy of this program that runs only while there is something
-// to guard. It learns of trees through a pipe, whose closing tells it that we
-// have gone.
-type warden struct {
-	census census
+// A processManager starts and stops commands, and keeps the guard up to date.
+//
+// The guard is a copy of this program that runs only while there is a command to
+// guard. We tell it about process trees through a pipe. If that pipe closes,
+// shellproxy has died, and the guard stops those trees.
+type processManager struct {
+	lister processLister
 
 	mu      sync.Mutex
 	guarded map[*process]bool
@@ -156,33 +164,35 @@ type warden struct {
 	pipe    *os.File
 }
 
-// watch answers for p's tree until release is called.
-func (w *warden) watch(p *process, note func(string, ...any)) (release func()) {
+// watch makes sure that p's process tree is killed if shellproxy dies. Call
+// release once the command has ended.
+func (p *process) watch(note func(string, ...any)) (release func()) {
+	m := p.manager
 	timer := time.AfterFunc(guardAfter, func() {
-		if err := w.add(p); err != nil {
+		if err := m.guardTree(p); err != nil {
 			note("If shellproxy had been killed, the command would have lived on: its guard could not start (%v).", err)
 		}
 	})
 	return func() {
 		timer.Stop()
-		w.remove(p)
+		m.forgetTree(p)
 	}
 }
 
-func (w *warden) add(p *process) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (m *processManager) guardTree(p *process) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if p.released {
 		return nil
 	}
-	if w.guarded == nil {
-		w.guarded = make(map[*process]bool)
+	if m.guarded == nil {
+		m.guarded = make(map[*process]bool)
 	}
-	w.guarded[p] = true
-	if w.guard != nil && w.tell(p.tree) == nil {
+	m.guarded[p] = true
+	if m.guard != nil && m.tellGuard(p.tree) == nil {
 		return nil
 	}
-	w.dismiss() // someone has killed it
+	m.endGuard() // there is none yet, or someone has killed it
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
@@ -193,60 +203,63 @@ func (w *warden) add(p *process) error {
 		ours.Close()
 		return err
 	}
-	w.guard, w.pipe = guard, ours
-	for p := range w.guarded {
-		w.tell(p.tree)
+	m.guard, m.pipe = guard, ours
+	for p := range m.guarded {
+		m.tellGuard(p.tree)
 	}
 	return nil
 }
 
-func (w *warden) remove(p *process) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if p.released = true; !w.guarded[p] {
+func (m *processManager) forgetTree(p *process) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p.released = true; !m.guarded[p] {
 		return
 	}
-	delete(w.guarded, p)
-	if len(w.guarded) == 0 {
-		w.dismiss()
+	delete(m.guarded, p)
+	if len(m.guarded) == 0 {
+		m.endGuard()
 	} else {
-		w.tell(tree{marker: p.marker})
+		m.tellGuard(tree{marker: p.marker})
 	}
 }
 
-func (w *warden) markReaped(p *process) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if p.reaped = true; w.guarded[p] {
-		w.tell(p.tree)
+func (m *processManager) markReaped(p *process) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p.reaped = true; m.guarded[p] {
+		m.tellGuard(p.tree)
 	}
 }
 
-// tell gives the guard a tree's new state. With no shell, it is to be forgotten.
-func (w *warden) tell(t tree) error {
-	_, err := fmt.Fprintln(w.pipe, t.marker, t.shell, t.reaped)
+// tellGuard sends the guard a tree's new state. A tree with no shell is one to
+// forget.
+func (m *processManager) tellGuard(t tree) error {
+	_, err := fmt.Fprintln(m.pipe, t.marker, t.shell, t.reaped)
 	return err
 }
 
-// dismiss ends the guard before its pipe closes, so that it stops nothing.
-func (w *warden) dismiss() {
-	if w.guard != nil {
-		w.guard.Process.Kill()
-		w.guard.Wait()
-		w.pipe.Close()
-		w.guard, w.pipe = nil, nil
+// endGuard kills the guard before closing its pipe, so that it stops nothing.
+func (m *processManager) endGuard() {
+	if m.guard != nil {
+		m.guard.Process.Kill()
+		m.guard.Wait()
+		m.pipe.Close()
+		m.guard, m.pipe = nil, nil
 	}
 }
 
 // stop ends p's tree, and returns the pids of any processes that outlast it.
-func (w *warden) stop(p *process) []int {
-	w.mu.Lock()
+func (p *process) stop() []int {
+	m := p.manager
+	m.mu.Lock()
 	t := p.tree
-	w.mu.Unlock()
-	return t.stop(&w.census)
+	m.mu.Unlock()
+	return t.stop(&m.lister)
 }
 
-// runGuard is the guard: when orders end, it stops the trees that they left it.
+// runGuard is the guard process. It reads the states of trees until orders ends,
+// and then stops those that it was not told to forget.
 func runGuard(orders io.Reader) {
 	trees := make(map[string]tree)
 	for lines := bufio.NewScanner(orders); lines.Scan(); {
@@ -257,7 +270,7 @@ func runGuard(orders io.Reader) {
 			delete(trees, t.marker)
 		}
 	}
-	var shared census
+	var shared processLister
 	var stopping sync.WaitGroup
 	for _, t := range trees {
 		stopping.Add(1)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"os"
@@ -150,10 +151,42 @@ func TestRunLongCommand(t *testing.T) {
 }
 
 func TestRunTyping(t *testing.T) {
-	var typed typist
+	var typed typedLine
 	equal(t, "keys", string(typed.keys([]byte("a\nb\r")))+string(typed.keys([]byte("\n\n\x03"))), "a\rb\r\r\x03")
 	line := []byte(strings.Repeat("x", maxTypedLine))
 	equal(t, "a full line overruns", typed.overruns(line), false)
 	equal(t, "one more byte overruns", typed.overruns(line[:1]), true)
-	equal(t, "a corrected line overruns", new(typist).overruns(append(line, deleteByte, 'y')), false)
+	equal(t, "a corrected line overruns", new(typedLine).overruns(append(line, deleteByte, 'y')), false)
+}
+
+func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
+	theirs, ours, err := os.Pipe()
+	check(err)
+	defer theirs.Close()
+	in := newInput(ours, pipeWriter{ours})
+	defer in.close()
+	always := context.Background()
+	briefly, giveUp := context.WithCancel(always)
+	in.send(always, []byte(strings.Repeat("x", 2*maxPipe)+"A"), false) // it blocks the queue
+	in.send(always, []byte("B"), false)
+	third := in.send(briefly, []byte("C"), false)
+	for line := range strings.Lines(numberedLines(100)) {
+		in.send(always, []byte(line), false)
+	}
+	in.send(always, []byte("D"), true)
+	giveUp()
+	equal(t, "the send that gave up", <-third, delivery{0, context.Canceled})
+	equal(t, "input", strings.ReplaceAll(string(must(io.ReadAll(theirs))), "x", ""), "AB"+numberedLines(100)+"D")
+}
+
+func TestRunResultFileIsReplacedInOneStep(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("result"), []byte("the old result"), 0o600))
+	reader := must(os.Open(w.path("result")))
+	defer reader.Close()
+	check(w.command("run", "--file", "result", "echo new").Run())
+	equal(t, "what an earlier reader sees", string(must(io.ReadAll(reader))), "the old result")
+	contains(t, readFile(t, w.path("result")), `"new\n"`)
 }

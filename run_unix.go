@@ -15,9 +15,13 @@ import (
 	"unsafe"
 )
 
-// startProcess starts a shell in a session of its own, where it has no terminal
+// This file has the system calls that Linux and macOS share: starting a shell,
+// pipes, files and pseudo-terminals.
+
+// start starts a shell in a session of its own, where it has no terminal
 // to prompt on but the one that we may give it.
-func startProcess(l launch, marker string, files [3]*os.File, terminal bool) (*process, error) {
+func (m *processManager) start(l launch, marker string, pipes *pipes) (*process, error) {
+	files, terminal := pipes.child, pipes.pty != nil
 	// Package os would first spend a fork on probing for pidfds.
 	pid, err := syscall.ForkExec(l.path, l.args, &syscall.ProcAttr{
 		Dir:   l.dir,
@@ -26,18 +30,18 @@ func startProcess(l launch, marker string, files [3]*os.File, terminal bool) (*p
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal},
 	})
 	runtime.KeepAlive(files)
-	return &process{tree: tree{shell: pid, marker: marker}}, err
+	return &process{manager: m, tree: tree{shell: pid, marker: marker}}, err
 }
 
 // wait returns once the shell has exited.
-func (w *warden) wait(p *process) exit {
+func (p *process) wait() exit {
 	var status syscall.WaitStatus
 	for {
 		if _, err := syscall.Wait4(p.shell, &status, 0, nil); err != syscall.EINTR {
 			break
 		}
 	}
-	w.markReaped(p)
+	p.manager.markReaped(p)
 	if status.Signaled() {
 		return exit{statusSignal + int(status.Signal()), signalName(status.Signal())}
 	}
@@ -236,8 +240,9 @@ func duplicate(fd int) (*os.File, error) {
 	return os.NewFile(second, "/dev/ptmx"), nil
 }
 
-// closeSlave may be called on nil, and more than once.
-func (p *pty) closeSlave() {
+// shellExited closes our copy of the command's side, so that the output can end.
+// It may be called on nil, and more than once.
+func (p *pty) shellExited() {
 	if p != nil {
 		p.slave.Close()
 	}

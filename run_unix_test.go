@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"slices"
@@ -18,7 +19,7 @@ import (
 // awaitGuard waits until the shellproxy pid has started its guard, beside as many shells.
 func awaitGuard(t *testing.T, pid, shells int) {
 	eventually(t, "the guard", func() bool {
-		return len(slices.DeleteFunc(must(listProcesses()), func(p listed) bool { return p.parent != pid })) > shells
+		return len(slices.DeleteFunc(must(listProcesses()), func(p processInfo) bool { return p.parent != pid })) > shells
 	})
 	time.Sleep(2 * guardAfter) // it is told of the trees just after it starts
 }
@@ -26,12 +27,12 @@ func awaitGuard(t *testing.T, pid, shells int) {
 // No signal is sent here: the list is made up.
 func TestRunTreeMembers(t *testing.T) {
 	const shell = 1 << 24 // beyond any real pid
-	process := func(pid, parent, session int, markers ...string) listed {
-		return listed{identity: identity{pid, "then"}, parent: parent, group: session, session: session, markers: markers}
+	process := func(pid, parent, session int, markers ...string) processInfo {
+		return processInfo{identity: identity{pid, "then"}, parent: parent, group: session, session: session, markers: markers}
 	}
 	ownGroup := process(shell+9, shell, shell, "M")
 	ownGroup.group = syscall.Getpgrp()
-	all := []listed{
+	all := []processInfo{
 		process(shell, 1, shell),
 		process(shell+1, 1, shell),               // an orphan in the session
 		process(shell+2, 1, shell+2, "out", "M"), // a daemon with the marker
@@ -40,7 +41,7 @@ func TestRunTreeMembers(t *testing.T) {
 		process(shell+5, 1, shell+5, "other"),    // a stranger with a known pid
 		process(0, 0, shell, "M"), process(1, 0, shell, "M"), process(os.Getpid(), shell, shell, "M"), ownGroup,
 	}
-	before := []listed{all[4], {identity: identity{shell + 5, "earlier"}}}
+	before := []processInfo{all[4], {identity: identity{shell + 5, "earlier"}}}
 	members := func(t tree) string {
 		var offsets []int
 		for _, p := range t.members(all, before) {
@@ -75,7 +76,8 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 
 // asInWSL starts a request as on Windows, with a wsl.exe that is the rest of its
 // command line. So the real guard, lifeline and framing run on the real Linux.
-func asInWSL(t *testing.T, w workplace, req request) *job {
+func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *job {
+	req := request{invocation: call, stdin: stdin}
 	linuxOnly(t)
 	need(t, "setsid")
 	// As the program does. Started with &, the tests would pass on an ignored SIGINT.
@@ -84,15 +86,17 @@ func asInWSL(t *testing.T, w workplace, req request) *job {
 	t.Cleanup(func() { signal.Stop(signals) })
 	check(os.WriteFile(w.path("wsl.exe"), []byte("#!/bin/sh\nshift; exec \"$@\"\n"), 0o700))
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
-	r := &runner{store: newStore(string(w)), warden: new(warden)}
+	r := &runner{store: newStore(string(w)), processes: new(processManager)}
 	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
-	req.Shell, req.StripANSI, req.keepers = "wsl", true, []keeper{newCollector(r.store, maxReply)}
+	req.Shell, req.StripANSI, req.outputs = "wsl", true, []outputOptions{{}}
 	return must(r.start(context.Background(), req))
 }
 
 func finished(j *job) result {
 	<-j.done
-	return j.take(0)[0]
+	r := j.output().read(j.status())
+	defer r.close()
+	return r.cut(maxReply)
 }
 
 // These tests are not parallel: a script that is being written while another
@@ -100,15 +104,15 @@ func finished(j *job) result {
 func TestDetectWSLGuardRunsTheCommand(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.Mkdir(w.path("a *b"), 0o700))
-	res := finished(asInWSL(t, w, request{command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`, dir: "~/a *b", env: []string{"A=值"}}))
+	res := finished(asInWSL(t, w, invocation{command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`, dir: "~/a *b", env: []string{"A=值"}}, nil))
 	equal(t, "result", [3]string{res.Stdout, res.Stderr, strings.Join(res.Notes, "")}, [3]string{"a *b q\\n 值\n", "e\n", ""})
 	equal(t, "exit code", *res.ExitCode, 7)
 
-	res = finished(asInWSL(t, w, request{command: "echo ran", dir: "/nowhere"}))
+	res = finished(asInWSL(t, w, invocation{command: "echo ran", dir: "/nowhere"}, nil))
 	equal(t, "in a missing directory", *res.ExitCode, statusFailed)
 	contains(t, res.Stdout+"|"+res.Stderr, "|shellproxy: cannot work in /nowhere")
 
-	res = finished(asInWSL(t, w, request{command: "kill -INT $$; echo ignored"}))
+	res = finished(asInWSL(t, w, invocation{command: "kill -INT $$; echo ignored"}, nil))
 	equal(t, "after SIGINT", *res.ExitCode, 130)
 }
 
@@ -118,7 +122,7 @@ func TestDetectWSLGuardPassesEveryByte(t *testing.T) {
 	for i := range 3 * inputChunk {
 		input = append(input, byte(i))
 	}
-	res := finished(asInWSL(t, w, request{command: "cat >got", dir: string(w), stdin: bytes.NewReader(input)}))
+	res := finished(asInWSL(t, w, invocation{command: "cat >got", dir: string(w)}, bytes.NewReader(input)))
 	equal(t, "exit code", *res.ExitCode, 0)
 	equal(t, "input", string(must(os.ReadFile(w.path("got")))), string(input))
 }
@@ -126,9 +130,30 @@ func TestDetectWSLGuardPassesEveryByte(t *testing.T) {
 func TestDetectWSLGuardEndsTheTreeWithTheLifeline(t *testing.T) {
 	w := newWorkplace(t)
 	unread := bytes.NewReader(make([]byte, 1<<20))
-	j := asInWSL(t, w, request{command: "child ignore - live stubborn & (setsid child live daemon &); child live plain", dir: string(w), stdin: unread})
+	j := asInWSL(t, w, invocation{command: "child ignore - live stubborn & (setsid child live daemon &); child live plain", dir: string(w)}, unread)
 	w.awaitAlive(t, "stubborn", "daemon", "plain")
-	j.wires.input.hangUp() // and no signal of ours, which could not reach into WSL
+	j.pipes.input.close() // and no signal of ours, which could not reach into WSL
 	w.awaitGone(t, "stubborn", "daemon", "plain")
 	equal(t, "exit code", *finished(j).ExitCode, 143)
+}
+
+func TestRunGuardForgetsAFinishedTree(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	c.result("run_command", args{"command": "child live job", "background": true})
+	// This command gets a guard too, and then ends, leaving a daemon that is not ours to stop.
+	id := c.begin("run_command", args{"command": "child live daemon >/dev/null 2>&1 & child await finish"})
+	w.awaitAlive(t, "job", "daemon")
+	awaitGuard(t, c.server.Process.Pid, 2)
+	w.touch("finish")
+	c.reply(id)
+	guard := slices.DeleteFunc(must(listProcesses()), func(p processInfo) bool { return p.parent != c.server.Process.Pid })
+	c.server.Process.Kill()
+	eventually(t, "the guard and the job to end", func() bool {
+		return !slices.ContainsFunc(must(listProcesses()), func(p processInfo) bool {
+			return slices.ContainsFunc(guard, func(g processInfo) bool { return g.identity == p.identity })
+		})
+	})
+	equal(t, "the daemon is alive", isAlive(w.path("daemon")), true)
 }

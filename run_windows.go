@@ -13,6 +13,9 @@ import (
 	"unsafe"
 )
 
+// This file has the system calls of Windows: Job Objects, pipes, the registry
+// and the code page.
+
 var (
 	createJobObject           = kernel32.NewProc("CreateJobObjectW")
 	setInformationJobObject   = kernel32.NewProc("SetInformationJobObject")
@@ -39,9 +42,10 @@ type process struct {
 	shell, tree syscall.Handle
 }
 
-// startProcess lets a shell run only once it is in its Job Object, or an early
+// start lets a shell run only once it is in its Job Object, or an early
 // child would escape.
-func startProcess(l launch, _ string, files [3]*os.File, _ bool) (*process, error) {
+func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error) {
+	files := pipes.child
 	tree, _, err := createJobObject.Call(0, 0)
 	if tree == 0 {
 		return nil, fmt.Errorf("no Job Object: %w", err)
@@ -107,11 +111,13 @@ func (p *process) members() (pids []int) {
 	return pids
 }
 
-// A warden ends commands. Job Objects leave it nothing to remember.
-type warden struct{}
+// A processManager starts commands. On Windows it needs no state, since each Job
+// Object tracks its own tree.
+type processManager struct{}
 
-// watch answers for p's tree until release is called.
-func (*warden) watch(p *process, _ func(string, ...any)) (release func()) {
+// watch has nothing to start: the Job Object kills p's tree if shellproxy dies.
+// Call release once the command has ended.
+func (p *process) watch(func(string, ...any)) (release func()) {
 	return func() {
 		p.setLimits(0) // what is left in the background lives on
 		syscall.CloseHandle(p.tree)
@@ -119,7 +125,7 @@ func (*warden) watch(p *process, _ func(string, ...any)) (release func()) {
 }
 
 // wait returns once the shell has exited.
-func (*warden) wait(p *process) exit {
+func (p *process) wait() exit {
 	defer syscall.CloseHandle(p.shell)
 	code := uint32(statusFailed)
 	syscall.WaitForSingleObject(p.shell, syscall.INFINITE)
@@ -129,7 +135,7 @@ func (*warden) wait(p *process) exit {
 
 // stop ends p's tree at once, since Windows has no SIGTERM, and returns the
 // pids of any processes that outlast it.
-func (*warden) stop(p *process) []int {
+func (p *process) stop() []int {
 	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	for end := time.Now().Add(stopGrace); len(p.members()) > 0 && time.Now().Before(end); {
 		time.Sleep(retryEvery)
@@ -190,7 +196,7 @@ func keepOwner(*os.File, fs.FileInfo) {}
 type pty struct{ master, keyboard, slave *os.File }
 
 func openPTY() (*pty, error)      { return nil, errors.New("pty is not supported on Windows") }
-func (*pty) closeSlave()          {}
+func (*pty) shellExited()         {}
 func (*pty) answer(string)        {}
 func (*pty) inLineMode() bool     { return false }
 func (*pty) hasUnreadInput() bool { return false }

@@ -5,10 +5,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"time"
 )
+
+// This file is the MCP server: its lifetime, and what each tool does. The tools
+// are described in serve_tools.go.
 
 const (
 	// defaultReply limits a reply's output, since clients refuse or cut larger ones.
@@ -19,25 +23,47 @@ const (
 	// timeoutReach is how near a timeout must be to strike when a call's wait is
 	// over: a job with less time left would be of no use.
 	timeoutReach seconds = 2
+	// writerGrace is how long the last replies may take to be read.
+	writerGrace = 3 * time.Second
+
+	defaultReadWait seconds = 10
+	// firstOutputWait is how long the call that starts a background command waits at most.
+	firstOutputWait seconds = 1
+	// minSend is how long input may take to go in, however short the call's wait.
+	minSend = 250 * time.Millisecond
+	// maxPathNote is how much of PATH a note quotes.
+	maxPathNote = 4 << 10
 )
 
-var errShutdown = errors.New("the server is shutting down")
+var (
+	errShutdown = errors.New("the server is shutting down")
+	errStopJob  = errors.New("stop_job was called")
+)
 
 // A server is the tools, and the commands that they have started.
 type server struct {
 	settings settings
 	runner   *runner
+	version  string
+	// defaultWait is how long a read waits if its call does not say.
+	defaultWait seconds
+	jobs        jobTable
+
 	lifetime context.Context // every command ends with it
-	jobs     jobTable
+	shutDown context.CancelCauseFunc
+}
+
+func newServer(s settings, r *runner, version string) *server {
+	srv := &server{settings: s, runner: r, version: version, defaultWait: defaultReadWait}
+	srv.lifetime, srv.shutDown = context.WithCancelCause(context.Background())
+	return srv
 }
 
 // serve answers a client until in or ctx ends, and leaves no command running.
-func serve(ctx context.Context, s settings, r *runner, in io.Reader, out io.Writer) {
-	lifetime, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	srv := &server{settings: s, runner: r, lifetime: lifetime}
-	client := newSession(srv.service())
-	// A blocked read or write of our own streams cannot be interrupted, so
-	// these three are waited for only as long as that makes sense.
+func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
+	client := newSession(s.service())
+	// A blocked read or write of our own streams cannot be interrupted, so the
+	// process may exit without having waited for these goroutines.
 	reading, writing := spawn(func() { client.read(in) }), spawn(func() { client.write(out) })
 	select {
 	case <-reading:
@@ -49,44 +75,36 @@ func serve(ctx context.Context, s settings, r *runner, in io.Reader, out io.Writ
 	case <-ctx.Done():
 	case <-time.After(closingGrace):
 	}
-	end(errShutdown)
-	closesWithin(writing, exitPatience)
-	srv.jobs.waitForAll()
+	s.shutDown(errShutdown)
+	closesWithin(writing, writerGrace)
+	s.jobs.waitForAll()
 }
 
-func (s *server) runCommand(ctx context.Context, a arguments) (toolResult, error) {
-	a.keepers = []keeper{newCollector(s.runner.store, a.replyLimit())}
-	res, err := s.execute(ctx, a, nil)
-	return asJSON(res, res.TimedOut), err
+func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
+	a.outputs = []outputOptions{{}}
+	return s.execute(ctx, a, nil, func(e *entry, r *readout) toolResult { return resultReply(r, e.limit) }), nil
 }
 
-func (s *server) runCommandStream(ctx context.Context, a arguments) (toolResult, error) {
+func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, error) {
 	var text strings.Builder
-	lines := newTranscript(&text, s.runner.store, a.replyLimit())
+	lines := newTranscript(&text, s.runner.store, replyLimit(a.TruncateBytes))
 	var live *backlog
 	if a.progress != nil {
 		live = new(backlog)
 		lines.follower = live
 	}
-	a.keepers = []keeper{lines}
-	res, err := s.execute(ctx, a, live)
-	if err != nil {
-		return toolResult{}, err
-	}
-	return toolResult{text: text.String() + streamEnding(res), isError: res.TimedOut}, nil
+	a.outputs = []outputOptions{lines.options()}
+	return s.execute(ctx, a, live, func(e *entry, r *readout) toolResult {
+		e.output().detach()
+		res := lines.finish(r)
+		noteLoweredLimit(&res, e.limit)
+		return toolResult{text: text.String() + streamEnding(res), isError: res.TimedOut}
+	}), nil
 }
 
-func (a arguments) replyLimit() int {
-	return min(cmp.Or(a.TruncateBytes, defaultReply), maxReply)
-}
-
-func asJSON[T any](value T, isError bool) toolResult {
-	text := bytes.TrimSpace(encodeJSON(value, ""))
-	return toolResult{string(text), text, isError}
-}
-
-// execute starts a command and reads it once. If it is still running then, it is a job.
-func (s *server) execute(ctx context.Context, a arguments, live *backlog) (result, error) {
+// execute starts a command, waits for it, and passes its first readout to
+// format. If the command is still running then, it is a job.
+func (s *server) execute(ctx context.Context, a arguments, live *backlog, format func(*entry, *readout) toolResult) toolWork {
 	wait := a.Wait
 	a.adopts, a.interactive = true, a.background || a.until != nil
 	switch {
@@ -95,62 +113,246 @@ func (s *server) execute(ctx context.Context, a arguments, live *backlog) (resul
 	case !a.interactive && wait > 0 && a.Timeout > 0 && a.Timeout <= wait+timeoutReach:
 		a.Timeout, wait = min(a.Timeout, wait), 0
 	}
-	e, err := s.jobs.admit(func() (*job, error) {
+	var (
+		e        *entry
+		err      error
+		notes    []string
+		answered func() bool // keeps the end of ctx from stopping the command
+	)
+	return toolWork{
+		wait: func() {
+			if e, err = s.start(ctx, a); err != nil {
+				return
+			}
+			answered = context.AfterFunc(ctx, func() { s.jobs.abandon(e, ctx.Err()) })
+			defer reportProgress(a.progress, e.output(), live)()
+			if a.interactive {
+				notes = s.await(ctx, e, s.firstWait(a), a.condition())
+			} else {
+				select {
+				case <-e.done:
+				case <-e.adopted:
+				case <-after(wait.duration()):
+				}
+			}
+			if ctx.Err() != nil || s.lifetime.Err() != nil {
+				<-e.done
+			}
+		},
+		reply: func() toolResult {
+			if err != nil {
+				return errorReply(err)
+			}
+			r := s.read(e, notes)
+			defer r.close()
+			if r.Running {
+				r.JobID = e.id
+				adviseOfNewJob(&r.result, e)
+			}
+			reply := format(e, r)
+			answered()
+			s.jobs.endFirstCall(e, r.Running)
+			return reply
+		},
+	}
+}
+
+func (s *server) start(ctx context.Context, a arguments) (*entry, error) {
+	return s.jobs.admit(a.TruncateBytes, func() (*job, error) {
 		if err := cmp.Or(ctx.Err(), context.Cause(s.lifetime)); err != nil {
 			return nil, err
 		}
 		return s.runner.start(s.lifetime, a.request)
 	})
-	if err != nil {
-		return result{}, err
-	}
-	var res result
-	defer func() { s.jobs.settle(e, res.Running) }()
-	defer context.AfterFunc(ctx, func() { e.stop(ctx.Err()) })()
-	defer reportProgress(a.progress, e.job, live)()
-
-	var notes []string
-	if a.interactive {
-		notes = e.await(ctx, s.firstRead(a))
-	} else {
-		select {
-		case <-e.done:
-		case <-e.adopted:
-		case <-after(wait.duration()):
-		}
-	}
-	if ctx.Err() != nil || s.lifetime.Err() != nil {
-		<-e.done
-	}
-	if res = s.report(e, a, 0, notes); res.Running {
-		res.JobID = e.id
-		adviseOfNewJob(&res, e)
-	}
-	return res, nil
 }
 
-// report takes a job's news, and adds what a model should know of how it ended.
-func (s *server) report(e *entry, a arguments, limit int, notes []string) result {
-	res := e.take(limit)[0]
-	res.Notes = append(res.Notes, notes...)
-	switch {
-	case res.TimedOut:
-		res.note("The command timed out after %v and was stopped. Raise timeout_seconds, or set background in run_command and follow it with read_job.", e.timeout)
-	case errors.Is(res.stopped, errShutdown):
-		res.note("The command was stopped because %v.", res.stopped)
-	case res.ExitCode != nil && *res.ExitCode == 127 && !s.runner.windows():
-		res.note("Exit code 127 means that a command was not found. Start-up files are skipped, so use a full path, or source what sets it up. PATH was %s", clip([]byte(e.path), maxExamined))
+// firstWait returns how long the call that starts an interactive job waits.
+func (s *server) firstWait(a arguments) time.Duration {
+	if a.until == nil {
+		return s.capWait(firstOutputWait)
 	}
-	if res.Truncated && a.TruncateBytes > maxReply {
+	return s.readWait(a)
+}
+
+// readWait returns how long a read of a job waits.
+func (s *server) readWait(a arguments) time.Duration {
+	if a.ownWait != nil {
+		return s.capWait(*a.ownWait)
+	}
+	return s.capWait(s.defaultWait)
+}
+
+// capWait keeps a wait within the setting, after which a client may give up.
+func (s *server) capWait(wait seconds) time.Duration {
+	if s.settings.Wait > 0 {
+		wait = min(wait, s.settings.Wait)
+	}
+	return wait.duration()
+}
+
+// condition returns what a call waits for, beside its job's end.
+func (a arguments) condition() condition {
+	return condition{until: a.until, pause: a.until == nil && a.ownWait == nil}
+}
+
+// await returns when a read is due, or ctx has ended, with any notes for its result.
+func (s *server) await(ctx context.Context, e *entry, wait time.Duration, c condition) (notes []string) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	switch met := e.output().watch(c).wait(ctx, e.done); {
+	case met || c.until == nil:
+		return nil
+	case isClosed(e.done):
+		return []string{"The job ended before its output matched until."}
+	}
+	return []string{fmt.Sprintf("The output did not match until within %v; read_job can wait longer.", wait.Round(time.Millisecond))}
+}
+
+// read takes a job's new output, and adds notes on how the job ended.
+func (s *server) read(e *entry, notes []string) *readout {
+	r := e.output().read(e.status())
+	r.Notes = append(r.Notes, notes...)
+	switch {
+	case r.TimedOut:
+		r.note("The command timed out after %v and was stopped. Raise timeout_seconds, or set background in run_command and follow it with read_job.", e.timeout)
+	case errors.Is(r.stopped, errShutdown):
+		r.note("The command was stopped because %v.", r.stopped)
+	case r.ExitCode != nil && *r.ExitCode == 127 && !s.runner.windows():
+		r.note("Exit code 127 means that a command was not found. Start-up files are skipped, so use a full path, or source what sets it up. PATH was %s", clip([]byte(e.path), maxPathNote))
+	}
+	return r
+}
+
+func (s *server) readJob(ctx context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	if err != nil {
+		return toolWork{}, err
+	}
+	var notes []string
+	return toolWork{
+		wait: func() {
+			defer reportProgress(a.progress, e.output(), nil)()
+			notes = s.await(ctx, e, s.readWait(a), a.condition())
+		},
+		reply: func() toolResult { return s.jobReply(e, a, notes) },
+	}, nil
+}
+
+// writeJob queues its input before it returns, so input keeps the order of the calls.
+func (s *server) writeJob(ctx context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	switch {
+	case err != nil:
+		return toolWork{}, err
+	case isClosed(e.done):
+		return toolWork{}, fmt.Errorf("job %s has ended, so it takes no input; read_job has its last output and its exit code", e.id)
+	case !e.interactive:
+		return toolWork{}, fmt.Errorf("job %s has no stdin to write to; end it with stop_job, and run the command again with background: true", e.id)
+	}
+	deadline := time.Now().Add(s.readWait(a))
+	sending, cancel := context.WithTimeout(ctx, max(s.readWait(a), minSend))
+	delivered := e.send(sending, []byte(a.input), a.closeStdin)
+	var notes []string
+	return toolWork{
+		wait: func() {
+			defer reportProgress(a.progress, e.output(), nil)()
+			defer cancel()
+			if notes, err = explainDelivery(<-delivered, len(a.input), e.id); err == nil {
+				c := a.condition()
+				c.afterInput = true
+				notes = append(notes, s.await(ctx, e, max(0, time.Until(deadline)), c)...)
+			}
+		},
+		reply: func() toolResult {
+			if err != nil {
+				return errorReply(err)
+			}
+			return s.jobReply(e, a, notes)
+		},
+	}, nil
+}
+
+// explainDelivery returns an error if a job could take none of size bytes of
+// input, and a note if it took only some.
+func explainDelivery(d delivery, size int, id string) ([]string, error) {
+	switch {
+	case d.err == nil:
+		return nil, nil
+	case errors.Is(d.err, errLongLine):
+		return nil, fmt.Errorf("nothing was sent: %w", d.err)
+	case errors.Is(d.err, errInputClosed) && d.sent == 0:
+		return nil, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", id, d.err)
+	case errors.Is(d.err, errInputClosed):
+		return []string{fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", d.sent, size)}, nil
+	}
+	return []string{fmt.Sprintf("The job took only %d of %d bytes of input, since it is not reading. The rest was not sent, and stdin is still open.", d.sent, size)}, nil
+}
+
+func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	if err != nil {
+		return toolWork{}, err
+	}
+	var notes []string
+	if isClosed(e.done) {
+		notes = append(notes, "The job had already ended.")
+	}
+	e.stop(errStopJob)
+	return toolWork{
+		wait:  func() { <-e.done },
+		reply: func() toolResult { return s.jobReply(e, a, notes) },
+	}, nil
+}
+
+func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
+	type summary struct {
+		ID      string  `json:"job_id"`
+		Command string  `json:"command"`
+		Running bool    `json:"running"`
+		Age     float64 `json:"age_seconds"`
+	}
+	list := struct {
+		Jobs []summary `json:"jobs"`
+	}{[]summary{}}
+	for _, e := range s.jobs.list() {
+		list.Jobs = append(list.Jobs, summary{e.id, e.summary, !isClosed(e.done), float64(e.age().Milliseconds()/100) / 10})
+	}
+	return toolWork{reply: func() toolResult { return asJSON(list, false) }}, nil
+}
+
+// jobReply reads a job for read_job, write_job or stop_job.
+func (s *server) jobReply(e *entry, a arguments, notes []string) toolResult {
+	r := s.read(e, notes)
+	defer r.close()
+	r.JobID = e.id
+	return resultReply(r, cmp.Or(a.ownLimit, e.limit))
+}
+
+// resultReply returns a readout as JSON, cut for a truncate_bytes of asked.
+func resultReply(r *readout, asked int) toolResult {
+	res := r.cut(replyLimit(asked))
+	noteLoweredLimit(&res, asked)
+	return asJSON(res, res.TimedOut)
+}
+
+func replyLimit(asked int) int {
+	return min(cmp.Or(asked, defaultReply), maxReply)
+}
+
+func noteLoweredLimit(res *result, asked int) {
+	if res.Truncated && asked > maxReply {
 		res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
 	}
-	return res
+}
+
+func errorReply(err error) toolResult {
+	return toolResult{text: err.Error(), isError: true}
 }
 
 func adviseOfNewJob(res *result, e *entry) {
 	const follow = "Follow it with read_job, or end it with stop_job."
 	switch {
-	case res.held:
+	case res.leftChild:
 		res.note("The shell has exited with code %d, but something that it started still holds the output, and is now a job. %s It ends with this server; to outlive that, it must redirect both outputs, as in: cmd >log 2>&1 &", *res.ExitCode, follow)
 	case e.interactive:
 	case e.timeout == 0 || res.ExitCode != nil:
@@ -158,4 +360,9 @@ func adviseOfNewJob(res *result, e *entry) {
 	default:
 		res.note("The command is still running, as a job with %.0f s of its timeout left. %s", (e.timeout - e.age()).Seconds(), follow)
 	}
+}
+
+func asJSON[T any](value T, isError bool) toolResult {
+	text := bytes.TrimSpace(encodeJSON(value, ""))
+	return toolResult{string(text), text, isError}
 }

@@ -1,99 +1,209 @@
 package main
 
 import (
-	"context"
-	"errors"
+	"bytes"
+	"cmp"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 )
 
-// minSend is how long input may take to go in, however short the call's wait.
-const minSend = 250 * time.Millisecond
+// This file keeps the server's table of commands, and reports a waiting call's
+// progress.
 
-var errStopJob = errors.New("stop_job was called")
+const (
+	// maxCommands keeps a runaway client from using up the machine's processes.
+	maxCommands = 256
+	// maxFinished is how many finished jobs stay readable.
+	maxFinished = 64
+)
 
-func (s *server) readJob(ctx context.Context, a arguments) (toolResult, error) {
-	e, err := s.jobs.find(a.jobID)
-	if err != nil {
-		return toolResult{}, err
-	}
-	defer reportProgress(a.progress, e.job, nil)()
-	return s.replyForJob(ctx, e, a, e.await(ctx, s.laterRead(a)))
+// An entry is a command in the server's table.
+type entry struct {
+	*job
+	id    string
+	limit int  // the truncate_bytes of the call that started it, which later reads inherit
+	isJob bool // that call has returned the id; guarded by the table's lock
 }
 
-func (s *server) writeJob(ctx context.Context, a arguments) (toolResult, error) {
-	e, err := s.jobs.find(a.jobID)
-	switch {
-	case err != nil:
-		return toolResult{}, err
-	case isClosed(e.done):
-		return toolResult{}, fmt.Errorf("job %s has ended, so it takes no input; read_job has its last output and its exit code", e.id)
-	case !e.interactive:
-		return toolResult{}, fmt.Errorf("job %s has no stdin to write to; end it with stop_job, and run the command again with background: true", e.id)
-	}
-	defer reportProgress(a.progress, e.job, nil)()
-	read := s.laterRead(a)
-	sending, cancel := context.WithTimeout(ctx, max(read.limit, minSend))
-	defer cancel()
-	sent, err := 0, a.turn.wait(sending)
-	if err == nil {
-		sent, err = e.wires.input.send(sending, []byte(a.input), a.closeStdin)
-	}
-	a.turn.leave()
-	var notes []string
-	switch {
-	case errors.Is(err, errLongLine):
-		return toolResult{}, fmt.Errorf("nothing was sent: %w", err)
-	case errors.Is(err, errInputClosed) && sent == 0:
-		return toolResult{}, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", e.id, err)
-	case errors.Is(err, errInputClosed):
-		notes = append(notes, fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", sent, len(a.input)))
-	case err != nil:
-		notes = append(notes, fmt.Sprintf("The job took only %d of %d bytes of input, since it is not reading. The rest was not sent, and stdin is still open.", sent, len(a.input)))
-	}
-	read.afterInput = true
-	return s.replyForJob(ctx, e, a, append(notes, e.await(ctx, read)...))
+// A jobTable holds every running command, and the last finished jobs. It is safe
+// for concurrent use.
+type jobTable struct {
+	mu       sync.Mutex
+	entries  []*entry // oldest first
+	starting int
 }
 
-func (s *server) stopJob(ctx context.Context, a arguments) (toolResult, error) {
-	e, err := s.jobs.find(a.jobID)
-	if err != nil {
-		return toolResult{}, err
+// admit starts a command, if there is room. Its caller must later call
+// endFirstCall or abandon.
+func (t *jobTable) admit(limit int, start func() (*job, error)) (*entry, error) {
+	t.mu.Lock()
+	running := t.starting
+	for _, e := range t.entries {
+		if !isClosed(e.done) {
+			running++
+		}
 	}
-	var notes []string
-	if isClosed(e.done) {
-		notes = append(notes, "The job had already ended.")
+	if running >= maxCommands {
+		t.mu.Unlock()
+		return nil, fmt.Errorf("%d commands are running, which is the most at once; wait for one, or end one with stop_job (see list_jobs)", maxCommands)
 	}
-	e.stop(errStopJob)
+	t.starting++
+	t.mu.Unlock()
+
+	j, err := start()
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.starting--; err != nil {
+		return nil, err
+	}
+	e := &entry{job: j, id: "job-" + randomWord(), limit: limit}
+	t.entries = append(t.entries, e)
+	return e, nil
+}
+
+// endFirstCall records that the call which started a command has been answered.
+// The entry stays only if the command is a job.
+func (t *jobTable) endFirstCall(e *entry, isJob bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e.isJob = isJob; isJob {
+		t.evict()
+	} else {
+		t.forget(e)
+	}
+}
+
+// abandon stops a command whose call will not be answered, and forgets it.
+func (t *jobTable) abandon(e *entry, why error) {
+	e.stop(why)
 	<-e.done
-	return s.replyForJob(ctx, e, a, notes)
+	e.output().close()
+	t.endFirstCall(e, false)
 }
 
-func (s *server) replyForJob(ctx context.Context, e *entry, a arguments, notes []string) (toolResult, error) {
-	if ctx.Err() != nil {
-		return toolResult{}, ctx.Err() // the output stays for the next read
-	}
-	limit := 0
-	if a.limitGiven {
-		limit = min(a.TruncateBytes, maxReply)
-	}
-	res := s.report(e, a, limit, notes)
-	res.JobID = e.id
-	return asJSON(res, res.TimedOut), nil
+func (t *jobTable) forget(e *entry) {
+	t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other == e })
 }
 
-func (s *server) listJobs(context.Context, arguments) (toolResult, error) {
-	type summary struct {
-		ID      string  `json:"job_id"`
-		Command string  `json:"command"`
-		Running bool    `json:"running"`
-		Age     float64 `json:"age_seconds"`
+// evict forgets the jobs that finished first, beyond maxFinished.
+func (t *jobTable) evict() {
+	finished := slices.DeleteFunc(slices.Clone(t.entries), func(e *entry) bool { return !e.isJob || !isClosed(e.done) })
+	slices.SortFunc(finished, func(a, b *entry) int { return a.began.Add(a.outcome.lasted).Compare(b.began.Add(b.outcome.lasted)) })
+	for _, e := range finished[:max(0, len(finished)-maxFinished)] {
+		e.output().close()
+		t.forget(e)
 	}
-	list := struct {
-		Jobs []summary `json:"jobs"`
-	}{[]summary{}}
-	for _, e := range s.jobs.list() {
-		list.Jobs = append(list.Jobs, summary{e.id, e.summary, !isClosed(e.done), float64(e.age().Milliseconds()/100) / 10})
+}
+
+// list returns the jobs that a client can ask for.
+func (t *jobTable) list() []*entry {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.evict()
+	return slices.DeleteFunc(slices.Clone(t.entries), func(e *entry) bool { return !e.isJob })
+}
+
+func (t *jobTable) find(id string) (*entry, error) {
+	var known []string
+	for _, e := range t.list() {
+		if e.id == folded(id) {
+			return e, nil
+		}
+		known = append(known, e.id)
 	}
-	return asJSON(list, false), nil
+	if known == nil {
+		return nil, fmt.Errorf("unknown job_id %.80q: there are no jobs; start one with run_command and background: true", id)
+	}
+	return nil, fmt.Errorf("unknown job_id %.80q; use one of these, which list_jobs describes: %s", id, strings.Join(known, ", "))
+}
+
+// waitForAll returns once every command has ended. They must have been told to.
+func (t *jobTable) waitForAll() {
+	t.mu.Lock()
+	entries := slices.Clone(t.entries)
+	t.mu.Unlock()
+	for _, e := range entries {
+		<-e.done
+		e.output().close() // Windows cannot remove a file that is open
+	}
+}
+
+const (
+	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
+	progressGap = 100 * time.Millisecond
+	maxProgress = 8 << 10
+	// maxBacklog is how far live lines may fall behind a flood; the result has the rest.
+	maxBacklog = 64 << 10
+	// heartbeat keeps a client from giving up on a quiet call.
+	heartbeat = 5 * time.Second
+)
+
+// A backlog holds the lines that are yet to be sent as progress.
+type backlog struct {
+	mu      sync.Mutex
+	lines   []byte
+	skipped int
+}
+
+func (b *backlog) Write(lines []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lines = append(b.lines, lines...); len(b.lines) > maxBacklog {
+		kept := lastLines(b.lines, maxBacklog/2)
+		b.skipped += len(b.lines) - len(kept)
+		b.lines = append(b.lines[:0], kept...)
+	}
+	return len(lines), nil
+}
+
+// next returns the next batch, or "". It may be called on nil.
+func (b *backlog) next() string {
+	if b == nil {
+		return ""
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var batch []byte
+	if b.skipped > 0 {
+		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
+	}
+	lines := clip(b.lines, maxProgress-len(batch))
+	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
+	b.lines, b.skipped = b.lines[len(lines):], 0
+	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
+}
+
+// reportProgress sends progress messages until stop is called: the lines in
+// live, if that is not nil, and otherwise the last line of o as a heartbeat.
+// Nothing is sent at the end, since a client may drop what arrives together with
+// the response.
+func reportProgress(send func(string), o *output, live *backlog) (stop func()) {
+	if send == nil {
+		return func() {}
+	}
+	gap := heartbeat
+	if live != nil {
+		gap = progressGap
+	}
+	stopped := make(chan struct{})
+	done := spawn(func() {
+		for sent := time.Now(); !closesWithin(stopped, gap); {
+			message := live.next()
+			if message == "" && time.Since(sent) >= heartbeat {
+				message = cmp.Or(o.lastLine(), "running, with no output yet")
+			}
+			if message != "" {
+				send(message)
+				sent = time.Now()
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		<-done
+	}
 }

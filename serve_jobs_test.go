@@ -64,21 +64,94 @@ func TestServeUntilSeesWhatIsCut(t *testing.T) {
 func TestServeReadReturnsAtAPause(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	id := c.background(w, "child out news live it", args{"cwd": w})
+	res := c.result("read_job", args{"job_id": id})
+	equal(t, "result", fmt.Sprint(res.Stdout, " ", res.Running), "news true")
+}
+
+func TestServeReadWaitsNoLongerThanTheSetting(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
+	id := c.result("run_command", args{"command": "child live it", "background": true}).JobID
+	res := c.result("read_job", args{"job_id": id, "until": "never", "wait_seconds": 3600})
+	contains(t, strings.Join(res.Notes, ""), "within 300ms")
+}
+
+func TestServeReadHasItsOwnLimit(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child count 2000 out one await a count 2000 out two live it", args{"truncate_bytes": 1000})
+	read := func(pattern string, limit int) result {
+		return c.result("read_job", args{"job_id": id, "until": pattern, "truncate_bytes": limit, "wait_seconds": patience.Seconds()})
+	}
+	equal(t, "with a larger limit", read("one", 100_000).Stdout, numberedLines(2000)+"one")
+	w.touch("a")
+	res := read("two", 300)
+	equal(t, "cut to a smaller one", res.Truncated && len(res.Stdout) <= 300, true)
+}
+
+func TestServeWriteWaitsForAnAnswer(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	id := c.background(w, "child out old touch said copy - out answer live it", args{"cwd": w})
+	w.await(t, "said")
+	time.Sleep(2 * pause) // the old output has paused, which must not end the wait
+	equal(t, "output", c.result("write_job", args{"job_id": id, "close_stdin": true}).Stdout, "oldanswer")
+}
+
+func TestServeCancelledReadLosesNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
 	c := connect(t, w)
 	id := c.background(w, "child await a out news live it", args{})
-	waiting := c.begin("read_job", args{"job_id": id, "until": "news", "wait_seconds": 600})
-	c.cancel(waiting)
+	c.cancel(c.begin("read_job", args{"job_id": id, "until": "news", "wait_seconds": 600}))
 	c.reply(c.send("ping", nil))
 	w.touch("a")
 	w.awaitAlive(t, "it")
-	equal(t, "what a cancelled read left", c.result("read_job", args{"job_id": id}).Stdout, "news")
 
+	// In a batch, a read that has finished waiting can still be cancelled.
+	inBatch := func(id, tool string, a args) args {
+		return args{"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": args{"name": tool, "arguments": a}}
+	}
+	c.in.Write(encodeJSON([]args{
+		inBatch("read", "read_job", args{"job_id": id, "until": "news"}),
+		inBatch("run", "run_command", args{"command": "child live slow"}),
+	}, ""))
+	w.awaitAlive(t, "slow")
+	for _, id := range []string{"read", "run"} {
+		c.in.Write(encodeJSON(args{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": args{"requestId": id}}, ""))
+	}
+	w.awaitGone(t, "slow")
+	equal(t, "what the cancelled reads left", c.readUntil(id, "news").Stdout, "news")
+}
+
+func TestServeListsAndStopsJobs(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child live it", args{})
+	w.awaitAlive(t, "it")
 	var list struct{ Jobs []args }
 	check(json.Unmarshal(c.reply(c.begin("list_jobs", nil)).Result.StructuredContent, &list))
 	contains(t, fmt.Sprint(list.Jobs), "job_id:"+id, "live it", "running:true", "age_seconds:")
 
 	equal(t, "exit code", *c.result("stop_job", args{"job_id": id}).ExitCode, 143)
 	w.awaitGone(t, "it")
+}
+
+func TestServeAdoptedChildEndsByItself(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	res := c.result("run_command", args{"command": "child spawn - await a out last"})
+	equal(t, "running at first", res.Running, true)
+	w.touch("a")
+	res = c.readUntil(res.JobID, "never")
+	equal(t, "result", fmt.Sprint(res.Stdout, " ", res.Running, *res.ExitCode), "last false 0")
 }
 
 func TestServeSlowCallBecomesAJob(t *testing.T) {
@@ -186,13 +259,13 @@ func TestServeTerminal(t *testing.T) {
 func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	var table jobTable
 	for i := range maxFinished + 3 {
-		j := &job{began: time.Unix(int64(i), 0), done: make(chan struct{})}
+		j := &job{began: time.Unix(int64(i), 0), done: make(chan struct{}), outputs: []*output{testOutput(t, "")}}
 		if i == 1 {
 			j.outcome.lasted = time.Hour // an early job that finished last
 		}
-		e := must(table.admit(func() (*job, error) { return j, nil }))
+		e := must(table.admit(0, func() (*job, error) { return j, nil }))
 		e.id = fmt.Sprint(i)
-		if table.settle(e, true); i > 0 {
+		if table.endFirstCall(e, true); i > 0 {
 			close(j.done)
 		}
 	}
@@ -204,17 +277,21 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 func FuzzServeArguments(f *testing.F) {
 	f.Add(uint8(0), []byte(`{"command":"a","env":"{\"A\":1}","timeout_seconds":"5","until":"^a$","pty":"true","truncate_bytes":1e9}`))
 	f.Add(uint8(3), []byte(`{"job_id":"a","input":"\u0003","wait_seconds":0,"close_stdin":null}`))
+	srv := testServer(newWorkplace(f))
+	srv.shutDown(errShutdown) // so that no command runs
+	tools := srv.service().tools
 	f.Fuzz(func(t *testing.T, which uint8, text []byte) {
-		spec, c := toolTable[int(which)%len(toolTable)], toolCall{}
+		var c toolCall
 		if json.Unmarshal(text, &c.arguments) != nil {
 			return
 		}
-		a, err := parseArguments(spec, c, defaultSettings())
-		if err != nil {
-			equal(t, err.Error()+" is short, and names an argument", len(err.Error()) < 2000 && strings.Contains(err.Error(), "argument"), true)
-			return
+		called := tools[int(which)%len(tools)]
+		work := called.begin(t.Context(), c)
+		if work.wait != nil {
+			work.wait()
 		}
-		equal(t, "has what is required", a.command != "" || a.jobID != "" || spec.arguments == nil, true)
-		equal(t, "in range", a.Timeout.duration() >= 0 && 0 < a.replyLimit() && a.replyLimit() <= maxReply, true)
+		// A call is refused for an argument, or gets as far as starting or finding its job.
+		said := work.reply().text
+		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
 	})
 }

@@ -181,29 +181,19 @@ func TestServeRefusesTooManyCommands(t *testing.T) {
 	var table jobTable
 	running := func() (*job, error) { return &job{done: make(chan struct{})}, nil }
 	for range maxCommands {
-		must(table.admit(running))
+		must(table.admit(0, running))
 	}
-	if _, err := table.admit(running); err == nil {
+	if _, err := table.admit(0, running); err == nil {
 		t.Fatal("one too many was admitted")
 	}
 	close(table.entries[0].done)
-	must(table.admit(running))
+	must(table.admit(0, running))
 }
 
 // The server runs in this process, so that what it leaks can be counted.
 func TestServeLeaksNothing(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("it counts in /proc")
-	}
-	theirIn, in, _ := os.Pipe()
-	out, theirOut, _ := os.Pipe()
-	w := newWorkplace(t)
-	r := newRunner(environment{runtime.GOOS, testVariables(string(w))})
-	r.store = newStore(string(w))
-	s := defaultSettings()
-	s.Timeout, s.Wait = 0, 0
-	served := spawn(func() { serve(context.Background(), s, r, theirIn, theirOut) })
-	c := newClient(t, in, out)
+	linuxOnly(t) // it counts in /proc
+	c := connectInProcess(t, testServer(newWorkplace(t)))
 	c.reply(c.send("ping", nil))
 	usage := func() [3]int {
 		var children int // zombies too
@@ -233,11 +223,6 @@ func TestServeLeaksNothing(t *testing.T) {
 		now := usage()
 		return now[0] <= before[0] && now[1] <= before[1] && now[2] <= before[2]
 	})
-	in.Close()
-	<-served
-	for _, file := range []*os.File{theirIn, theirOut, out} {
-		file.Close()
-	}
 }
 
 // args are a tool's arguments, which tests send in shapes that are wrong too.
@@ -307,6 +292,35 @@ func connectTo(t testing.TB, cmd *exec.Cmd) *client {
 		cmd.Wait()
 	})
 	return c
+}
+
+// testServer returns a server whose calls and reads wait for as long as it takes,
+// so that a test of what ends a wait needs no clock.
+func testServer(w workplace) *server {
+	r := newRunner(environment{runtime.GOOS, testVariables(string(w))})
+	r.store = newStore(string(w))
+	s := defaultSettings()
+	s.Timeout, s.Wait = 0, 0
+	if onWindows {
+		s.Shell = "cmd"
+	}
+	srv := newServer(s, r, "test")
+	srv.defaultWait = seconds(10 * patience.Seconds())
+	return srv
+}
+
+// connectInProcess runs a server inside the test, which can therefore change it
+// and count what it uses. Its commands start in the test's own directory.
+func connectInProcess(t testing.TB, srv *server) *client {
+	theirIn, in := io.Pipe()
+	out, theirOut := io.Pipe()
+	served := spawn(func() { srv.serve(context.Background(), theirIn, theirOut) })
+	t.Cleanup(func() {
+		in.Close()
+		<-served
+		theirOut.Close()
+	})
+	return newClient(t, in, out)
 }
 
 func (c *client) send(method string, params args) (id int) {
@@ -400,4 +414,28 @@ func (c *client) background(w workplace, command string, a args) (id string) {
 	}
 	w.touch(gate)
 	return res.JobID
+}
+
+func TestServeSurvivesAPanicInCleaning(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	srv.runner.oem = func([]byte) ([]byte, bool) { panic("a bug") }
+	c := connectInProcess(t, srv)
+	other := c.background(w, "child await a out fine", args{"cwd": w})
+	res := c.result("run_command", args{"command": `child spawn - out before await it out "\xff\n"&& child live it`, "cwd": w})
+	equal(t, "the output so far", res.Stdout, "before")
+	contains(t, strings.Join(res.Notes, ""), "failed while cleaning", "a bug")
+	w.awaitGone(t, "it")
+	w.touch("a")
+	equal(t, "another command", c.readUntil(other, "fine").Stdout, "fine")
+}
+
+func TestServeAddsTheUsualFoldersToPath(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.MkdirAll(w.path("go/bin"), 0o700))
+	check(os.Symlink(must(exec.LookPath("echo")), w.path("go/bin/installed-tool")))
+	contains(t, connect(t, w).result("run_command", args{"command": "command -v installed-tool"}).Stdout, w.path("go/bin"))
 }

@@ -2,89 +2,99 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// A toolSpec is the source of a tool's listing, and of the checks on its arguments.
-type toolSpec struct {
-	name, title, description string
-	hints                    annotations
-	arguments                []string // of which the first is required
-	orderedBy                string   // see tool
-	serve                    func(*server, context.Context, arguments) (toolResult, error)
-}
-
-var (
-	runArguments  = []string{"command", "shell", "cwd", "timeout_seconds", "env", "truncate_bytes", "stdin", "strip_ansi"}
-	readArguments = []string{"job_id", "wait_seconds", "until", "truncate_bytes"}
-	doesAnything  = annotations{Destructive: true, OpenWorld: true}
-)
-
-// In a description, {machine} stands for this machine's system, shell and directory.
-var toolTable = []toolSpec{
-	{"run_command", "Run a shell command",
-		"Run a command and get its exit code and output as a person would have seen it: no escape codes or progress frames. {machine} " +
-			"Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
-			"Nothing waits on a pager, editor or prompt. Long output is cut in the middle and saved to a file that the result names. " +
-			"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
-		doesAnything, slices.Concat(runArguments, []string{"background", "until", "pty"}), "", (*server).runCommand},
-	{"run_command_stream", "Run a shell command, streaming",
-		"Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival, then the exit code. Lines are also sent live as progress. {machine} Each call is a new shell.",
-		doesAnything, runArguments, "", (*server).runCommandStream},
-	{"read_job", "Read a job's new output",
-		"Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
-			fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
-		annotations{ReadOnly: true}, readArguments, "", (*server).readJob},
-	{"write_job", "Send input to a job",
-		"Send input to a job started with background, then read as read_job does.",
-		doesAnything, slices.Concat(readArguments, []string{"input", "close_stdin"}), "job_id", (*server).writeJob}, // or parallel calls would scramble a job's input
-	{"stop_job", "Stop a job",
-		"End a job and every process it started. Returns the rest of its output and its exit code.",
-		annotations{Destructive: true}, []string{"job_id", "truncate_bytes"}, "", (*server).stopJob},
-	{"list_jobs", "List jobs",
-		"List running and recently finished jobs.",
-		annotations{ReadOnly: true}, nil, "", (*server).listJobs},
-}
-
-const instructions = "Runs shell commands with the user's rights and returns clean, bounded output. {machine} " +
-	"Use run_command for most things. A non-zero exit_code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next. " +
-	"Start servers and long builds with background or until, then use read_job, write_job and stop_job. Jobs end with this server."
+// This file describes each tool, once. The listing that a model reads, and the
+// checks on a call's arguments, both come from that description.
 
 func (s *server) service() service {
-	fill := strings.NewReplacer("{machine}", s.describeMachine(), "{timeout}", fmt.Sprint(s.settings.Timeout),
-		"{limit}", fmt.Sprint(arguments{request: request{settings: s.settings}}.replyLimit()))
-	offered := service{info: implementation{programName, currentVersion()}, instructions: fill.Replace(instructions)}
-	for _, spec := range toolTable {
-		input := schema{Type: "object", Properties: map[string]property{}, Required: spec.arguments[:min(1, len(spec.arguments))]}
-		for _, name := range spec.arguments {
-			p := findArgument(name).property
-			if p.Description = fill.Replace(p.Description); name == "truncate_bytes" && spec.arguments[0] == "job_id" {
-				p.Description = "Most bytes to return. Default: the job's own."
-			}
-			input.Properties[name] = p
-		}
-		offered.tools = append(offered.tools, tool{
-			Name: spec.name, Title: spec.title, Description: fill.Replace(spec.description), InputSchema: input, Annotations: spec.hints,
-			orderedBy: spec.orderedBy,
-			call:      func(ctx context.Context, c toolCall) toolResult { return s.call(ctx, spec, c) },
-		})
+	machine := s.describeMachine()
+	var (
+		command = textParameter("command", "As typed in the shell; may have several lines.", func(a *arguments) *string { return &a.command })
+		shell   = parameter{"shell", property{Type: "string", Enum: shellChoices}, (*arguments).setShell}
+		cwd     = textParameter("cwd", "Working directory.", func(a *arguments) *string { return &a.dir })
+		timeout = newParameter("timeout_seconds", "number", fmt.Sprintf("Time limit; 0 is none. Default %v, or none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
+		env     = newParameter("env", "object", "Variables to set, name to string. Values are literal: $PATH is not expanded.", (*arguments).setEnv)
+		limit   = newParameter("truncate_bytes", "integer", fmt.Sprintf("Most bytes to return. Default %d.", replyLimit(s.settings.TruncateBytes)), (*arguments).setTruncateBytes)
+		stdin   = newParameter("stdin", "string", "Text for the command's input.", (*arguments).setStdin)
+		strip   = newParameter("strip_ansi", "boolean", "false keeps escape codes and carriage returns.", (*arguments).setStripANSI)
+
+		background = switchParameter("background", "Return within a second with a job_id, and keep stdin open.", func(a *arguments) *bool { return &a.background })
+		until      = newParameter("until", "string", "RE2 regex, multi-line: return once new output matches; the job runs on.", (*arguments).setUntil)
+		pty        = switchParameter("pty", "Run on a 120x40 terminal (not on Windows), for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
+
+		jobID      = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
+		readWait   = newParameter("wait_seconds", "number", fmt.Sprintf("Longest wait. Default %v.", s.defaultWait), (*arguments).setOwnWait)
+		readLimit  = newParameter("truncate_bytes", "integer", "Most bytes to return. Default: the job's own.", (*arguments).setOwnLimit)
+		input      = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C and \u001b is Escape.`, func(a *arguments) *string { return &a.input })
+		closeStdin = switchParameter("close_stdin", "Send end-of-file after the input.", func(a *arguments) *bool { return &a.closeStdin })
+	)
+	doesAnything, readsOnly := annotations{Destructive: true, OpenWorld: true}, annotations{ReadOnly: true}
+	tools := []tool{
+		s.offer(tool{
+			Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
+			Description: "Run a command and get its exit code and output as a person would have seen it: no escape codes or progress frames. " + machine +
+				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
+				"Nothing waits on a pager, editor or prompt. Long output is cut in the middle and saved to a file that the result names. " +
+				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
+		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty),
+		s.offer(tool{
+			Name: "run_command_stream", Title: "Run a shell command, streaming", Annotations: doesAnything,
+			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival, then the exit code. Lines are also sent live as progress. " + machine + " Each call is a new shell.",
+		}, s.runCommandStream, command, shell, cwd, timeout, env, limit, stdin, strip),
+		s.offer(tool{
+			Name: "read_job", Title: "Read a job's new output", Annotations: readsOnly,
+			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
+				fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
+		}, s.readJob, jobID, readWait, until, readLimit),
+		s.offer(tool{
+			Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
+			Description: "Send input to a job started with background, then read as read_job does.",
+		}, s.writeJob, jobID, readWait, until, readLimit, input, closeStdin),
+		s.offer(tool{
+			Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
+			Description: "End a job and every process it started. Returns the rest of its output and its exit code.",
+		}, s.stopJob, jobID, readLimit),
+		s.offer(tool{
+			Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
+			Description: "List running and recently finished jobs.",
+		}, s.listJobs),
 	}
-	return offered
+	instructions := "Runs shell commands with the user's rights and returns clean, bounded output. " + machine +
+		" Use run_command for most things. A non-zero exit_code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next. " +
+		"Start servers and long builds with background or until, then use read_job, write_job and stop_job. Jobs end with this server."
+	return service{implementation{programName, s.version}, instructions, tools}
 }
 
-func (s *server) call(ctx context.Context, spec toolSpec, c toolCall) toolResult {
-	a, err := parseArguments(spec, c, s.settings)
-	var reply toolResult
-	if err == nil {
-		reply, err = spec.serve(s, ctx, a)
+// offer completes a tool with its schema, and with a begin that checks a call's
+// arguments before it passes them on. The first parameter is the required one.
+func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork, error), parameters ...parameter) tool {
+	t.InputSchema = schema{Type: "object", Properties: map[string]property{}}
+	for i, p := range parameters {
+		if t.InputSchema.Properties[p.name] = p.property; i == 0 {
+			t.InputSchema.Required = []string{p.name}
+		}
 	}
-	if err != nil {
-		return toolResult{text: err.Error(), isError: true}
+	t.begin = func(ctx context.Context, c toolCall) (work toolWork) {
+		a := arguments{request: request{settings: s.settings}, progress: c.progress}
+		err := a.parse(t.Name, parameters, c.arguments)
+		if err == nil {
+			work, err = begin(ctx, a)
+		}
+		if err != nil {
+			return toolWork{reply: func() toolResult { return errorReply(err) }}
+		}
+		return work
 	}
-	return reply
+	return t
 }
 
 func (s *server) describeMachine() string {
@@ -95,4 +105,143 @@ func (s *server) describeMachine() string {
 	}
 	dir, _ := os.Getwd()
 	return fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, quote([]byte(dir)))
+}
+
+// arguments are those of one call to any tool, laid over the server's settings.
+type arguments struct {
+	request
+	timeoutGiven bool
+	background   bool
+	until        *regexp.Regexp
+	jobID        string
+	ownWait      *seconds // nil if the call gives none
+	ownLimit     int      // of a read; 0 if the call gives none
+	input        string
+	closeStdin   bool
+	progress     func(string) // as in toolCall
+}
+
+// A parameter is one argument that a tool takes. set gets its value as text,
+// and never empty: that, like null, leaves the argument unset.
+type parameter struct {
+	name string
+	property
+	set func(a *arguments, text string) error
+}
+
+func newParameter(name, jsonType, description string, set func(*arguments, string) error) parameter {
+	return parameter{name, property{Type: jsonType, Description: description}, set}
+}
+
+func textParameter(name, description string, field func(*arguments) *string) parameter {
+	return newParameter(name, "string", description, func(a *arguments, text string) error {
+		*field(a) = text
+		return nil
+	})
+}
+
+func switchParameter(name, description string, field func(*arguments) *bool) parameter {
+	return newParameter(name, "boolean", description, func(a *arguments, text string) (err error) {
+		*field(a), err = parseBool(text)
+		return err
+	})
+}
+
+// clientExtras are arguments that clients add on their own. They are ignored.
+var clientExtras = []string{"description", "wait_for_previous", "toolCallId", "sessionId"}
+
+// parse sets a from the values in a call to the named tool.
+func (a *arguments) parse(tool string, parameters []parameter, values map[string]json.RawMessage) error {
+	var names []string
+	for _, p := range parameters {
+		names = append(names, p.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		// Ignoring a workdir or a dry_run would run the wrong thing.
+		if !slices.Contains(names, name) && !slices.Contains(clientExtras, name) {
+			valid := "none"
+			if names != nil {
+				valid = "only these: " + strings.Join(names, ", ")
+			}
+			return fmt.Errorf("unknown argument %.80q, so nothing was done; %s takes %s", name, tool, valid)
+		}
+	}
+	for i, p := range parameters {
+		text, err := p.text(values[p.name])
+		if err == nil && text != "" {
+			err = p.set(a, text)
+		} else if err == nil && i == 0 {
+			err = errors.New("it is required; give it as a string that is not empty")
+		}
+		if err != nil {
+			return fmt.Errorf("argument %s: %w", p.name, err)
+		}
+	}
+	return nil
+}
+
+// text returns an argument's value. Clients send any type as a string, so that is always taken.
+func (p parameter) text(value json.RawMessage) (string, error) {
+	switch {
+	case isNull(value):
+		return "", nil
+	case p.Type == "string", value[0] == '"':
+		return stringText(value)
+	case p.Type == "object":
+		return string(value), nil
+	}
+	return scalarText(value)
+}
+
+func (a *arguments) setOwnTimeout(text string) error {
+	a.timeoutGiven = true
+	return a.setTimeout(text)
+}
+
+func (a *arguments) setOwnLimit(text string) error {
+	err := a.setTruncateBytes(text)
+	a.ownLimit = a.TruncateBytes
+	return err
+}
+
+func (a *arguments) setOwnWait(text string) error {
+	wait, err := parseSeconds(text)
+	a.ownWait = &wait
+	return err
+}
+
+func (a *arguments) setStdin(text string) error {
+	a.stdin = strings.NewReader(text)
+	return nil
+}
+
+func (a *arguments) setUntil(text string) (err error) {
+	if _, err = regexp.Compile(text); err == nil { // by itself, for an error that quotes only the caller
+		a.until, err = regexp.Compile("(?m)" + text)
+	}
+	if err != nil {
+		return fmt.Errorf("%.200v; use RE2 syntax, which has no look-around, and put a backslash before a literal ( [ + * or ?", err)
+	}
+	return nil
+}
+
+func (a *arguments) setEnv(text string) error {
+	var values map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &values) != nil {
+		return errors.New(`it must be an object, such as {"NAME": "value"}`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if name == "" || strings.Contains(name, "=") {
+			return fmt.Errorf(`%.80q cannot name a variable; write {"NAME": "value"}`, name)
+		}
+		if isNull(values[name]) {
+			continue
+		}
+		value, err := scalarText(values[name])
+		if err != nil {
+			return fmt.Errorf("%.80q: %w", name, err)
+		}
+		a.env = append(a.env, name+"="+value)
+	}
+	return nil
 }

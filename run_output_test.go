@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -31,12 +33,88 @@ func randomText(random *rand.Rand) string {
 	return text.String()
 }
 
-// keepInPieces gives a keeper text in whole characters, as a cleaner does.
-func keepInPieces(random *rand.Rand, k keeper, s stream, text string) {
+// writeInPieces writes text in whole characters, as a cleaner does.
+func writeInPieces(random *rand.Rand, w io.Writer, text string) {
 	for rest := []byte(text); len(rest) > 0; {
 		piece := clip(rest, utf8.UTFMax+random.IntN(3000))
-		k.keep(s, piece)
+		w.Write(piece)
 		rest = rest[len(piece):]
+	}
+}
+
+// testOutput returns an output for a pipe, which has been given text on stdout.
+func testOutput(t testing.TB, text string) *output {
+	o := newOutput(outputOptions{}, onPipe, newStore(t.TempDir()), shell{})
+	t.Cleanup(o.close)
+	o.write(stdout, []byte(text))
+	return o
+}
+
+// readCut reads an output whose command has exited with a code.
+func readCut(o *output, code, limit int) result {
+	r := o.read(result{ExitCode: &code})
+	defer r.close()
+	return r.cut(limit)
+}
+
+// look reports whether a watch's condition holds now.
+func look(w *watch) bool {
+	ended := make(chan struct{})
+	close(ended)
+	return w.wait(context.Background(), ended)
+}
+
+func until(pattern string) condition {
+	return condition{until: regexp.MustCompile("(?m)" + pattern)}
+}
+
+func TestRunUntilNeedsNoClock(t *testing.T) {
+	o := testOutput(t, "starting\n")
+	w, tick := o.watch(until("ready")), o.lastWrite.Load()
+	equal(t, "a match before", look(w), false)
+	o.write(stdout, []byte("ready\n"))
+	o.lastWrite.Store(tick) // as on Windows, whose clock can stand still for 15 ms
+	equal(t, "a match after", look(w), true)
+}
+
+func TestRunUntilSpansPieces(t *testing.T) {
+	// The first text is all in memory, and most of the second is in a file.
+	for _, pieces := range []int{1, 8} {
+		filler := strings.Repeat("filler.\n", pieces*matchPiece/8-1)
+		o := testOutput(t, filler+"the end\nof it\n"+filler+filler)
+		equal(t, fmt.Sprint("a match after ", pieces, " pieces"), look(o.watch(until(`^the end\nof it$`))), true)
+		equal(t, "a match of a line's middle", look(o.watch(until(`^iller|fille$`))), false)
+	}
+}
+
+func TestRunBinaryThreshold(t *testing.T) {
+	for text, want := range map[string]bool{
+		strings.Repeat("\x00\x00\xffseven..", 100):          false, // 30%
+		strings.Repeat("\x00\x00\xffseven..", 100) + "\x00": true,
+		strings.Repeat("\xff", 1000):                        false, // no NUL
+	} {
+		equal(t, fmt.Sprintf("%.20q, %d bytes", text, len(text)), readCut(testOutput(t, text), 0, maxReply).Truncated, want)
+	}
+}
+
+func TestRunSpoolReadsBackAnyPart(t *testing.T) {
+	random, whole := rand.New(rand.NewPCG(8, 8)), numberedLines(300_000)
+	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "missing")} {
+		text := newSpool(newStore(dir), 0)
+		defer text.close(false)
+		writeInPieces(random, text, whole)
+		lost := text.lost()
+		equal(t, "something is lost", lost.size() > 0, !exists(dir))
+		equal(t, "memory covers a reply", lost.start >= maxReply/3 && (lost.size() == 0 || text.size-lost.end >= maxReply*2/3), true)
+		for range 200 {
+			start := random.Int64N(text.size)
+			end := min(start+random.Int64N(3*spoolChunk), text.size)
+			want := whole[start:end]
+			if start < lost.end {
+				want = whole[start:max(start, min(end, lost.start))]
+			}
+			equal(t, "part", string(text.bytes(span{start, end})), want)
+		}
 	}
 }
 
@@ -62,10 +140,9 @@ func TestRunCutsAccountForEveryByte(t *testing.T) {
 	random, files := rand.New(rand.NewPCG(6, 6)), newStore(t.TempDir())
 	for round := 0; round < 400 && !t.Failed(); round++ {
 		whole, limit := randomText(random), 1+random.IntN(1+random.IntN(8000))
-		k := []*collector{newCollector(files, limit), newJobCollector(files, limit)}[round%2]
-		keepInPieces(random, k, stdout, whole)
-		var res result
-		k.take(&res, 0, origin{})
+		o := newOutput(outputOptions{}, onPipe, files, shell{})
+		writeInPieces(random, writerFunc(func(p []byte) { o.write(stdout, p) }), whole)
+		res := readCut(o, 0, limit)
 		equal(t, "fits, and is UTF-8", len(res.Stdout) <= limit && utf8.ValidString(res.Stdout), true)
 		if equal(t, "truncated", res.Truncated, len(whole) > limit); !res.Truncated {
 			equal(t, "text", res.Stdout, whole)
@@ -95,10 +172,9 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		var whole, shown strings.Builder
 		k := newTranscript(&shown, files, limit)
 		k.follower = &whole
-		keepInPieces(random, k, stderr, text)
+		writeInPieces(random, k.options().sinks[stderr], text)
 		equal(t, "the live part fits", shown.Len() <= limit/3, true)
-		var res result
-		k.take(&res, 0, origin{})
+		res := k.finish(new(readout))
 		files.removeOwn()
 		equal(t, "unlabelled", strings.TrimSuffix(strings.ReplaceAll(whole.String(), "[stderr] ", ""), "\n"), strings.TrimSuffix(text, "\n"))
 		equal(t, "fits, and is UTF-8", shown.Len() <= limit && utf8.ValidString(shown.String()), true)
@@ -115,11 +191,11 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 
 func TestRunTranscriptKeepsLinesApart(t *testing.T) {
 	var out strings.Builder
-	k, long := newTranscript(&out, nil, 0), strings.Repeat("x", maxHeldLine+1)
+	k, long := newTranscript(&out, nil, 0), strings.Repeat("x", maxUnfinishedLine+1)
 	for i, text := range []string{"a", "b\nc", "a\n" + long, "\n", "y", "d"} {
-		k.keep(stream(i%2), []byte(text))
+		k.write(stream(i%2), []byte(text))
 	}
-	k.take(new(result), 0, origin{})
+	k.finish(new(readout))
 	equal(t, "lines", strings.Replace(out.String(), long, "X", 1), "[stderr] b\n[stdout] aa\n[stdout] X\n[stderr] c\n[stderr] d\n[stdout] y\n")
 }
 
@@ -169,7 +245,10 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 		stays[plant(savedPrefix+"big.txt", maxSavedTotal/2, time.Hour)] = true
 		stays[plant(savedPrefix+"beyond.txt", maxSavedTotal/2, 2*time.Hour)] = false
 	}
-	own := must(files.save([]byte("text")).finish())
+	file := files.create()
+	file.append([]byte("text"))
+	own := must(file.path())
+	file.close(true)
 	equal(t, "the new file exists", exists(own), true)
 	files.removeOwn()
 	stays[own] = false
@@ -179,12 +258,12 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 }
 
 func TestRunSavedFileHasACap(t *testing.T) {
-	c := newCapture(newStore(t.TempDir()), 1000)
-	c.Write([]byte(numberedLines(1000)))
-	c.saved.size = maxSavedFile - 4 // as if it had all but filled
-	c.Write([]byte("中文\n"))
-	var res result
-	path := c.explain(&res, c.cut(1000), "stdout", shell{})
-	equal(t, "file", string(must(os.ReadFile(path))), numberedLines(1000)+"中")
+	o := testOutput(t, numberedLines(1000))
+	o.cleaners[stdout].flush()
+	o.unread[stdout].save()
+	o.unread[stdout].file.size = maxSavedFile - 4 // as if it had all but filled
+	o.write(stdout, []byte("中文\n"))
+	res := readCut(o, 0, 1000)
+	equal(t, "file", string(must(os.ReadFile(res.StdoutFile))), numberedLines(1000)+"中")
 	contains(t, strings.Join(res.Notes, ""), "Only the first", "100 MiB")
 }

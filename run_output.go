@@ -1,0 +1,419 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// This file takes what a command writes, cleans it, and keeps it until it is
+// read or passes it on to be printed.
+
+const (
+	// maxBinary is enough of binary data to tell its format.
+	maxBinary = 512
+	// maxReply is the most that a tool call can ask for. Even as escaped JSON,
+	// twice over, it stays under the 10 MiB that clients accept.
+	maxReply = 512 << 10
+)
+
+// outputOptions say where a command's text goes. With the zero value it is kept for reads.
+type outputOptions struct {
+	sinks [2]io.Writer // if set, each stream's text goes here instead, until detach
+	live  bool         // sinks get each line at its newline: see cleanOptions
+	// asText is for output that is printed as it is, and not as JSON. Binary
+	// data is then not cut short, and with stripping off it is not even decoded.
+	asText bool
+	limit  int // the largest limit that a read will use, if that is over maxReply
+}
+
+// An output is both streams of a command, from the bytes that it writes to the
+// text that a read takes. It is safe for concurrent use.
+type output struct {
+	store *store
+	shell shell
+	began time.Time
+
+	// Atomic, because the lock is held for as long as a sink blocks, and a
+	// command must be stoppable meanwhile.
+	lastWrite atomic.Int64 // the time from began to the last write
+
+	mu       sync.Mutex
+	options  outputOptions
+	cleaners [2]*cleaner
+	unread   [2]*spool // the text that the cleaners have passed on since the last read
+	notes    []string  // for the next read
+	writes   int64     // how many there have been
+	readUpTo int64     // how many there had been at the last read
+	latest   stream    // the stream that was written last
+	line     []byte    // the last line that a cleaner passed on
+	broken   bool      // a cleaner has panicked
+	ended    bool      // the last text has been read
+
+	// Each of these notes is given once.
+	mentionCRLF, mentionUndecoded bool
+}
+
+func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell) *output {
+	o := &output{store: files, shell: sh, began: time.Now(), options: options, mentionUndecoded: true}
+	// Terminals and Windows programs end every line with CRLF, so there it is not data.
+	o.mentionCRLF = sh.posix() && !clean.terminal
+	clean.live, clean.untouched = options.live, options.asText && !clean.strip
+	for s := range stderr + 1 {
+		o.unread[s] = newSpool(files, options.limit)
+		o.cleaners[s] = newCleaner(writerFunc(func(text []byte) { o.keep(s, text) }), clean)
+	}
+	return o
+}
+
+// A writerFunc is an io.Writer that cannot fail.
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+var errCleaning = errors.New("shellproxy failed while cleaning its output")
+
+// write takes bytes from the command. After an error it drops all further ones,
+// and the command should be stopped.
+func (o *output) write(s stream, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.broken {
+		o.useCleaner(func() { o.cleaners[s].Write(data) })
+	}
+	o.latest, o.writes = s, o.writes+1
+	o.lastWrite.Store(int64(time.Since(o.began)))
+	if o.broken {
+		return errCleaning
+	}
+	return nil
+}
+
+// useCleaner calls use, and turns a panic into a note. The cleaners parse
+// whatever a command writes, and a bug in them must not end other commands.
+func (o *output) useCleaner(use func()) {
+	defer func() {
+		if fault := recover(); fault != nil && !o.broken {
+			o.broken = true
+			o.notes = append(o.notes, fmt.Sprintf("%v (%v), so the command was stopped and the rest is missing. Redirect the output to a file, or turn strip_ansi off.", errCleaning, fault))
+		}
+	}()
+	use()
+}
+
+// keep takes text from a cleaner. The lock is held.
+func (o *output) keep(s stream, text []byte) {
+	if line := lastLineOf(text); len(line) > 0 {
+		o.line = append(o.line[:0], line...)
+	}
+	if sink := o.options.sinks[s]; sink != nil {
+		sink.Write(text)
+	} else {
+		o.unread[s].Write(text)
+	}
+}
+
+// pending returns the text that a stream's cleaner still holds back. The lock is held.
+func (o *output) pending(s stream) (text []byte) {
+	o.useCleaner(func() { text = o.cleaners[s].pending() })
+	return text
+}
+
+// note adds a sentence to the next read.
+func (o *output) note(sentence string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.notes = append(o.notes, sentence)
+}
+
+// silence returns for how long the command has written nothing.
+func (o *output) silence() time.Duration {
+	return time.Since(o.began) - time.Duration(o.lastWrite.Load())
+}
+
+// lastLine returns the line that a person would be watching, or "".
+func (o *output) lastLine() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return cmp.Or(string(lastLineOf(o.pending(o.latest))), string(o.line))
+}
+
+// lastLineOf returns the start of the last line of text that is not blank.
+func lastLineOf(text []byte) []byte {
+	text = bytes.TrimRight(text, " \t\r\n")
+	return clip(text[lineStart(text):], maxQuote)
+}
+
+// detach stops the use of the sinks. Later text is kept for reads.
+func (o *output) detach() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.options.sinks = [2]io.Writer{}
+	for _, c := range o.cleaners {
+		c.endLive()
+	}
+}
+
+// read takes all the text and notes since the last read, an unfinished line
+// included. status is the state of the job, which must be found out first: if
+// it says that the job has ended, no more can be written.
+func (o *output) read(status result) *readout {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	r := &readout{result: status, shell: o.shell, asText: o.options.asText}
+	var crlf, undecoded bool
+	for s, c := range o.cleaners {
+		switch {
+		case o.ended:
+		case status.Running:
+			o.useCleaner(c.flush)
+		default:
+			o.useCleaner(c.end)
+		}
+		if stats := c.takeStats(); stats.binary() {
+			r.binary[s] = !r.asText
+		} else {
+			crlf, undecoded = crlf || stats.returns, undecoded || stats.undecoded > 0
+		}
+		r.texts[s], o.unread[s] = o.unread[s], newSpool(o.store, 0)
+	}
+	r.Notes, o.notes = o.notes, nil
+	o.readUpTo, o.ended = o.writes, o.ended || !status.Running
+	if crlf && o.mentionCRLF {
+		o.mentionCRLF = false
+		r.note("Carriage returns were applied as a terminal would; with strip_ansi off they are shown.")
+	}
+	if undecoded && o.mentionUndecoded {
+		o.mentionUndecoded = false
+		r.note(`Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output through iconv, as in: iconv -f GBK -t UTF-8`)
+	}
+	return r
+}
+
+// close throws away the text that no one has read, and its files. The job must have ended.
+func (o *output) close() {
+	o.read(result{}).close()
+}
+
+// A readout is what one read took from an output: the whole text, before any
+// limit is applied. It belongs to one goroutine, which must close it.
+type readout struct {
+	result // the job's state and notes, without text
+	texts  [2]*spool
+	binary [2]bool
+	shell  shell
+	asText bool
+	named  [2]bool // the last result names this text's file
+}
+
+// cut returns the result with at most limit bytes of text.
+func (r *readout) cut(limit int) result {
+	res := r.result
+	res.Notes = slices.Clone(res.Notes)
+	var wanted [2]int64
+	for s, text := range r.texts {
+		if wanted[s] = text.size; r.binary[s] {
+			wanted[s] = min(text.size, maxBinary)
+		}
+	}
+	shown, files := [2]*string{&res.Stdout, &res.Stderr}, [2]*string{&res.StdoutFile, &res.StderrFile}
+	for i, share := range shares(wanted, limit) {
+		s, text := stream(i), r.texts[i]
+		switch {
+		case r.binary[s]:
+			*shown[s], res.Truncated = string(text.beginning(share)), true
+			res.note("%s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", s)
+		case text.size <= int64(share):
+			*shown[s] = text.String()
+		default:
+			e := cutByPosition(text, share)
+			*shown[s] = e.String()
+			*files[s] = r.shell.pathInShell(explainCut(&res, text, e, s.String()))
+			if r.asText && *files[s] != "" {
+				res.note("The uncut %s is in %s", s, *files[s])
+			}
+		}
+		r.named[s] = *files[s] != ""
+	}
+	return res
+}
+
+// close removes the files that the result does not name.
+func (r *readout) close() {
+	for s, text := range r.texts {
+		text.close(r.named[s])
+	}
+}
+
+// shares divides limit: each stream is entitled to half, and what one leaves
+// goes to the other.
+func shares(wanted [2]int64, limit int) [2]int {
+	total := int64(limit)
+	first := min(wanted[0], max(total-total/2, total-wanted[1]))
+	return [2]int{int(first), int(min(wanted[1], total-first))}
+}
+
+// maxUnfinishedLine is how much of a line a transcript holds back until its
+// newline, so that the other stream cannot break into it.
+const maxUnfinishedLine = 64 << 10
+
+var labels = [2]string{"[stdout] ", "[stderr] "}
+
+func withoutLabel(line []byte) []byte {
+	for _, label := range labels {
+		if rest, ok := bytes.CutPrefix(line, []byte(label)); ok {
+			return rest
+		}
+	}
+	return line
+}
+
+// A transcript is the stream format: both streams as labelled lines, in order of
+// arrival. An output writes to it, under the output's lock. Once that output is
+// detached or its job has ended, finish prints the rest.
+type transcript struct {
+	out      io.Writer
+	follower io.Writer // gets every line whatever the limit; may be nil
+
+	unfinished [2][]byte // each stream's last line, until its newline
+	last       stream    // the stream whose text was labelled last
+	midLine    bool      // that text did not end its line
+	scratch    []byte
+
+	// With a limit, all lines go to whole, and only the first are printed as they come.
+	limit   int
+	whole   *spool
+	printed int
+}
+
+// newTranscript returns one that prints at most limit bytes, or all with 0.
+func newTranscript(out io.Writer, files *store, limit int) *transcript {
+	return &transcript{out: out, limit: limit, whole: newSpool(files, limit)}
+}
+
+// options returns those of an output that writes to the transcript.
+func (t *transcript) options() outputOptions {
+	sink := func(s stream) writerFunc { return func(text []byte) { t.write(s, text) } }
+	return outputOptions{sinks: [2]io.Writer{sink(stdout), sink(stderr)}, live: true}
+}
+
+func (t *transcript) write(s stream, text []byte) {
+	end := lineStart(text)
+	if len(t.unfinished[s])+len(text)-end > maxUnfinishedLine {
+		end = len(text)
+	}
+	if end > 0 {
+		t.print(t.label(t.label(t.scratch[:0], s, t.unfinished[s]), s, text[:end]))
+		t.unfinished[s] = t.unfinished[s][:0]
+	}
+	t.unfinished[s] = append(t.unfinished[s], text[end:]...)
+}
+
+// label appends text to lines, with a label at the start of each.
+func (t *transcript) label(lines []byte, s stream, text []byte) []byte {
+	for line := range bytes.Lines(text) {
+		if t.midLine && t.last != s {
+			lines, t.midLine = append(lines, '\n'), false
+		}
+		if !t.midLine {
+			lines = append(lines, labels[s]...)
+		}
+		lines = append(lines, line...)
+		t.midLine, t.last = line[len(line)-1] != '\n', s
+	}
+	t.scratch = lines
+	return lines
+}
+
+func (t *transcript) print(lines []byte) {
+	if t.follower != nil {
+		t.follower.Write(lines)
+	}
+	if t.limit == 0 {
+		t.out.Write(lines)
+		return
+	}
+	if room := t.limit/3 - t.printed; int64(t.printed) == t.whole.size {
+		shown := clip(lines, room)
+		if end := lineStart(shown); len(shown) < len(lines) && (t.printed+end > 0 || room <= len(labels[0])) {
+			shown = shown[:end] // only a first line is worth showing in part
+		}
+		t.out.Write(shown)
+		t.printed += len(shown)
+	}
+	t.whole.Write(lines)
+}
+
+// finish prints the rest, and returns the result that goes with it.
+func (t *transcript) finish(r *readout) result {
+	res := r.result
+	lines := t.scratch[:0]
+	for _, s := range []stream{t.last, stderr - t.last} {
+		if lines = t.label(lines, s, t.unfinished[s]); t.midLine {
+			lines, t.midLine = append(lines, '\n'), false
+		}
+	}
+	t.print(lines)
+	if t.whole.size > int64(t.limit) {
+		t.printCut(&res, r.shell)
+	} else {
+		t.out.Write(t.whole.bytes(span{int64(t.printed), t.whole.size}))
+	}
+	t.whole.close(res.Truncated)
+	return res
+}
+
+// printCut prints what follows the live beginning of a transcript that is too long.
+func (t *transcript) printCut(res *result, sh shell) {
+	head := t.whole.beginning(t.limit)
+	var e excerpt
+	if t.limit < minCutShare {
+		e = newExcerpt(t.whole, clip(head, t.limit-len("\n")), 0)
+	} else {
+		e = newExcerpt(t.whole, head[:t.printed], t.limit-t.printed-longestMarker(t.whole)-len(labels[0]))
+	}
+	var label string
+	if e.midLine && len(e.tail) > 0 {
+		// Every line needs its label: leave out a part of a line, unless it is the last.
+		if rest := e.tail[bytes.IndexByte(e.tail, '\n')+1:]; len(rest) > 0 {
+			e = newExcerpt(t.whole, e.head, len(rest))
+		} else {
+			label = labels[t.last]
+		}
+	}
+	text := string(e.head) + e.marker() + label + string(e.tail)
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	io.WriteString(t.out, text[t.printed:])
+	if path := sh.pathInShell(explainCut(res, t.whole, e, "output")); path != "" {
+		res.note("The uncut output is in %s", path)
+	}
+}
+
+// streamEnding returns what follows a transcript's lines: the notes and the trailer.
+func streamEnding(res result) string {
+	var text strings.Builder
+	for _, note := range res.Notes {
+		fmt.Fprintf(&text, "[note] %s\n", note)
+	}
+	state := "running | job_id: " + res.JobID
+	if !res.Running {
+		state = fmt.Sprint("exit_code: ", *res.ExitCode)
+	}
+	fmt.Fprintf(&text, "--- %s | duration: %dms | shell: %s ---\n", state, res.DurationMS, res.Shell)
+	return text.String()
+}

@@ -1,0 +1,303 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// This file keeps the whole of a stream's text, in memory and in temporary
+// files. Which part of it a reply shows is chosen in run_excerpt.go.
+
+// spoolChunk is the unit in which a spool holds memory, so that growing copies nothing.
+const spoolChunk = 64 << 10
+
+// A spool keeps one text in bounded memory. While the text is short, all of it
+// is in memory. Once it is not, memory holds its beginning and its end, and a
+// file holds the whole, as far as it can be saved. A spool is not safe for
+// concurrent use.
+type spool struct {
+	store    *store
+	size     int64
+	newlines int64
+
+	// The first headChunks of chunks are the text's beginning, and the others are
+	// its end. Between the two, dropped bytes have left memory.
+	chunks                [][]byte
+	headChunks, maxChunks int
+	dropped               int64
+
+	file *savedFile // nil until the text has to be saved
+}
+
+// newSpool returns a spool whose memory is enough for an excerpt of limit bytes.
+// That is at least maxReply, since a later read of a job may ask for as much.
+func newSpool(files *store, limit int) *spool {
+	chunks := max(limit, maxReply) / spoolChunk
+	return &spool{store: files, headChunks: chunks/3 + 1, maxChunks: chunks + 3}
+}
+
+func (s *spool) Write(text []byte) (int, error) {
+	if s.file == nil && s.size+int64(len(text)) > int64(s.maxChunks)*spoolChunk {
+		s.startSaving()
+	}
+	if s.file != nil {
+		s.file.append(text)
+	}
+	s.size, s.newlines = s.size+int64(len(text)), s.newlines+countNewlines(text)
+	for rest := text; len(rest) > 0; {
+		last := s.chunkWithRoom()
+		n := min(len(rest), spoolChunk-len(*last))
+		*last, rest = append(*last, rest[:n]...), rest[n:]
+	}
+	return len(text), nil
+}
+
+func (s *spool) chunkWithRoom() *[]byte {
+	switch n := len(s.chunks); {
+	case n == 0:
+		s.chunks = [][]byte{nil} // most texts are short, so the first grows as needed
+	case len(s.chunks[n-1]) < spoolChunk:
+	case n < s.maxChunks:
+		s.chunks = append(s.chunks, make([]byte, 0, spoolChunk))
+	default:
+		oldest := s.chunks[s.headChunks]
+		s.chunks = append(slices.Delete(s.chunks, s.headChunks, s.headChunks+1), oldest[:0])
+		s.dropped += spoolChunk
+	}
+	return &s.chunks[len(s.chunks)-1]
+}
+
+func (s *spool) startSaving() {
+	s.file = s.store.create()
+	for _, chunk := range s.chunks {
+		s.file.append(chunk)
+	}
+}
+
+// A span is the bytes of a text from start up to end.
+type span struct{ start, end int64 }
+
+func (p span) size() int64 { return p.end - p.start }
+
+// lost returns the part of the text that is neither in memory nor in the file.
+// If there is none, it is the empty span at the text's end.
+func (s *spool) lost() span {
+	head := int64(s.headChunks) * spoolChunk
+	if s.dropped == 0 || s.file.size >= head+s.dropped {
+		return span{s.size, s.size}
+	}
+	return span{max(head, s.file.size), head + s.dropped}
+}
+
+// ReadAt reads the text as io.ReaderAt does. A part that is lost reads as its end.
+func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
+	head := int64(s.headChunks) * spoolChunk
+	for n < len(p) && err == nil {
+		var got int
+		switch at := offset + int64(n); {
+		case at >= s.size:
+			err = io.EOF
+		case at < head || at >= head+s.dropped:
+			if at >= head {
+				at -= s.dropped
+			}
+			got = copy(p[n:], s.chunks[at/spoolChunk][at%spoolChunk:])
+		case at < s.file.size:
+			got, err = s.file.file.ReadAt(p[n:n+int(min(int64(len(p)-n), s.file.size-at))], at)
+		default:
+			err = io.EOF
+		}
+		n += got
+	}
+	return n, err
+}
+
+func (s *spool) reader(part span) io.Reader {
+	return io.NewSectionReader(s, part.start, part.size())
+}
+
+// bytes returns a copy of a part of the text, up to where that is lost or ends.
+func (s *spool) bytes(part span) []byte {
+	text := make([]byte, part.size())
+	n, _ := s.ReadAt(text, part.start)
+	return text[:n]
+}
+
+// writeTo appends a part of the text to a string that is being built.
+func (s *spool) writeTo(text *strings.Builder, part span) {
+	if part.size() > 0 {
+		io.CopyBuffer(text, s.reader(part), make([]byte, min(part.size(), spoolChunk)))
+	}
+}
+
+// String returns the whole text, none of which may be lost.
+func (s *spool) String() string {
+	var text strings.Builder
+	text.Grow(int(s.size))
+	s.writeTo(&text, span{0, s.size})
+	return text.String()
+}
+
+// beginning returns at most the first n bytes, ending between characters.
+func (s *spool) beginning(n int) []byte {
+	return clip(s.bytes(span{0, min(int64(n)+1, s.size)}), n)
+}
+
+// save puts the text in a file, if it is not yet in one. It returns the file's
+// path, or "" if there is none, and the reason if the file is not whole.
+func (s *spool) save() (path string, size int64, err error) {
+	if s.file == nil {
+		s.startSaving()
+	}
+	path, err = s.file.path()
+	return path, s.file.size, err
+}
+
+// close ends the use of the spool. Its file, if it has one, is removed unless keep is set.
+func (s *spool) close(keep bool) {
+	if s.file != nil {
+		s.file.close(keep)
+	}
+}
+
+// Saved output must not fill the disk.
+const (
+	maxSavedFile  = 100 << 20
+	maxSavedTotal = 1 << 30
+	maxSavedAge   = 24 * time.Hour
+)
+
+const savedPrefix = "shellproxy-output-"
+
+var errSavedFileFull = fmt.Errorf("a saved file holds %d MiB at most", maxSavedFile>>20)
+
+// A store makes our temporary files, which only the user can read.
+type store struct {
+	dir  string
+	own  string // begins the name of each file that this process saves
+	used atomic.Bool
+}
+
+func newStore(dir string) *store {
+	absolute, _ := filepath.Abs(dir) // a command may work elsewhere
+	return &store{dir: cmp.Or(absolute, dir), own: savedPrefix + randomWord() + "-"}
+}
+
+// script writes a command to a file, which its caller removes.
+func (s *store) script(suffix, text string) (path string, err error) {
+	file, err := os.CreateTemp(s.dir, "shellproxy-command-*"+suffix)
+	if err == nil {
+		path = file.Name()
+		_, err = file.WriteString(text)
+		err = cmp.Or(err, file.Close())
+	}
+	if err != nil {
+		err = fmt.Errorf("this command must run from a file, and none can be written in %q: %w; set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
+	}
+	return path, err
+}
+
+// A savedFile is a text on its way into a temporary file. After an error it
+// keeps what it has, and takes no more.
+type savedFile struct {
+	store *store
+	file  *os.File // nil if none could be made
+	size  int64
+	err   error
+}
+
+func (s *store) create() *savedFile {
+	s.used.Store(true)
+	saved := &savedFile{store: s}
+	saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt")
+	return saved
+}
+
+func (t *savedFile) append(text []byte) {
+	if t.err != nil {
+		return
+	}
+	fits := clip(text, int(maxSavedFile-t.size))
+	n, err := t.file.Write(fits)
+	if t.size, t.err = t.size+int64(n), err; err == nil && len(fits) < len(text) {
+		t.err = errSavedFileFull
+	}
+}
+
+// path returns the file's path, if there is one, and why it is not whole.
+func (t *savedFile) path() (string, error) {
+	if t.size == 0 {
+		return "", t.err
+	}
+	if _, gone := os.Stat(t.file.Name()); gone != nil {
+		return "", gone
+	}
+	return t.file.Name(), t.err
+}
+
+// close closes the file, and removes it unless keep is set.
+func (t *savedFile) close(keep bool) {
+	if t.file == nil {
+		return
+	}
+	if t.file.Close(); keep {
+		t.store.prune(filepath.Base(t.file.Name()))
+	} else {
+		os.Remove(t.file.Name())
+	}
+}
+
+// list returns this user's saved files whose names begin with prefix.
+func (s *store) list(prefix string) (files []fs.FileInfo) {
+	entries, _ := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if name := entry.Name(); !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, ".txt") {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && ownedByUser(info) {
+			files = append(files, info)
+		}
+	}
+	return files
+}
+
+// prune removes saved files that are too old or too many, but not the one named.
+func (s *store) prune(spare string) {
+	files := s.list(savedPrefix)
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	var total int64
+	for _, info := range files {
+		total += info.Size()
+		if info.Name() != spare && (total > maxSavedTotal || time.Since(info.ModTime()) > maxSavedAge) {
+			os.Remove(filepath.Join(s.dir, info.Name()))
+		}
+	}
+}
+
+// removeOwn removes every file that this process saved.
+func (s *store) removeOwn() {
+	if !s.used.Load() {
+		return
+	}
+	for _, info := range s.list(s.own) {
+		os.Remove(filepath.Join(s.dir, info.Name()))
+	}
+}
+
+func countNewlines(text []byte) int64 {
+	return int64(bytes.Count(text, []byte{'\n'}))
+}
+
+// lineStart returns where the last, unfinished line of text begins.
+func lineStart(text []byte) int {
+	return bytes.LastIndexByte(text, '\n') + 1
+}
