@@ -42,7 +42,7 @@ Flags of run:
   --output json|text   one JSON object (the default), or the cleaned streams
   --stream             labelled lines as they come, then the exit code
   --file PATH          also write the JSON result to PATH
-  --truncate BYTES     keep the head and tail of the output, and save the whole
+  --truncate BYTES     cut longer output to the cause of a failure, and save the whole
   --env KEY=VALUE      set a variable; may be repeated
   --cwd DIR            work in DIR
   --stdin FILE         the command's input; - is our own stdin

@@ -184,3 +184,18 @@ func BenchmarkIdleMemory(b *testing.B) {
 		c.server.Wait()
 	}
 }
+
+// BenchmarkExcerpt finds one error in the middle of 90 MiB, beside ansi2txt reading as much.
+func BenchmarkExcerpt(b *testing.B) {
+	if _, err := exec.LookPath("ansi2txt"); err != nil {
+		b.Skip("ansi2txt is not installed")
+	}
+	shellproxy, log := released(b), newWorkplace(b).path("log")
+	half := bytes.Repeat(sampleLog("plain"), 45)
+	check(os.WriteFile(log, slices.Concat(half, []byte("a.c:3: error: no such type\n"), half), 0o600))
+	var out []byte
+	compare(b, "ansi2txt", func() { runPiped(exec.Command("sh", "-c", `cat "$0" | ansi2txt >/dev/null`, log)) }, func() {
+		out, _ = shellproxy("run", "--truncate", "8192", "--env", "LOG="+log, `rm -f shellproxy-output-*; cat "$LOG"; exit 1`).Output()
+	})
+	contains(b, string(out), "no such type")
+}

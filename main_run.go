@@ -95,10 +95,9 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	for i, o := range job.outputs {
 		r := o.read(job.status())
 		if h.advise(&r.result, req); i == 0 && how == formatStream {
-			results = append(results, lines.finish(r))
-		} else {
-			results = append(results, r.cut(limit))
+			lines.finish(r)
 		}
+		results = append(results, r.cut(limit))
 		r.close()
 	}
 
@@ -108,7 +107,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	case formatJSON:
 		out.Write(encodeJSON(printed, "  "))
 	case formatStream:
-		io.WriteString(out, streamEnding(printed))
+		io.WriteString(out, streamText(printed)[lines.printed:])
 	case formatText:
 		io.WriteString(out, printed.Stdout)
 		errOut.Write([]byte(printed.Stderr))

@@ -1,215 +1,351 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
-// This file chooses what a reply shows of a text that is too long.
+// This file cuts a text that is too long down to an excerpt: unchanged pieces of
+// it, in order, with an exact marker at every gap. It chooses pieces by their
+// position; the rules that find the cause of a failure are in run_cause.go.
 
 const (
-	// minCutShare is the least in which a marker leaves room for text.
-	minCutShare = 128
-	// lineReach is how far a cut moves to fall between lines.
+	// minExcerpt is the smallest share in which a marker leaves room for text.
+	minExcerpt = 128
+	// lineReach is how far a cut moves in order to fall between lines.
 	lineReach = 1024
+	// maxSegment is the length above which a line is judged, and may be shown, in parts.
+	maxSegment = 1024
+
+	// After a failure, the beginning and the end are sure of no more than this, or
+	// of one whole line.
+	maxFirstPiece, maxLastPiece = 200, 400
+
+	// Of a run of identical lines, shownRepeats are shown, if that saves minRunBytes.
+	shownRepeats = 3
+	minRunBytes  = 256
+	// maxRuns is how many runs are remembered at each end of the text.
+	maxRuns = 256
+
+	// Only a sample of a huge text is rated, which bounds the time and the memory:
+	// its last lastSegments, and up to as many more around earlier strong signs.
+	lastSegments = 20_000
+	// These are how far the sample reaches from a strong sign.
+	segmentsBefore, segmentsAfter = 30, 60
 )
 
-// An excerpt is what is shown of a text that is too long.
-type excerpt struct {
-	head, tail  []byte
-	marked      bool // there is room to say what is omitted
-	omitted     int64
-	first, last int64 // the lines that are omitted, whole or in part
-	midLine     bool  // the tail starts within a line
+// An excerpter cuts one text. It reads the text once, and can then cut it to any size.
+type excerpter struct {
+	text    *spool
+	failed  bool
+	marker  int64     // the most bytes that one marker can take
+	repeats []span    // the parts of runs of identical lines that are not shown
+	sample  []segment // rated, in order
+	strong  int       // the lines with a strong sign of failure, in all the text
 }
 
-func (e excerpt) String() string {
-	return string(e.head) + e.marker() + string(e.tail)
-}
-
-func (e excerpt) marker() string {
-	if !e.marked {
-		return ""
-	}
-	marker := fmt.Sprintf("[... %d bytes omitted (lines %d-%d) ...]\n", e.omitted, e.first, e.last)
-	if len(e.head) > 0 && e.head[len(e.head)-1] != '\n' {
-		return "\n" + marker
-	}
-	return marker
-}
-
-// longestMarker returns the most bytes that a marker for this text can take.
-func longestMarker(whole *spool) int {
-	return len(excerpt{marked: true, omitted: whole.size, first: whole.newlines + 1, last: whole.newlines + 1}.marker()) + len("\n")
-}
-
-// cutByPosition returns an excerpt of at most share bytes, which is less than there is.
-func cutByPosition(whole *spool, share int) excerpt {
-	if share < minCutShare {
-		return newExcerpt(whole, whole.beginning(share), 0)
-	}
-	room := share - longestMarker(whole)
-	return newExcerpt(whole, firstLines(whole.beginning(room), room/3), room-room/3)
-}
-
-// newExcerpt returns head, and up to tailRoom bytes of the end.
-func newExcerpt(whole *spool, head []byte, tailRoom int) excerpt {
-	end := whole.bytes(span{max(0, whole.size-int64(tailRoom)-1), whole.size})
-	e := excerpt{head: head, tail: lastLines(end, min(tailRoom, len(end)-1)), marked: tailRoom > 0}
-	e.midLine = end[len(end)-len(e.tail)-1] != '\n'
-	e.omitted = whole.size - int64(len(head)+len(e.tail))
-	e.first, e.last = countNewlines(head)+1, whole.newlines-countNewlines(e.tail)
-	if e.midLine {
-		e.last++
-	}
+// newExcerpter surveys a text. failed says that its command failed.
+func newExcerpter(text *spool, failed bool) *excerpter {
+	e := &excerpter{text: text, failed: failed, marker: int64(len("\n" + marker(text.size, text.newlines+1, text.newlines+1)))}
+	e.sample = rateSegments(text, e.survey(), failed)
 	return e
 }
 
-// firstLines returns at most n bytes of text, which end a line if one ends nearby.
-func firstLines(text []byte, n int) []byte {
-	text = clip(text, n)
-	if end := lineStart(text); end > 0 && len(text)-end <= min(n/2, lineReach) {
-		return text[:end]
-	}
-	return text
+func marker(bytes, firstLine, lastLine int64) string {
+	return fmt.Sprintf("[... %d bytes omitted (lines %d-%d) ...]\n", bytes, firstLine, lastLine)
 }
 
-// lastLines returns at most the last n bytes of text, which has more. They
-// start a line if one starts nearby.
+// survey reads all of the text. It counts the strong signs and finds the runs,
+// and returns the parts that are worth rating.
+func (e *excerpter) survey() (parts []span) {
+	budget, ring := lastSegments/8, segmentsBefore+1 // after success only a few blocks are shown
+	if e.failed {
+		budget, ring = lastSegments, lastSegments
+	}
+	var (
+		starts   = make([]int64, ring) // of the latest segments
+		n, reach int                   // segments so far; up to which one the sample goes on
+		kinds    = map[uint64]bool{}   // of the strong signs in the sample
+		previous []byte
+		repeated int
+		run      span
+	)
+	for _, part := range e.text.available() {
+		n, reach = 0, 0
+		for s, text := range segments(e.text, part) {
+			starts[n%ring] = s.start
+			if n++; s.startsLine && bytes.Equal(text, previous) && text[len(text)-1] == '\n' {
+				if repeated++; repeated == shownRepeats {
+					run.start = s.start
+				}
+				if repeated >= shownRepeats {
+					run.end = s.end
+					if s.end == e.text.size { // the last line is always shown
+						run.end = s.start
+					}
+				}
+			} else {
+				e.addRun(run)
+				previous, repeated, run = append(previous[:0], text...), 0, span{}
+			}
+			if signOf(text).strength == strongSign {
+				if s.startsLine {
+					e.strong++
+				}
+				if kind := shapeOf(text, nil); budget > 0 && !kinds[kind] {
+					budget -= min(n+segmentsAfter-reach, segmentsBefore+segmentsAfter)
+					kinds[kind], reach = true, n+segmentsAfter
+					parts = append(parts, span{starts[max(0, n-1-segmentsBefore)%ring], s.end})
+				}
+			}
+			if n <= reach {
+				parts[len(parts)-1].end = s.end
+			}
+		}
+		e.addRun(run)
+		previous, run = nil, span{}
+		if e.failed && n > 0 {
+			parts = append(parts, span{starts[max(0, n-ring)%ring], part.end})
+		}
+	}
+	return joinSpans(parts, 0)
+}
+
+func (e *excerpter) addRun(run span) {
+	if run.size() < minRunBytes {
+		return
+	}
+	if len(e.repeats) == 2*maxRuns {
+		e.repeats = slices.Delete(e.repeats, maxRuns, maxRuns+1)
+	}
+	e.repeats = append(e.repeats, run)
+}
+
+// A segment is a line with its newline, or a part of a line that is over maxSegment.
+type segment struct {
+	span
+	startsLine bool
+	worth      float32 // how much it is worth showing: see rateSegments
+}
+
+// segments yields those of a part of a text, each with its bytes, which are
+// valid until the next.
+func segments(text *spool, part span) iter.Seq2[segment, []byte] {
+	return func(yield func(segment, []byte) bool) {
+		lines := bufio.NewScanner(text.reader(part))
+		lines.Buffer(make([]byte, min(part.size()+1, spoolChunk)), spoolChunk)
+		lines.Split(func(data []byte, atEnd bool) (int, []byte, error) {
+			n := bytes.IndexByte(data[:min(len(data), maxSegment)], '\n') + 1
+			if n == 0 && (len(data) > maxSegment || atEnd) {
+				n = len(clip(data, maxSegment))
+			}
+			if n == 0 {
+				return 0, nil, nil
+			}
+			return n, data[:n], nil
+		})
+		s := segment{span: span{part.start, part.start}, startsLine: text.startsLine(part.start)}
+		for lines.Scan() {
+			line := lines.Bytes()
+			if s.span = (span{s.end, s.end + int64(len(line))}); !yield(s, line) {
+				return
+			}
+			s.startsLine = line[len(line)-1] == '\n'
+		}
+	}
+}
+
+// An excerpt is what is shown of a text.
+type excerpt struct {
+	text         string
+	hiddenStrong int  // after a failure, the lines with a strong sign that it lacks
+	hidesRepeats bool // it shows only the start of a run of identical lines
+}
+
+// cut returns an excerpt of at most share bytes, which is at least minExcerpt
+// and less than the text has. It starts with the text's first printed bytes,
+// which a stream has already sent; those are at most a third of share.
+func (e *excerpter) cut(share int, printed int64) excerpt {
+	room := int64(share) - e.marker
+	if e.failed && e.strong > 0 {
+		// The first and the last piece are small, and the rest must earn its place.
+		head, tail := min(room/8, maxFirstPiece), min(room/4, maxLastPiece)
+		if line := int64(bytes.IndexByte(e.text.beginning(maxSegment), '\n') + 1); line <= room/3 {
+			head = max(head, line)
+		}
+		if last := e.sample[len(e.sample)-1]; last.startsLine && last.size() <= room/2 {
+			tail = max(tail, last.size())
+		}
+		ends := e.ends(head, min(tail, room-printed), printed)
+		return e.render(append(ends, e.best(ends, int64(share)-e.cost(ends))...))
+	}
+	// The text may be data, or has no sign to go by, so it is shown by position. Blocks from the middle get
+	// up to a quarter of the share, and the two ends get all that those leave.
+	ends := e.ends(room/4, room/2, printed)
+	blocks := e.best(ends, min(int64(share/4), int64(share)-e.cost(ends)))
+	if blocks != nil {
+		room -= e.cost(blocks) + e.marker
+	}
+	return e.render(append(e.ends(room/3, room-max(room/3, printed), printed), blocks...))
+}
+
+// cost returns the most bytes that pieces can take, with the markers between them.
+func (e *excerpter) cost(pieces []span) int64 {
+	total := -e.marker
+	for _, p := range pieces {
+		total += p.size() + e.marker
+	}
+	return total
+}
+
+// ends returns the text's beginning in head bytes, or its first printed bytes if
+// that is more, and its end in tail bytes. Repeats are stepped over, at the
+// price of a marker.
+func (e *excerpter) ends(head, tail, printed int64) (pieces []span) {
+	parts := e.text.available()
+	start := int64(0)
+	for _, run := range e.repeats {
+		if run.start = max(run.start, printed); run.size() > e.marker && run.end < parts[0].end && run.start-start+e.marker < head {
+			pieces, head, start = append(pieces, span{start, run.start}), head-(run.start-start)-e.marker, run.end
+		}
+	}
+	pieces = append(pieces, span{start, max(e.pieceEnd(span{start, min(start+head, parts[0].end)}), printed)})
+
+	end, first := e.text.size, parts[len(parts)-1].start
+	for _, run := range slices.Backward(e.repeats) {
+		if run.start > first && end-run.end+e.marker < tail {
+			pieces, tail, end = append(pieces, span{run.end, end}), tail-(end-run.end)-e.marker, run.start
+		}
+	}
+	return append(pieces, span{e.pieceStart(span{max(first, end-tail, 1), end}), end})
+}
+
+// pieceEnd returns where a piece that may fill room ends: after a line, if one
+// ends nearby, and otherwise between characters.
+func (e *excerpter) pieceEnd(room span) int64 {
+	from := max(room.start, room.end-lineReach)
+	near := e.text.bytes(span{from, room.end})
+	return from + int64(cmp.Or(lineStart(near), wholeCharacters(near)))
+}
+
+// pieceStart is pieceEnd for a piece that reaches back from the end of room.
+func (e *excerpter) pieceStart(room span) int64 {
+	near := e.text.bytes(span{room.start - 1, min(room.end, room.start+lineReach)})
+	return room.start - 1 + int64(len(near)-len(lastLines(near, len(near)-1)))
+}
+
+// best returns the worthiest segments outside taken that fit in room, markers included.
+func (e *excerpter) best(taken []span, room int64) (blocks []span) {
+	var order []int
+	for i, s := range e.sample {
+		if s.worth >= minWorth && !slices.ContainsFunc(taken, func(t span) bool { return t.start <= s.start && s.end <= t.end }) {
+			order = append(order, i)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(e.sample[b].worth, e.sample[a].worth) })
+	shown := make([]bool, len(e.sample))
+	for _, i := range order {
+		// A segment splits a gap in two, and so costs a marker, unless it extends a block.
+		s := e.sample[i]
+		cost := s.size() + e.marker
+		if i > 0 && shown[i-1] && e.sample[i-1].end == s.start {
+			cost -= e.marker
+		}
+		if i+1 < len(shown) && shown[i+1] && e.sample[i+1].start == s.end {
+			cost -= e.marker
+		}
+		if cost <= room {
+			room, shown[i], blocks = room-cost, true, append(blocks, s.span)
+		}
+	}
+	return joinSpans(blocks, 0)
+}
+
+// joinSpans sorts spans, drops the empty ones, and joins those that are at most gap apart.
+func joinSpans(spans []span, gap int64) (joined []span) {
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for _, s := range spans {
+		if last := len(joined) - 1; last >= 0 && s.start <= joined[last].end+gap {
+			joined[last].end = max(joined[last].end, s.end)
+		} else if s.size() > 0 {
+			joined = append(joined, s)
+		}
+	}
+	return joined
+}
+
+// render writes pieces with a marker in each gap. A gap that is no longer than
+// its marker could be is shown instead.
+func (e *excerpter) render(pieces []span) excerpt {
+	pieces = joinSpans(pieces, e.marker)
+	var text strings.Builder
+	text.Grow(int(e.cost(pieces)))
+	var result excerpt
+	lines := lineCounter{text: e.text}
+	for i, p := range pieces {
+		if i > 0 {
+			gap := span{pieces[i-1].end, p.start}
+			if !e.text.startsLine(gap.start) {
+				text.WriteByte('\n')
+			}
+			text.WriteString(marker(gap.size(), lines.at(gap.start), lines.at(gap.end-1)))
+			result.hidesRepeats = result.hidesRepeats || slices.ContainsFunc(e.repeats, func(run span) bool { return run.start == gap.start || run.end == gap.end })
+		}
+		e.text.writeTo(&text, p)
+	}
+	if result.text = text.String(); e.failed {
+		result.hiddenStrong = e.strong - e.countStrong(pieces)
+	}
+	return result
+}
+
+func (e *excerpter) countStrong(pieces []span) (n int) {
+	for _, p := range pieces {
+		for s, line := range segments(e.text, p) {
+			if s.startsLine && signOf(line).strength == strongSign {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// A lineCounter finds the line numbers of offsets, which must not decrease.
+type lineCounter struct {
+	text             *spool
+	offset, newlines int64
+}
+
+func (c *lineCounter) at(offset int64) int64 {
+	count := func(part span) (n int64) {
+		io.Copy(writerFunc(func(p []byte) { n += countNewlines(p) }), c.text.reader(part))
+		return n
+	}
+	if lost := c.text.lost(); c.offset <= lost.start && offset > lost.start {
+		c.newlines = c.text.newlines - count(span{offset, c.text.size})
+	} else {
+		c.newlines += count(span{c.offset, offset})
+	}
+	c.offset = offset
+	return c.newlines + 1
+}
+
+// lastLines returns at most the last n bytes of text, which has more. They start
+// a line if one starts nearby.
 func lastLines(text []byte, n int) []byte {
 	start := len(text) - n
-	if i := bytes.IndexByte(text[start-1:start+min(n/2, lineReach)], '\n'); i >= 0 {
+	if i := bytes.IndexByte(text[start-1:min(start+lineReach, len(text)-1)], '\n'); i >= 0 {
 		return text[start+i:]
 	}
-	for i := 1; i < utf8.UTFMax && start < len(text) && !utf8.RuneStart(text[start]); i++ {
+	for start < len(text) && !utf8.RuneStart(text[start]) {
 		start++
 	}
 	return text[start:]
-}
-
-// explainCut saves the whole text, and tells a result what the excerpt lacks. It
-// returns the file's path, or "" if there is none.
-func explainCut(res *result, whole *spool, e excerpt, name string) string {
-	res.Truncated = true
-	finder := failureFinder{line: e.first - 1}
-	io.Copy(writerFunc(finder.scan), whole.reader(span{int64(lineStart(e.head)), whole.size}))
-	finder.end()
-	for _, f := range finder.found {
-		if f.line <= e.last {
-			res.note("Omitted from %s, line %d: %s", name, f.line, f.text)
-		}
-	}
-	path, saved, err := whole.save()
-	switch {
-	case path == "":
-		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, err)
-	case err != nil:
-		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", saved, name, err)
-	}
-	return path
-}
-
-const (
-	// maxFailures is how many omitted lines are quoted: the first are the causes.
-	maxFailures = 5
-	// maxExamined is how much of a line is searched for a sign of failure.
-	maxExamined = 4 << 10
-)
-
-type failure struct {
-	line int64
-	text string
-}
-
-// A failureFinder keeps the first distinct lines that report a failure.
-type failureFinder struct {
-	line    int64 // how many have ended
-	partial []byte
-	found   []failure
-}
-
-func (f *failureFinder) scan(text []byte) {
-	if len(f.found) == maxFailures {
-		return
-	}
-	for first := true; ; first = false {
-		line, rest, ended := bytes.Cut(text, []byte{'\n'})
-		f.partial = append(f.partial, line[:min(len(line), maxExamined-len(f.partial))]...)
-		if !ended {
-			return
-		}
-		f.end()
-		if text = rest; first && !mayReportFailure(text) {
-			f.line, text = f.line+countNewlines(text), text[lineStart(text):]
-		}
-	}
-}
-
-// end examines the line so far.
-func (f *failureFinder) end() {
-	f.line++
-	if line := withoutLabel(f.partial); reportsFailure(line) {
-		f.add(failure{f.line, quote(bytes.TrimSpace(line))})
-	}
-	f.partial = f.partial[:0]
-}
-
-func (f *failureFinder) add(next failure) {
-	if len(f.found) < maxFailures && !slices.ContainsFunc(f.found, func(had failure) bool { return had.text == next.text }) {
-		f.found = append(f.found, next)
-	}
-}
-
-// mayReportFailure is a quick test of many lines, which reportsFailure implies.
-func mayReportFailure(text []byte) bool {
-	return slices.ContainsFunc([]string{"FAIL", "panic:", "Traceback", "rror", "RROR", "fatal", "Fatal", "FATAL"},
-		func(sign string) bool { return bytes.Contains(text, []byte(sign)) })
-}
-
-// reportsFailure knows only strong signs, since a quoted "0 errors" or
-// "-Werror" would push the real error out of the notes.
-func reportsFailure(line []byte) bool {
-	if startsWithError(line) {
-		return true
-	}
-	for i, b := range line {
-		startsWord := i == 0 || !isWordByte(line[i-1])
-		switch rest := line[i:]; {
-		case b == 'F' && startsWord && hasWordPrefix(rest, "FAIL", "FAILED", "FAILURE", "FAILURES"),
-			b == 'T' && startsWord && hasWordPrefix(rest, "Traceback"),
-			b == 'p' && startsWord && bytes.HasPrefix(rest, []byte("panic:")),
-			b == ':' && endsWithPlace(line[:i]) && startsWithError(bytes.TrimLeft(rest[1:], " \t")):
-			return true
-		}
-	}
-	return false
-}
-
-func startsWithError(text []byte) bool {
-	return hasWordPrefix(text, "error", "Error", "ERROR", "fatal", "Fatal", "FATAL")
-}
-
-// endsWithPlace reports whether text ends as file:line or file:line:column does.
-func endsWithPlace(text []byte) bool {
-	file := bytes.TrimRight(text, "0123456789")
-	return len(file) < len(text) && len(file) > 1 && file[len(file)-1] == ':'
-}
-
-// hasWordPrefix reports whether text starts with one of the words, and not with
-// a longer word or a file's name such as error.c.
-func hasWordPrefix(text []byte, words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool {
-		rest, ok := bytes.CutPrefix(text, []byte(word))
-		if ok && len(rest) > 1 && (rest[0] == '.' || rest[0] == '-' || rest[0] == '/') {
-			rest = rest[1:]
-		}
-		return ok && (len(rest) == 0 || !isWordByte(rest[0]))
-	})
-}
-
-func isWordByte(b byte) bool {
-	return 'a' <= b|0x20 && b|0x20 <= 'z' || '0' <= b && b <= '9' || b == '_'
 }

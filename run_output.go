@@ -215,43 +215,110 @@ type readout struct {
 	texts  [2]*spool
 	binary [2]bool
 	shell  shell
-	asText bool
-	named  [2]bool // the last result names this text's file
+	asText bool // the result is printed as text, so a note must name any file
+
+	// If transcript is set, stdout is the labelled lines of both streams, and its
+	// first printed bytes have already gone out.
+	transcript bool
+	printed    int64
+
+	excerpters [2]*excerpter // made when first needed, since that reads the whole text
+	named      [2]bool       // the last result names this text's file
 }
 
-// cut returns the result with at most limit bytes of text.
+// sizes returns how many bytes each stream would show without a limit.
+func (r *readout) sizes() (sizes [2]int64) {
+	for s, text := range r.texts {
+		if sizes[s] = text.size; r.binary[s] {
+			sizes[s] = min(text.size, maxBinary)
+		}
+	}
+	return sizes
+}
+
+// cut returns the result with at most limit bytes of text. It can be called
+// again with another limit.
 func (r *readout) cut(limit int) result {
 	res := r.result
 	res.Notes = slices.Clone(res.Notes)
-	var wanted [2]int64
-	for s, text := range r.texts {
-		if wanted[s] = text.size; r.binary[s] {
-			wanted[s] = min(text.size, maxBinary)
+	share := shares(r.sizes(), limit)
+	shown := [2]excerpt{r.show(stdout, share[stdout]), r.show(stderr, share[stderr])}
+	// After a failure an excerpt may be much shorter than its share, and the other
+	// stream can use the rest.
+	for s := range stderr + 1 {
+		if spare := limit - len(shown[stderr-s].text); r.failed() && r.isCut(s, share[s]) && spare > share[s] {
+			shown[s], share[s] = r.show(s, spare), spare
 		}
 	}
-	shown, files := [2]*string{&res.Stdout, &res.Stderr}, [2]*string{&res.StdoutFile, &res.StderrFile}
-	for i, share := range shares(wanted, limit) {
-		s, text := stream(i), r.texts[i]
-		switch {
-		case r.binary[s]:
-			*shown[s], res.Truncated = string(text.beginning(share)), true
-			res.note("%s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", s)
-		case text.size <= int64(share):
-			*shown[s] = text.String()
-		default:
-			e := cutByPosition(text, share)
-			*shown[s] = e.String()
-			*files[s] = r.shell.pathInShell(explainCut(&res, text, e, s.String()))
-			if r.asText && *files[s] != "" {
-				res.note("The uncut %s is in %s", s, *files[s])
-			}
+	res.Stdout, res.Stderr = shown[stdout].text, shown[stderr].text
+	for s, file := range [2]*string{&res.StdoutFile, &res.StderrFile} {
+		if s := stream(s); r.binary[s] {
+			noteBinary(&res, s)
+		} else if r.isCut(s, share[s]) {
+			*file = r.explainCut(&res, s, shown[s])
 		}
-		r.named[s] = *files[s] != ""
+		r.named[s] = *file != ""
 	}
 	return res
 }
 
-// close removes the files that the result does not name.
+func (r *readout) failed() bool {
+	return r.ExitCode != nil && *r.ExitCode != 0
+}
+
+func (r *readout) isCut(s stream, share int) bool {
+	return !r.binary[s] && r.texts[s].size > int64(share)
+}
+
+// show returns at most share bytes of a stream.
+func (r *readout) show(s stream, share int) excerpt {
+	switch {
+	case r.binary[s]:
+		return excerpt{text: string(r.texts[s].beginning(min(share, maxBinary)))}
+	case !r.isCut(s, share):
+		return excerpt{text: r.texts[s].String()}
+	case share < minExcerpt && r.transcript: // leave room to end the line
+		return excerpt{text: string(r.texts[s].beginning(max(0, share-1)))}
+	case share < minExcerpt:
+		return excerpt{text: string(r.texts[s].beginning(share))}
+	case r.excerpters[s] == nil:
+		r.excerpters[s] = newExcerpter(r.texts[s], r.failed())
+	}
+	return r.excerpters[s].cut(share, r.printed)
+}
+
+func noteBinary(res *result, s stream) {
+	res.Truncated = true
+	res.note("%s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", s)
+}
+
+// explainCut saves a stream's whole text, and tells a result what its excerpt
+// lacks. It returns the file's path as the shell would write it, or "".
+func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
+	name := s.String()
+	if res.Truncated = true; r.transcript {
+		name = "output"
+	}
+	if shown.hiddenStrong > 0 {
+		res.note("%d more lines with signs of failure were left out of %s; search its file for them.", shown.hiddenStrong, name)
+	}
+	if shown.hidesRepeats {
+		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)
+	}
+	path, saved, err := r.texts[s].save()
+	switch path = r.shell.pathInShell(path); {
+	case path == "":
+		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, err)
+	case err != nil:
+		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", saved, name, err)
+	}
+	if r.asText && path != "" {
+		res.note("The uncut %s is in %s", name, path)
+	}
+	return path
+}
+
+// close removes the files that the last result does not name.
 func (r *readout) close() {
 	for s, text := range r.texts {
 		text.close(r.named[s])
@@ -283,9 +350,9 @@ func withoutLabel(line []byte) []byte {
 
 // A transcript is the stream format: both streams as labelled lines, in order of
 // arrival. An output writes to it, under the output's lock. Once that output is
-// detached or its job has ended, finish prints the rest.
+// detached or its job has ended, finish hands over the rest.
 type transcript struct {
-	out      io.Writer
+	out      io.Writer // gets lines as they come; nil if they are only kept
 	follower io.Writer // gets every line whatever the limit; may be nil
 
 	unfinished [2][]byte // each stream's last line, until its newline
@@ -293,13 +360,14 @@ type transcript struct {
 	midLine    bool      // that text did not end its line
 	scratch    []byte
 
-	// With a limit, all lines go to whole, and only the first are printed as they come.
+	// With a limit, all lines are kept in whole, and only its first third is printed as it comes.
 	limit   int
 	whole   *spool
 	printed int
 }
 
-// newTranscript returns one that prints at most limit bytes, or all with 0.
+// newTranscript returns one for a result of at most limit bytes. With 0 it
+// prints all lines, and keeps none.
 func newTranscript(out io.Writer, files *store, limit int) *transcript {
 	return &transcript{out: out, limit: limit, whole: newSpool(files, limit)}
 }
@@ -346,7 +414,7 @@ func (t *transcript) print(lines []byte) {
 		t.out.Write(lines)
 		return
 	}
-	if room := t.limit/3 - t.printed; int64(t.printed) == t.whole.size {
+	if room := t.limit/3 - t.printed; t.out != nil && int64(t.printed) == t.whole.size {
 		shown := clip(lines, room)
 		if end := lineStart(shown); len(shown) < len(lines) && (t.printed+end > 0 || room <= len(labels[0])) {
 			shown = shown[:end] // only a first line is worth showing in part
@@ -357,9 +425,8 @@ func (t *transcript) print(lines []byte) {
 	t.whole.Write(lines)
 }
 
-// finish prints the rest, and returns the result that goes with it.
-func (t *transcript) finish(r *readout) result {
-	res := r.result
+// finish ends the last lines, and makes all that were kept the text of a readout.
+func (t *transcript) finish(r *readout) {
 	lines := t.scratch[:0]
 	for _, s := range []stream{t.last, stderr - t.last} {
 		if lines = t.label(lines, s, t.unfinished[s]); t.midLine {
@@ -367,46 +434,46 @@ func (t *transcript) finish(r *readout) result {
 		}
 	}
 	t.print(lines)
-	if t.whole.size > int64(t.limit) {
-		t.printCut(&res, r.shell)
-	} else {
-		t.out.Write(t.whole.bytes(span{int64(t.printed), t.whole.size}))
-	}
-	t.whole.close(res.Truncated)
-	return res
-}
-
-// printCut prints what follows the live beginning of a transcript that is too long.
-func (t *transcript) printCut(res *result, sh shell) {
-	head := t.whole.beginning(t.limit)
-	var e excerpt
-	if t.limit < minCutShare {
-		e = newExcerpt(t.whole, clip(head, t.limit-len("\n")), 0)
-	} else {
-		e = newExcerpt(t.whole, head[:t.printed], t.limit-t.printed-longestMarker(t.whole)-len(labels[0]))
-	}
-	var label string
-	if e.midLine && len(e.tail) > 0 {
-		// Every line needs its label: leave out a part of a line, unless it is the last.
-		if rest := e.tail[bytes.IndexByte(e.tail, '\n')+1:]; len(rest) > 0 {
-			e = newExcerpt(t.whole, e.head, len(rest))
-		} else {
-			label = labels[t.last]
+	for s, binary := range r.binary {
+		if binary && t.out == nil {
+			t.shorten(stream(s))
+			noteBinary(&r.result, stream(s))
 		}
 	}
-	text := string(e.head) + e.marker() + label + string(e.tail)
-	if text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
-	}
-	io.WriteString(t.out, text[t.printed:])
-	if path := sh.pathInShell(explainCut(res, t.whole, e, "output")); path != "" {
-		res.note("The uncut output is in %s", path)
+	r.texts[stdout], r.binary, r.printed = t.whole, [2]bool{}, int64(t.printed)
+	r.transcript, r.asText = true, true
+}
+
+// shorten drops all but maxBinary bytes of one stream's lines.
+func (t *transcript) shorten(s stream) {
+	all := t.whole
+	defer all.close(false)
+	t.whole = newSpool(all.store, t.limit)
+	room := maxBinary
+	for _, part := range all.available() {
+		wanted := false
+		for seg, text := range segments(all, part) {
+			if seg.startsLine {
+				wanted = !startsWith(text, labels[s])
+			}
+			if wanted {
+				t.whole.Write(text)
+			} else if seg.startsLine && room > len(labels[s])+1 {
+				text = slices.Concat(clip(bytes.TrimSuffix(text, []byte{'\n'}), room-1), []byte{'\n'})
+				t.whole.Write(text)
+				room -= len(text)
+			}
+		}
 	}
 }
 
-// streamEnding returns what follows a transcript's lines: the notes and the trailer.
-func streamEnding(res result) string {
+// streamText returns a result in the stream format: the lines of a transcript,
+// the notes and the trailer.
+func streamText(res result) string {
 	var text strings.Builder
+	if text.WriteString(res.Stdout); res.Stdout != "" && !strings.HasSuffix(res.Stdout, "\n") {
+		text.WriteByte('\n')
+	}
 	for _, note := range res.Notes {
 		fmt.Fprintf(&text, "[note] %s\n", note)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -20,15 +21,6 @@ func numberedLines(n int) string {
 	var text strings.Builder
 	for i := range n {
 		fmt.Fprintln(&text, i+1)
-	}
-	return text.String()
-}
-
-func randomText(random *rand.Rand) string {
-	var text strings.Builder
-	for range random.IntN(1 + random.IntN(400)) {
-		unit := []string{"word ", "中", "😀", "\n", "line\n", "\nerror: " + strconv.Itoa(random.IntN(9)) + "\n"}[random.IntN(6)]
-		text.WriteString(strings.Repeat(unit, 1+random.IntN(1+random.IntN(40))))
 	}
 	return text.String()
 }
@@ -120,73 +112,194 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 
 var markerPattern = regexp.MustCompile(`(?m)^\[\.\.\. (\d+) bytes omitted \(lines (\d+)-(\d+)\) \.\.\.\]\n`)
 
-// checkCut checks the marker in shown against the whole text, and returns the omitted lines' numbers.
-func checkCut(t *testing.T, shown, whole string) (first, last int) {
-	at := markerPattern.FindStringSubmatchIndex(shown)
-	if at == nil {
-		t.Fatalf("no marker in %q", shown)
+// checkExcerpt checks that shown is pieces of whole, in order, from its first
+// byte to its last, and that each marker gives the size and the lines of its gap.
+func checkExcerpt(t testing.TB, shown, whole string) {
+	t.Helper()
+	markers := markerPattern.FindAllStringSubmatchIndex(shown, -1)
+	if len(markers) == 0 || markers[0][0] == 0 || markers[len(markers)-1][1] == len(shown) {
+		t.Fatalf("no marker, or no first or last piece, in %.600q", shown)
 	}
-	number := func(i int) int { return must(strconv.Atoi(shown[at[2*i]:at[2*i+1]])) }
-	head, tail := shown[:at[0]], shown[at[1]:]
-	end := len(whole) - len(tail)
-	begin := end - number(1)
-	equal(t, "tail", tail, whole[end:])
-	equal(t, "head", strings.TrimSuffix(head, "\n"), strings.TrimSuffix(whole[:begin], "\n"))
-	equal(t, "lines", [2]int{number(2), number(3)}, [2]int{1 + strings.Count(whole[:begin], "\n"), 1 + strings.Count(whole[:end-1], "\n")})
-	return number(2), number(3)
-}
-
-func TestRunCutsAccountForEveryByte(t *testing.T) {
-	random, files := rand.New(rand.NewPCG(6, 6)), newStore(t.TempDir())
-	for round := 0; round < 400 && !t.Failed(); round++ {
-		whole, limit := randomText(random), 1+random.IntN(1+random.IntN(8000))
-		o := newOutput(outputOptions{}, onPipe, files, shell{})
-		writeInPieces(random, writerFunc(func(p []byte) { o.write(stdout, p) }), whole)
-		res := readCut(o, 0, limit)
-		equal(t, "fits, and is UTF-8", len(res.Stdout) <= limit && utf8.ValidString(res.Stdout), true)
-		if equal(t, "truncated", res.Truncated, len(whole) > limit); !res.Truncated {
-			equal(t, "text", res.Stdout, whole)
-			continue
-		}
-		equal(t, "file", string(must(os.ReadFile(res.StdoutFile))), whole)
-		os.Remove(res.StdoutFile)
-		if limit < minCutShare {
-			equal(t, "beginning", res.Stdout, string(clip([]byte(whole), limit)))
-			continue
-		}
-		first, last := checkCut(t, res.Stdout, whole)
-		var want, seen []string
-		for i, line := range strings.Split(whole, "\n")[first-1 : last] {
-			if strings.HasPrefix(line, "error") && !slices.Contains(seen, line) && len(seen) < maxFailures {
-				seen, want = append(seen, line), append(want, fmt.Sprintf("Omitted from stdout, line %d: %s", first+i, line))
+	// Where a line is cut, the newline before a marker is not from the text. That
+	// cannot always be told at once, so every reading is followed.
+	places, from := []int{0}, 0
+	for _, m := range markers {
+		number := func(i int) int { return must(strconv.Atoi(shown[m[2*i]:m[2*i+1]])) }
+		var next []int
+		for _, at := range places {
+			for _, piece := range []string{shown[from:m[0]], shown[from : m[0]-1]} {
+				start, end := at+len(piece), at+len(piece)+number(1)
+				if end < len(whole) && strings.HasPrefix(whole[at:], piece) &&
+					number(2) == 1+strings.Count(whole[:start], "\n") && number(3) == 1+strings.Count(whole[:end-1], "\n") {
+					next = append(next, end)
+				}
 			}
 		}
-		equal(t, "notes", strings.Join(res.Notes, "|"), strings.Join(want, "|"))
+		if places, from = slices.Compact(slices.Sorted(slices.Values(next))), m[1]; len(places) == 0 {
+			t.Fatalf("wrong text or numbers at %q", shown[max(0, m[0]-100):m[1]])
+		}
 	}
+	if !slices.Contains(places, len(whole)-len(shown[from:])) || !strings.HasSuffix(whole, shown[from:]) {
+		t.Fatalf("the last piece %.200q is not the end of the text", shown[from:])
+	}
+}
+
+func randomText(random *rand.Rand) string {
+	var text strings.Builder
+	for range random.IntN(1 + random.IntN(400)) {
+		n := strconv.Itoa(random.IntN(99))
+		unit := pick(random, "word ", "中", "😀", "\n", "the same line again\n", "row "+n+"\n", "\nerror: "+n+"\n", "  at a.c:"+n+"\n", "ok\n")
+		text.WriteString(strings.Repeat(unit, 1+random.IntN(1+random.IntN(pick(random, 3, 40, 400)))))
+	}
+	return text.String()
+}
+
+// checkCut cuts a text as a result would, and checks all that holds of any cut.
+func checkCut(t *testing.T, files *store, whole string, code, limit int) {
+	o := newOutput(outputOptions{}, cleanOptions{}, files, shell{})
+	o.write(stdout, []byte(whole))
+	res := readCut(o, code, limit)
+	equal(t, "fits, and is UTF-8", len(res.Stdout) <= limit && utf8.ValidString(res.Stdout), true)
+	if equal(t, "truncated", res.Truncated, len(whole) > limit); !res.Truncated {
+		equal(t, "text", res.Stdout, whole)
+		return
+	}
+	equal(t, "file", readFile(t, res.StdoutFile), whole)
+	os.Remove(res.StdoutFile)
+	if limit < minExcerpt {
+		equal(t, "beginning", res.Stdout, string(clip([]byte(whole), limit)))
+	} else {
+		checkExcerpt(t, res.Stdout, whole)
+	}
+}
+
+func TestRunExcerptsAddUpToTheText(t *testing.T) {
+	random, files := rand.New(rand.NewPCG(6, 6)), newStore(t.TempDir())
+	for round := 0; round < 400 && !t.Failed(); round++ {
+		checkCut(t, files, randomText(random), round%2, 1+random.IntN(1+random.IntN(8000)))
+	}
+}
+
+func FuzzExcerpt(f *testing.F) {
+	f.Add("a line\n错误: b\n", uint8(90), uint16(300), true)
+	f.Add("😀", uint8(200), uint16(128), false)
+	files := newStore(f.TempDir())
+	f.Fuzz(func(t *testing.T, unit string, times uint8, limit uint16, failed bool) {
+		if !utf8.ValidString(unit) || strings.Contains(unit, "\x00") || strings.Contains(unit, "omitted") {
+			return // the decoder's business, or text that imitates a marker
+		}
+		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
+		checkCut(t, files, whole, map[bool]int{true: 1}[failed], 1+int(limit))
+	})
 }
 
 func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 	random, files := rand.New(rand.NewPCG(7, 7)), newStore(t.TempDir())
 	for round := 0; round < 400 && !t.Failed(); round++ {
-		text, limit := randomText(random), 1+random.IntN(1+random.IntN(8000))
-		var whole, shown strings.Builder
-		k := newTranscript(&shown, files, limit)
-		k.follower = &whole
-		writeInPieces(random, k.options().sinks[stderr], text)
-		equal(t, "the live part fits", shown.Len() <= limit/3, true)
-		res := k.finish(new(readout))
+		text, limit, code := randomText(random), 1+random.IntN(1+random.IntN(8000)), round%2
+		var whole, live strings.Builder
+		lines := newTranscript(&live, files, limit)
+		lines.follower = &whole
+		o := newOutput(lines.options(), onPipe, files, shell{})
+		writeInPieces(random, writerFunc(func(p []byte) { o.write(stderr, p) }), text)
+		r := o.read(result{ExitCode: &code})
+		lines.finish(r)
+		res := r.cut(limit)
+		r.close()
 		files.removeOwn()
+		shown, _, _ := strings.Cut(streamText(result{Stdout: res.Stdout, ExitCode: &code}), "--- exit_code")
+		equal(t, "the live part fits, and begins the whole", live.Len() <= limit/3 && strings.HasPrefix(shown, live.String()), true)
 		equal(t, "unlabelled", strings.TrimSuffix(strings.ReplaceAll(whole.String(), "[stderr] ", ""), "\n"), strings.TrimSuffix(text, "\n"))
-		equal(t, "fits, and is UTF-8", shown.Len() <= limit && utf8.ValidString(shown.String()), true)
+		equal(t, "fits, and is UTF-8", len(shown) <= limit && utf8.ValidString(shown), true)
 		if !res.Truncated {
-			equal(t, "text", shown.String(), whole.String())
-		} else if limit >= minCutShare {
-			for line := range strings.Lines(shown.String()) {
-				equal(t, line+" has a label", strings.HasPrefix(line, "[stderr] ") || markerPattern.MatchString(line), true)
-			}
-			equal(t, "the end is kept", strings.HasSuffix(shown.String(), whole.String()[whole.Len()-5:]), true)
+			equal(t, "text", shown, whole.String())
+		} else if limit >= minExcerpt {
+			checkExcerpt(t, shown, whole.String())
 		}
 	}
+}
+
+var update = flag.Bool("update", false, "rewrite the golden files in testdata/excerpts")
+
+// Each golden file has a log, in which {N*line} stands for N numbered copies of
+// a line, and what a limit of 2,000 bytes shows of it after a failure and after success.
+func TestRunExcerptGoldens(t *testing.T) {
+	for _, path := range must(filepath.Glob("testdata/excerpts/*.txt")) {
+		const divider = "======== exit code "
+		log, _, _ := strings.Cut(readFile(t, path), divider)
+		whole := regexp.MustCompile(`(?m)^\{\d+\*.*\}\n`).ReplaceAllStringFunc(log, func(pattern string) (lines string) {
+			count, line, _ := strings.Cut(pattern[1:len(pattern)-2], "*")
+			for i := range must(strconv.Atoi(count)) {
+				lines += strings.NewReplacer("#", strconv.Itoa(i), `\n`, "\n").Replace(line) + "\n"
+			}
+			return lines
+		})
+		got := log
+		for _, code := range []int{1, 0} {
+			res := readCut(testOutput(t, whole), code, 2000)
+			checkExcerpt(t, res.Stdout, whole)
+			got += fmt.Sprintln(divider+strconv.Itoa(code), res.Notes) + res.Stdout
+		}
+		if *update {
+			check(os.WriteFile(path, []byte(got), 0o644))
+		}
+		if got != readFile(t, path) {
+			t.Errorf("%s differs; see how with go test -run Goldens -update, and git diff", path)
+		}
+	}
+}
+
+func TestRunSigns(t *testing.T) {
+	for want, lines := range map[strength][]string{
+		strongSign: {
+			"--- FAIL: TestA (0.00s)", "FAILED test_a.py::test_b - assert 1 == 2", "test ok::b ... FAILED", "panic: oops",
+			"Traceback (most recent call last):", "error[E0308]: mismatched types", "ERROR 1045", "fatal: not a git repository",
+			`C:\a.c:3:1: error: x`, "a.ts(3,5): error TS2322: x", "KeyError: 'id'", "not ok 3 - adds", "  2) adds two numbers",
+			"a.c:(.text+0x1): undefined reference to `f'", "a.c:3: 错误：未声明", "  ✗ adds", "! Undefined control sequence.",
+			"E   assert 1 == 2", "  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "[stderr] Error in a", "Segmentation fault",
+		},
+		fairSign: {"npm error code 1", "the build failed", "    x = error"},
+		weakSign: {"expected 1, got 2", "sh: x: not found", "raise ValueError as usual"},
+		goodSign: {"a.c:3:1: warning: error: ignored", "ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
+		noSign: {
+			"0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
+			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
+		},
+	} {
+		for _, line := range lines {
+			equal(t, line, signOf([]byte(line)).strength, want)
+		}
+	}
+}
+
+func TestRunExcerptFindsACauseFarFromBothEnds(t *testing.T) {
+	// It lies outside both the sample's last lines and the text in memory.
+	rows := numberedLines(200_000)
+	whole := rows + "a.c:3: error: no such type\n  the line after\n" + rows
+	for code := range 2 {
+		res := readCut(testOutput(t, whole), code, 4000)
+		contains(t, res.Stdout, "\n200000\na.c:3: error: no such type\n  the line after\n")
+		checkExcerpt(t, res.Stdout, whole)
+	}
+}
+
+func TestRunExcerptOfATextThatWasNotSaved(t *testing.T) {
+	whole := strings.Repeat("第一行 and more\nb\n", 100_000) + "error: the last thing\n"
+	for code := range 2 {
+		o := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
+		o.write(stdout, []byte(whole))
+		res := readCut(o, code, maxReply)
+		checkExcerpt(t, res.Stdout, whole)
+		contains(t, strings.Join(res.Notes, ""), "could not be saved")
+	}
+}
+
+func TestRunOneStreamGetsWhatTheOtherLeaves(t *testing.T) {
+	o := testOutput(t, numberedLines(5000)+"error: on stdout\n")
+	o.write(stderr, []byte(numberedLines(700))) // 2,692 bytes, which is over half
+	res := readCut(o, 1, 4000)
+	equal(t, "stderr", res.Stderr+res.StderrFile, numberedLines(700))
+	contains(t, res.Stdout, "error: on stdout\n")
 }
 
 func TestRunTranscriptKeepsLinesApart(t *testing.T) {
@@ -204,26 +317,6 @@ func TestRunShares(t *testing.T) {
 		{40, 60}: {40, 60}, {500, 10}: {90, 10}, {10, 500}: {10, 90}, {500, 500}: {50, 50}, {0, 1 << 40}: {0, 100},
 	} {
 		equal(t, fmt.Sprint(wanted), shares(wanted, 100), want)
-	}
-}
-
-func TestRunFailureSigns(t *testing.T) {
-	for want, lines := range map[bool][]string{
-		true: {
-			"--- FAIL: TestA (0.00s)", "FAIL\tpkg\t0.1s", "FAILED test_a.py::test_b - assert 1 == 2", "test a::b ... FAILED",
-			"panic: oops", "Traceback (most recent call last):", "error[E0308]: mismatched types", "ERROR 1045", "Error: boom",
-			"fatal: not a git repository", "a.c:3: error: x", "src/a b.c:3:14: fatal error: x.h: No such file", `C:\a.c:3:1: error: x`,
-		},
-		false: {
-			"0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
-			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "a.c:3:1: warning: error ignored", "    error = f()", "0 failed", "no panic",
-		},
-	} {
-		for _, line := range lines {
-			var finder failureFinder
-			finder.scan([]byte("first\n" + line + "\nlast"))
-			equal(t, line, slices.Equal(finder.found, []failure{{2, line}}), want)
-		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 )
 
 // This file keeps the whole of a stream's text, in memory and in temporary
@@ -88,14 +89,34 @@ type span struct{ start, end int64 }
 
 func (p span) size() int64 { return p.end - p.start }
 
-// lost returns the part of the text that is neither in memory nor in the file.
-// If there is none, it is the empty span at the text's end.
+// lost returns the part of the text that is neither in memory nor in the file,
+// widened to at least a chunk. If there is none, it is the empty span at the
+// text's end.
 func (s *spool) lost() span {
 	head := int64(s.headChunks) * spoolChunk
 	if s.dropped == 0 || s.file.size >= head+s.dropped {
 		return span{s.size, s.size}
 	}
-	return span{max(head, s.file.size), head + s.dropped}
+	return span{max(head, min(s.file.size, head+s.dropped-spoolChunk)), head + s.dropped}
+}
+
+// available returns the parts of the text that are not lost, in whole characters.
+// The byte before a part can be read too, to see whether it starts a line.
+func (s *spool) available() []span {
+	lost := s.lost()
+	if lost.size() == 0 {
+		return []span{{0, s.size}}
+	}
+	before := s.bytes(span{lost.start - utf8.UTFMax, lost.start})
+	after := s.bytes(span{lost.end + 1, lost.end + 1 + utf8.UTFMax})
+	return []span{
+		{0, lost.start - int64(len(before)-wholeCharacters(before))},
+		{lost.end + 1 + int64(slices.IndexFunc(after, utf8.RuneStart)), s.size},
+	}
+}
+
+func (s *spool) startsLine(offset int64) bool {
+	return offset == 0 || string(s.bytes(span{offset - 1, offset})) == "\n"
 }
 
 // ReadAt reads the text as io.ReaderAt does. A part that is lost reads as its end.

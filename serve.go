@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 )
 
@@ -15,8 +14,11 @@ import (
 // are described in serve_tools.go.
 
 const (
-	// defaultReply limits a reply's output, since clients refuse or cut larger ones.
-	defaultReply = 32 << 10
+	// With no limit given, output comes whole up to wholeReply bytes, and anything
+	// longer is cut to cutReply. Each has a limit after JSON escaping too, because
+	// clients spoil larger replies: see docs/mcp.md.
+	wholeReply, wholeReplyJSON = 32 << 10, 39_000
+	cutReply, cutReplyJSON     = 16 << 10, 24_000
 	// closingGrace is how long calls may go on after stdin has closed. Clients
 	// send SIGTERM after as long.
 	closingGrace = 2 * time.Second
@@ -82,12 +84,11 @@ func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
 
 func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
 	a.outputs = []outputOptions{{}}
-	return s.execute(ctx, a, nil, func(e *entry, r *readout) toolResult { return resultReply(r, e.limit) }), nil
+	return s.execute(ctx, a, nil, func(e *entry, r *readout) toolResult { return fitReply(r, e.limit, jsonReply) }), nil
 }
 
 func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, error) {
-	var text strings.Builder
-	lines := newTranscript(&text, s.runner.store, replyLimit(a.TruncateBytes))
+	lines := newTranscript(nil, s.runner.store, maxReply)
 	var live *backlog
 	if a.progress != nil {
 		live = new(backlog)
@@ -96,9 +97,8 @@ func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, e
 	a.outputs = []outputOptions{lines.options()}
 	return s.execute(ctx, a, live, func(e *entry, r *readout) toolResult {
 		e.output().detach()
-		res := lines.finish(r)
-		noteLoweredLimit(&res, e.limit)
-		return toolResult{text: text.String() + streamEnding(res), isError: res.TimedOut}
+		lines.finish(r)
+		return fitReply(r, e.limit, func(res result) toolResult { return toolResult{text: streamText(res), isError: res.TimedOut} })
 	}), nil
 }
 
@@ -325,24 +325,44 @@ func (s *server) jobReply(e *entry, a arguments, notes []string) toolResult {
 	r := s.read(e, notes)
 	defer r.close()
 	r.JobID = e.id
-	return resultReply(r, cmp.Or(a.ownLimit, e.limit))
+	return fitReply(r, cmp.Or(a.ownLimit, e.limit), jsonReply)
 }
 
-// resultReply returns a readout as JSON, cut for a truncate_bytes of asked.
-func resultReply(r *readout, asked int) toolResult {
-	res := r.cut(replyLimit(asked))
-	noteLoweredLimit(&res, asked)
-	return asJSON(res, res.TimedOut)
-}
-
-func replyLimit(asked int) int {
-	return min(cmp.Or(asked, defaultReply), maxReply)
-}
-
-func noteLoweredLimit(res *result, asked int) {
-	if res.Truncated && asked > maxReply {
-		res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
+// fitReply cuts a readout for a truncate_bytes of asked, and formats it.
+func fitReply(r *readout, asked int, format func(result) toolResult) toolResult {
+	if asked > 0 {
+		res := r.cut(min(asked, maxReply))
+		if res.Truncated && asked > maxReply {
+			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
+		}
+		return format(res)
 	}
+	if sizes := r.sizes(); sizes[stdout]+sizes[stderr] <= wholeReply {
+		if reply := format(r.cut(wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
+			return reply
+		}
+	}
+	for limit := cutReply; ; {
+		res := r.cut(limit)
+		reply := format(res)
+		size := sizeAsJSON(reply)
+		if size <= cutReplyJSON || limit < minExcerpt {
+			return reply
+		}
+		// How much escaping adds depends on the text, so aim a little under in proportion.
+		limit = (len(res.Stdout) + len(res.Stderr)) * (cutReplyJSON * 19 / 20) / size
+	}
+}
+
+func sizeAsJSON(reply toolResult) int {
+	if reply.structured != nil {
+		return len(reply.structured)
+	}
+	return len(encodeJSON(reply.text, ""))
+}
+
+func jsonReply(res result) toolResult {
+	return asJSON(res, res.TimedOut)
 }
 
 func errorReply(err error) toolResult {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -82,15 +83,45 @@ func TestServeBoundsReplies(t *testing.T) {
 	c := connect(t, w)
 	whole := numberedLines(100_000)
 	check(os.WriteFile(w.path("whole"), []byte(whole), 0o600))
-	for asked, limit := range map[int]int{0: defaultReply, 1 << 30: maxReply} {
+	for asked, limit := range map[int]int{0: cutReply, 1 << 30: maxReply} {
 		res := c.result("run_command", args{"command": "child copy - <whole", "truncate_bytes": asked})
 		equal(t, "size is near the limit", limit*9/10 < len(res.Stdout) && len(res.Stdout) <= limit, true)
-		checkCut(t, res.Stdout, whole)
+		checkExcerpt(t, res.Stdout, whole)
 		equal(t, "saved", string(must(os.ReadFile(res.StdoutFile))), whole)
 	}
 	c.in.Close()
 	c.server.Wait()
 	equal(t, "files after the server's exit", len(must(os.ReadDir(string(w)))), 1)
+}
+
+func TestServeDefaultRepliesFitTheClients(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	for _, tool := range []string{"run_command", "run_command_stream"} {
+		for text, wantWhole := range map[string]bool{
+			strings.Repeat(strings.Repeat("x", 499)+"\n", 64):                  true,  // 32,000 bytes
+			strings.Repeat(strings.Repeat("x", 499)+"\n", 66):                  false, // over 32 KiB
+			strings.ReplaceAll(numberedLines(1500), "\n", `""""""""""""`+"\n"): false, // under it, but not as JSON
+			strings.Repeat("\x01", 9000):                                       false,
+		} {
+			check(os.WriteFile(w.path("text"), []byte(text), 0o600))
+			reply := c.reply(c.begin(tool, args{"command": "child copy - <text"})).text()
+			equal(t, fmt.Sprintf("%s of %.9q is whole", tool, text), !strings.Contains(reply, "bytes omitted"), wantWhole)
+			equal(t, fmt.Sprint(len(reply), " bytes fit"), len(reply) <= 24_000 || wantWhole && len(reply) <= 39_000, true)
+		}
+	}
+}
+
+func TestServeStreamCutsBinaryShort(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("data"), bytes.Repeat([]byte("\x00\x00\xff\n"), 50_000), 0o600))
+	c := connect(t, w)
+	text := c.reply(c.begin("run_command_stream", args{"command": "child copy - err why <data"})).text()
+	contains(t, text, "[stdout] ␀␀", "[stderr] why\n", "[note] stdout is binary")
+	equal(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, true)
+	equal(t, "files", len(must(os.ReadDir(string(w)))), 1)
 }
 
 func TestServeStreamsProgress(t *testing.T) {

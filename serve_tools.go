@@ -17,13 +17,17 @@ import (
 
 func (s *server) service() service {
 	machine := s.describeMachine()
+	defaultLimit := fmt.Sprintf("%d, and longer output is cut to %d", wholeReply, cutReply)
+	if s.settings.TruncateBytes > 0 {
+		defaultLimit = fmt.Sprint(min(s.settings.TruncateBytes, maxReply))
+	}
 	var (
 		command = textParameter("command", "As typed in the shell; may have several lines.", func(a *arguments) *string { return &a.command })
 		shell   = parameter{"shell", property{Type: "string", Enum: shellChoices}, (*arguments).setShell}
 		cwd     = textParameter("cwd", "Working directory.", func(a *arguments) *string { return &a.dir })
 		timeout = newParameter("timeout_seconds", "number", fmt.Sprintf("Time limit; 0 is none. Default %v, or none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
 		env     = newParameter("env", "object", "Variables to set, name to string. Values are literal: $PATH is not expanded.", (*arguments).setEnv)
-		limit   = newParameter("truncate_bytes", "integer", fmt.Sprintf("Most bytes to return. Default %d.", replyLimit(s.settings.TruncateBytes)), (*arguments).setTruncateBytes)
+		limit   = newParameter("truncate_bytes", "integer", "Most bytes to return. Default "+defaultLimit+".", (*arguments).setTruncateBytes)
 		stdin   = newParameter("stdin", "string", "Text for the command's input.", (*arguments).setStdin)
 		strip   = newParameter("strip_ansi", "boolean", "false keeps escape codes and carriage returns.", (*arguments).setStripANSI)
 
@@ -43,7 +47,7 @@ func (s *server) service() service {
 			Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
 			Description: "Run a command and get its exit code and output as a person would have seen it: no escape codes or progress frames. " + machine +
 				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
-				"Nothing waits on a pager, editor or prompt. Long output is cut in the middle and saved to a file that the result names. " +
+				"Nothing waits on a pager, editor or prompt. Long output is cut to what explains a failure, else to its ends, and saved whole in a file that the result names; no need for head or tail. " +
 				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
 		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty),
 		s.offer(tool{
