@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -262,6 +264,31 @@ func signOf(line []byte) (s sign) {
 	return s
 }
 
+// isStrong reports whether signOf would find a strong sign in a line. It is asked
+// of every line of a huge text, so it first looks for three bytes that one has.
+func isStrong(line []byte) bool {
+	stems, window := strongStems(), uint32(0)
+	for _, b := range line {
+		if window = window<<8 | uint32(b); stems[stemHash(window)] {
+			return signOf(line).strength == strongSign
+		}
+	}
+	return false
+}
+
+var strongStems = sync.OnceValue(func() *[1 << 16]bool {
+	stems := new([1 << 16]bool)
+	for stem := range strings.SplitSeq("err,fai,fat,pan,exc,cri,abo,tra,seg,not,und,e  , ! ,0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●", ",") {
+		stems[stemHash(uint32(stem[0])<<16|uint32(stem[1])<<8|uint32(stem[2]))] = true
+	}
+	return stems
+})
+
+// stemHash hashes the last three bytes of window, ignoring their case.
+func stemHash(window uint32) uint16 {
+	return uint16((window&0xffffff | 0x202020) * 0x9e3779b1 >> 16)
+}
+
 // endsWithPlace reports whether a number after text would be a line's number, as
 // in "file.c:", "file.ts(" and "line ".
 func endsWithPlace(text []byte) bool {
@@ -275,7 +302,7 @@ func symbolSign(before, rest []byte) strength {
 	case rest[0] >= 0xc0 && startsWith(rest, "✗", "✘", "✖", "✕", "❌", "错误", "失败", "异常"),
 		rest[0] >= 0xc0 && indentOf(before) < 0 && startsWith(rest, "× ", "● "),
 		len(before) == 0 && startsWith(rest, "! "),
-		rest[0] == ')' && len(before) > 0 && isDigit(before[len(before)-1]) && len(bytes.TrimLeft(before, " 0123456789")) == 0: // test runners number their failures
+		startsWith(rest, ") ") && len(before) > 0 && isDigit(before[len(before)-1]) && len(bytes.TrimLeft(before, " 0123456789")) == 0: // test runners number their failures
 		return strongSign
 	case rest[0] >= 0xc0 && startsWith(rest, "✓", "✔", "√", "警告"):
 		return goodSign

@@ -95,7 +95,7 @@ func (e *excerpter) survey() (parts []span) {
 				e.addRun(run)
 				previous, repeated, run = append(previous[:0], text...), 0, span{}
 			}
-			if signOf(text).strength == strongSign {
+			if isStrong(text) {
 				if s.startsLine {
 					e.strong++
 				}
@@ -309,7 +309,7 @@ func (e *excerpter) render(pieces []span) excerpt {
 func (e *excerpter) countStrong(pieces []span) (n int) {
 	for _, p := range pieces {
 		for s, line := range segments(e.text, p) {
-			if s.startsLine && signOf(line).strength == strongSign {
+			if s.startsLine && isStrong(line) {
 				n++
 			}
 		}

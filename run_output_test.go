@@ -188,6 +188,7 @@ func FuzzExcerpt(f *testing.F) {
 		if !utf8.ValidString(unit) || strings.Contains(unit, "\x00") || strings.Contains(unit, "omitted") {
 			return // the decoder's business, or text that imitates a marker
 		}
+		equal(t, "the fast test of a strong sign", isStrong([]byte(unit)), signOf([]byte(unit)).strength == strongSign)
 		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
 		checkCut(t, files, whole, map[bool]int{true: 1}[failed], 1+int(limit))
 	})
@@ -257,6 +258,8 @@ func TestRunSigns(t *testing.T) {
 			`C:\a.c:3:1: error: x`, "a.ts(3,5): error TS2322: x", "KeyError: 'id'", "not ok 3 - adds", "  2) adds two numbers",
 			"a.c:(.text+0x1): undefined reference to `f'", "a.c:3: 错误：未声明", "  ✗ adds", "! Undefined control sequence.",
 			"E   assert 1 == 2", "  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "[stderr] Error in a", "Segmentation fault",
+			"Exception in thread main", "CRITICAL x", "Aborted (core dumped)", "thread panicked at a.rs", "npm ERR! x", "a.IOException: x",
+			"✘ a", "✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "[stdout] ! a",
 		},
 		fairSign: {"npm error code 1", "the build failed", "    x = error"},
 		weakSign: {"expected 1, got 2", "sh: x: not found", "raise ValueError as usual"},
@@ -268,6 +271,7 @@ func TestRunSigns(t *testing.T) {
 	} {
 		for _, line := range lines {
 			equal(t, line, signOf([]byte(line)).strength, want)
+			equal(t, line+" is strong", isStrong([]byte(line)), want == strongSign)
 		}
 	}
 }
