@@ -300,7 +300,7 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 		name = "output"
 	}
 	if shown.hiddenStrong > 0 {
-		res.note("%d more lines with signs of failure were left out of %s; search its file for them.", shown.hiddenStrong, name)
+		res.note("The excerpt of %s had no room for %d of the lines with signs of failure; search the saved file for them.", name, shown.hiddenStrong)
 	}
 	if shown.hidesRepeats {
 		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)
