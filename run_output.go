@@ -186,7 +186,7 @@ func (o *output) read(status result) *readout {
 		if stats := c.takeStats(); stats.binary() {
 			r.binary[s] = !r.asText
 		} else {
-			crlf, undecoded = crlf || stats.returns, undecoded || stats.undecoded > 0
+			crlf, undecoded = crlf || stats.crlf, undecoded || stats.undecoded > 0
 		}
 		r.texts[s], o.unread[s] = o.unread[s], newSpool(o.store, 0)
 	}
@@ -194,7 +194,7 @@ func (o *output) read(status result) *readout {
 	o.readUpTo, o.ended = o.writes, o.ended || !status.Running
 	if crlf && o.mentionCRLF {
 		o.mentionCRLF = false
-		r.note("Carriage returns were applied as a terminal would; with strip_ansi off they are shown.")
+		r.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
 	}
 	if undecoded && o.mentionUndecoded {
 		o.mentionUndecoded = false

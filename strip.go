@@ -82,7 +82,7 @@ type decodeStats struct {
 	nuls      int64
 	undecoded int64 // bytes shown as \xe9
 	garbage   int64 // bytes beside a NUL that only a code page made sense of
-	returns   bool  // a carriage return was applied
+	crlf      bool  // a line that was not redrawn ended in CRLF
 }
 
 // binary reports whether the bytes were data rather than text.
@@ -94,8 +94,8 @@ func (o decodeStats) binary() bool {
 // takeStats returns the counts since it was last called.
 func (c *cleaner) takeStats() decodeStats {
 	seen := c.decoder.stats
-	seen.returns = c.screen.sawReturn
-	c.decoder.stats, c.screen.sawReturn = decodeStats{}, false
+	seen.crlf = c.screen.sawCRLF
+	c.decoder.stats, c.screen.sawCRLF = decodeStats{}, false
 	return seen
 }
 
@@ -315,11 +315,10 @@ const (
 type parserState uint8
 
 const (
-	inText    parserState = iota
-	inEscape              // after ESC
-	inCSI                 // after ESC [
-	inOSC                 // after ESC ], until BEL or ST
-	inPayload             // DCS, SOS, PM or APC, until ST
+	inText   parserState = iota
+	inEscape             // after ESC
+	inCSI                // after ESC [
+	inString             // in OSC, DCS, SOS, PM or APC, until BEL or ST
 )
 
 // A sequence is a parsed escape or control sequence. Its size is fixed however
@@ -358,15 +357,15 @@ func (p *parser) Write(b []byte) (int, error) {
 }
 
 // readText shows the text that b starts with, and returns the rest. It steps
-// over colour codes and the CR of a pipe's CRLF, which change nothing, so that
-// the screen gets many lines at once.
+// over colour codes, and over the CR of a pipe's CRLF once the screen has noted
+// one. Those change nothing, and so the screen gets many lines at once.
 func (p *parser) readText(b []byte) []byte {
 	text := p.text[:0]
 	for {
 		n := textLength(b)
 		skip := colourLength(b[n:])
-		if skip == 0 && n+1 < len(b) && b[n] == '\r' && b[n+1] == '\n' && p.screen.tty == nil {
-			p.screen.sawReturn, skip = true, 1
+		if skip == 0 && n+1 < len(b) && b[n] == '\r' && b[n+1] == '\n' && p.screen.tty == nil && p.screen.sawCRLF {
+			skip = 1
 		}
 		if skip == 0 && len(text) == 0 {
 			p.screen.write(b[:n])
@@ -462,19 +461,19 @@ func (p *parser) control(b byte) {
 // broke the sequence off and is text: a newline always does, so that a damaged
 // sequence cannot swallow the next line.
 func (p *parser) readSequence(b byte) bool {
-	inString := p.state >= inOSC
+	isString := p.state == inString
 	switch {
-	case b == '\n' || b >= utf8.RuneSelf && !inString:
-		if inString {
+	case b == '\n' || b >= utf8.RuneSelf && !isString:
+		if isString {
 			p.screen.moveTo(0, p.screen.y) // a terminal's CR was lost in the string
 		}
 		p.state = inText
 		return false
 	case b == escape: // also the first byte of ST
 		p.control(b)
-	case b == cancelByte, b == substitute, b == bell && p.state == inOSC:
+	case b == cancelByte, b == substitute, b == bell && isString:
 		p.state = inText
-	case inString:
+	case isString:
 	case b < ' ' || b == deleteByte:
 		p.control(b)
 	case b < '0':
@@ -502,10 +501,8 @@ func (p *parser) endEscape(b byte) {
 		switch b {
 		case '[':
 			p.state = inCSI
-		case ']':
-			p.state = inOSC
-		case 'P', 'X', '^', '_':
-			p.state = inPayload
+		case ']', 'P', 'X', '^', '_':
+			p.state = inString
 		}
 	}
 	if p.state == inText {

@@ -43,15 +43,16 @@ type screen struct {
 	}
 	previous  lastAction
 	streaming bool // the cursor is at the end of a tooLong row, so text is printed directly
-	sawReturn bool
+	sawCRLF   bool // see decodeStats
 }
 
-// lastAction records the two actions that change the meaning of the next one.
+// lastAction records the few actions that change the meaning of the next one.
 type lastAction uint8
 
 const (
 	didOther lastAction = iota
 	didBackspace
+	didReturn
 	didHome
 )
 
@@ -107,6 +108,8 @@ func (s *screen) write(text []byte) {
 	}
 	if s.previous == didBackspace {
 		s.overstrike(text)
+	} else if s.previous == didReturn && text[0] == '\n' && !s.rows[s.y].overwritten {
+		s.sawCRLF = true
 	}
 	s.previous = didOther
 	for first := true; ; first = false {
@@ -280,6 +283,9 @@ func (s *screen) moveToNewLine() {
 }
 
 func (s *screen) restoreCursor() {
+	if s.tty != nil {
+		s.tty.charsets = s.tty.savedCharsets
+	}
 	switch {
 	case !s.saved.set:
 	case s.saved.y < 0:

@@ -22,10 +22,17 @@ type terminal struct {
 	top, bottom int // the scroll region, both rows included
 	wraps       bool
 	inserting   bool
+	charsets
+	normal *page // put aside while the alternate screen is shown
+	// The character sets are saved with the cursor, and on entering the alternate screen.
+	savedCharsets, normalCharsets charsets
+	answer                        func(string)
+}
+
+// charsets says whether letters are letters, or draw lines.
+type charsets struct {
 	lineDrawing [2]bool // for the character sets G0 and G1
 	shifted     bool    // G1 is in use
-	normal      *page   // put aside while the alternate screen is shown
-	answer      func(string)
 }
 
 func newTerminal(answer func(string)) *terminal {
@@ -44,13 +51,13 @@ func (s *screen) useAlternate(on bool) {
 	case on == s.onAlternate():
 	case on:
 		normal := s.page
-		s.tty.normal, s.rows = &normal, s.blankPage()
+		s.tty.normal, s.tty.normalCharsets, s.rows = &normal, s.tty.charsets, s.blankPage()
 	default:
 		if s.stopping != nil && s.stopping() {
 			s.printNew(&s.out) // the program is leaving because we stop it; this screen was its output
 		}
 		s.discard(s.rows...)
-		s.page, s.tty.normal = *s.tty.normal, nil
+		s.page, s.tty.charsets, s.tty.normal = *s.tty.normal, s.tty.normalCharsets, nil
 	}
 }
 
@@ -178,9 +185,8 @@ func (s *screen) control(b byte) {
 			s.tty.shifted = b == shiftOut
 		}
 	case '\r':
-		s.sawReturn = true
 		s.moveTo(0, s.y)
-		s.previous = didOther
+		s.previous = didReturn
 	case '\b':
 		s.moveLeft(1)
 		s.previous = didBackspace
@@ -234,6 +240,9 @@ func (s *screen) escape(seq *sequence) {
 
 func (s *screen) saveCursor() {
 	s.saved.x, s.saved.y, s.saved.set = s.x, s.y, true
+	if s.tty != nil {
+		s.tty.savedCharsets = s.tty.charsets
+	}
 }
 
 func (s *screen) csi(seq *sequence) {

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -58,7 +59,8 @@ func TestStripSequences(t *testing.T) {
 		{"colours keep blanks", "\x1b[32m+\tadded  \x1b[m\n", "+\tadded  \n"},
 		{"hyperlink", "\x1b]8;;http://example.com/\x1b\\link\x1b]8;;\x1b\\", "link"},
 		{"C1 bytes in characters", "\x1b]0;本\a四来", "四来"},
-		{"strings", "a\x1bPq#0\x1b\\b\x1b_G\a\x1b\\c\x1b^p\x1b\\d\x1bXs\x1b\\e", "abcde"},
+		{"strings", "a\x1bPq#0\x1b\\b\x1b_G\x1b\\c\x1b^p\x1b\\d\x1bXs\x1b\\e", "abcde"},
+		{"a bell ends any string", "\x1b_ci;t=1\aa\x1bPq\ab\x1b^p\ac\x1bXs\ad", "abcd"},
 		{"short forms", "a\x1b(B\x1b=\x1b#8\x1b[?25l\x1b[2 qb", "ab"},
 		{"unterminated string", "\x1b]0;title\nERROR\n", "\nERROR\n"},
 		{"unterminated CSI", "a\x1b[12\nERROR\n", "a\nERROR\n"},
@@ -112,6 +114,8 @@ func TestStripTerminal(t *testing.T) {
 		{"scroll region", "top\x1b[2;3r\x1b[2Ha\r\nb\r\nc", "top\nb\nc"},
 		{"reverse index", "b\r\x1bMa\r\n\n", "a\nb\n"},
 		{"line drawing", "\x1b(0lqk\x1b(Bq\x1b)0\x0ex\x0fx", "┌─┐q│x"},
+		{"restoring the cursor restores the letters", "\x1b7\x1b(0\x1b8hello\x1b(0\x1b7\x1b(B\x1b8q", "hello─"},
+		{"so does leaving the alternate screen", "\x1b[?1049h\x1b)0\x0e\x1b[?1049lhello", "hello"},
 		{"alternate screen left", "a\r\n\x1b[?1049hmenu\x1b[?1049lb\r\n", "a\nb\n"},
 		{"alternate screen kept", "a\r\n\x1b[?1049h\x1b[Hmenu", "a\nmenu\n"},
 		{"inserting after a mark", "\x1b[4h\u0301a", "\u0301a"},
@@ -136,6 +140,21 @@ func TestStripLive(t *testing.T) {
 		{"frames of one row", "1%\r2%\r3%\nend", "3%\nend"},
 		{"redrawn row comes once more", "a 0\nb\n\x1b[2Aa 1\nb\n\x1b[2Aa 2\nb\n", "a 0\nb\na 2\n"},
 	})
+}
+
+func TestStripTellsCRLFFromARedraw(t *testing.T) {
+	for input, want := range map[string]bool{
+		"a,b\r\n": true, "a\n\x1b[41m\r\x1b[m\n": true, "1%\r2%\nb\r\n": true,
+		"1%\r2%\n": false, "1%\r2%\r\n": false, "1%\r\x1b[K\n": false, "a\r": false,
+	} {
+		for _, pieces := range [][]string{{input}, bytewise(input)} {
+			c := newCleaner(io.Discard, onPipe)
+			for _, piece := range pieces {
+				c.Write([]byte(piece))
+			}
+			equal(t, fmt.Sprintf("%q", pieces), c.takeStats().crlf, want)
+		}
+	}
 }
 
 func TestStripReadsRepeatNothing(t *testing.T) {
