@@ -252,7 +252,7 @@ func withoutPath(err error) error {
 // Its methods never change it; they return a copy.
 type environment struct {
 	goos string
-	vars []string // NAME=value, in which a later one wins
+	vars []string // NAME=value, or a bare NAME that removes it; a later entry wins
 }
 
 func (e environment) windows() bool {
@@ -273,11 +273,12 @@ func (e environment) nameOf(entry string) string {
 
 func (e environment) lookup(name string) (value string, ok bool) {
 	for _, entry := range slices.Backward(e.vars) {
-		if len(entry) > len(name) && entry[len(name)] == '=' && e.nameOf(entry) == e.nameOf(name) {
-			return entry[len(name)+1:], true
+		if e.nameOf(entry) == e.nameOf(name) {
+			_, value, ok = strings.Cut(entry, "=")
+			break
 		}
 	}
-	return "", false
+	return value, ok
 }
 
 func (e environment) get(name string) string {
@@ -285,7 +286,7 @@ func (e environment) get(name string) string {
 	return value
 }
 
-// with returns a copy in which the NAME=value entries are set.
+// with returns a copy in which the entries apply.
 func (e environment) with(entries ...string) environment {
 	e.vars = slices.Concat(e.vars, entries)
 	return e
@@ -317,7 +318,9 @@ func (e environment) list() []string {
 	list := make([]string, 0, len(e.vars))
 	for _, entry := range slices.Backward(e.vars) {
 		if name := e.nameOf(entry); !seen[name] {
-			seen[name], list = true, append(list, entry)
+			if seen[name] = true; strings.Contains(entry, "=") {
+				list = append(list, entry)
+			}
 		}
 	}
 	slices.Reverse(list)

@@ -160,7 +160,7 @@ func (m machine) findPOSIX(name string) (string, error) {
 type invocation struct {
 	command  string
 	dir      string   // empty for our own
-	env      []string // NAME=value
+	env      []string // NAME=value, or a bare NAME to remove it
 	terminal bool
 
 	// The runner fills in the rest.
@@ -292,6 +292,19 @@ var unattended = []string{
 	"DEBIAN_FRONTEND=noninteractive", "PYTHONUNBUFFERED=1",
 }
 
+// These shell functions are git's editors, so that one that was only inherited or
+// configured never opens. gitEditor runs the editor that the command names in
+// VISUAL or EDITOR, which we set to false. With none, it lets a commit message
+// stand, and fails for any other file, since accepting a hunk or a rebase's plan
+// unedited would do what the caller did not mean. gitSequenceEditor defers to
+// the ordinary editor, as git itself does.
+const (
+	gitEditor = `f() { for e in "$VISUAL" "$EDITOR"; do [ "${e:-false}" = false ] || { eval "$e \"\$@\""; return; }; done; ` +
+		`v=GIT_EDITOR; case $1 in *-todo) v=GIT_SEQUENCE_EDITOR; esac; ` +
+		`echo "shellproxy: no editor ran, so ${1##*/} is unchanged; to edit it, set $v to a command" >&2; [ "${1%MSG}" != "$1" ]; }; f`
+	gitSequenceEditor = `g() { eval "$(git var GIT_EDITOR) \"\$@\""; }; g`
+)
+
 // withGitConfig adds one git setting through GIT_CONFIG_COUNT. Such a setting
 // overrides the user's files, and `git -c` still overrides it.
 func (e environment) withGitConfig(key, value string) environment {
@@ -308,10 +321,10 @@ func isGitConfigEntry(entry string) bool {
 // forCommand returns the environment of a command, in which the caller's
 // entries win over all that we change.
 func (e environment) forCommand(terminal bool, callers []string) environment {
-	// Bash obeys the first five in spite of --norc.
-	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR")
-	// With these editors a merge keeps its message, and `git commit` or `git rebase -i` gives up.
-	e = e.with(unattended...).withGitConfig("core.editor", "true").withGitConfig("sequence.editor", "false")
+	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*") // bash obeys these in spite of --norc
+	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")                            // these belong to the program that started us
+	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
+	e = e.withGitConfig("core.editor", gitEditor).withGitConfig("sequence.editor", gitSequenceEditor)
 	if terminal {
 		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
 	}

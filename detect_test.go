@@ -96,6 +96,11 @@ func TestDetectEnvironment(t *testing.T) {
 		goos, have, callers, name, want string
 	}{
 		{"linux", "BASH_FUNC_ls%%=x", "", "BASH_FUNC_ls%%", unset},
+		{"linux", "GPG_TTY=/dev/pts/1", "", "GPG_TTY", unset},
+		{"linux", "ELECTRON_RUN_AS_NODE=1", "", "ELECTRON_RUN_AS_NODE", unset},
+		{"linux", "A=1", "A", "A", unset},
+		{"linux", "", "PAGER", "PAGER", unset},
+		{"windows", "Path=a", "PATH", "Path", unset},
 		{"linux", "GIT_EDITOR=vi", "", "GIT_EDITOR", unset},
 		{"linux", "GIT_EDITOR=vi", "GIT_EDITOR=ed", "GIT_EDITOR", "ed"},
 		{"linux", "GIT_CONFIG_COUNT=2", "", "GIT_CONFIG_KEY_2", "core.editor"},

@@ -38,11 +38,16 @@ Flags, before or after the subcommand:
   --strip-ansi=false   keep escape codes and carriage returns
   -h, --help
 
+Flags of run and serve:
+  --truncate BYTES     cut longer output to the cause of a failure, and save the whole
+
+Flags of serve:
+  --wait TIME          how long a call waits before it becomes a job (default 58)
+
 Flags of run:
   --output json|text   one JSON object (the default), or the cleaned streams
   --stream             labelled lines as they come, then the exit code
   --file PATH          also write the JSON result to PATH
-  --truncate BYTES     cut longer output to the cause of a failure, and save the whole
   --env KEY=VALUE      set a variable; may be repeated
   --cwd DIR            work in DIR
   --stdin FILE         the command's input; - is our own stdin
@@ -156,6 +161,7 @@ func (h host) detect(conf config) error {
 var (
 	subcommands = []string{"run", "serve", "strip", "detect", "version", "help"}
 	globalFlags = []string{"shell", "timeout", "strip-ansi", "version"}
+	sharedFlags = []string{"truncate"} // of run and serve
 )
 
 const seeHelp = "see `shellproxy --help`"
@@ -220,6 +226,7 @@ func (c *commandLine) flags() *flag.FlagSet {
 	setting(flags.Func, "timeout", (*settings).setTimeout)
 	setting(flags.BoolFunc, "strip-ansi", (*settings).setStripANSI)
 	setting(flags.Func, "truncate", (*settings).setTruncateBytes)
+	setting(flags.Func, "wait", (*settings).setWait)
 	define(flags.Func, "file", path(&c.file))
 	define(flags.Func, "cwd", path(&c.dir))
 	define(flags.Func, "stdin", path(&c.stdin))
@@ -314,14 +321,18 @@ func (c *commandLine) takeWords(words []string, flags *flag.FlagSet) error {
 			return errors.New(`run needs a command, as in: shellproxy run "git status"`)
 		}
 		c.command = words[1]
-		return c.mistake
-	}
-	if len(words) > 1 {
+	} else if len(words) > 1 {
 		return fmt.Errorf("%s takes no argument, and was given %q; %s", c.subcommand, words[1], seeHelp)
 	}
 	flags.Visit(func(f *flag.Flag) {
-		if !slices.Contains(globalFlags, f.Name) {
-			c.mistake = fmt.Errorf("--%s is a flag of run, not of %s; %s", f.Name, c.subcommand, seeHelp)
+		owners := []string{"run"}
+		if f.Name == "wait" {
+			owners = []string{"serve"}
+		} else if slices.Contains(sharedFlags, f.Name) {
+			owners = append(owners, "serve")
+		}
+		if !slices.Contains(globalFlags, f.Name) && !slices.Contains(owners, c.subcommand) {
+			c.mistake = fmt.Errorf("--%s is a flag of %s, not of %s; %s", f.Name, strings.Join(owners, " and "), c.subcommand, seeHelp)
 		}
 	})
 	return c.mistake
@@ -472,6 +483,7 @@ func (h host) strip(s settings) (int, error) {
 
 func (h host) serve(s settings) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
+	runner.rememberDir()
 	defer runner.store.removeOwn()
 	h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		newServer(s, runner, currentVersion()).serve(ctx, h.stdin, out)

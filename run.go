@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -86,6 +87,7 @@ type runner struct {
 	oem       codePage
 	store     *store
 	processes *processManager
+	dir       string // if set, commands start here, and not in our own working directory
 }
 
 func newRunner(env environment) *runner {
@@ -94,6 +96,15 @@ func newRunner(env environment) *runner {
 		oem:       systemCodePage(),
 		store:     newStore(os.TempDir()),
 		processes: new(processManager),
+	}
+}
+
+// rememberDir makes commands start in our working directory by its path. A
+// process that stays in a folder which was removed and made again sees it empty.
+// Windows lets no one remove such a folder.
+func (r *runner) rememberDir() {
+	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
+		r.dir = dir
 	}
 }
 
@@ -151,6 +162,9 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	if j.shell, err = r.choose(req.Shell); err != nil {
 		return nil, err
 	}
+	if r.dir != "" && !filepath.IsAbs(r.expandHome(req.dir)) {
+		req.dir = r.dir + "/" + req.dir // not Join, which would cancel ".." against a link
+	}
 	req.hasInput, req.marker = req.stdin != nil || req.interactive, markerPrefix+strings.ToUpper(randomWord())
 	req.script = func(suffix, text string) (_ string, err error) {
 		j.script, err = r.store.script(suffix, text)
@@ -184,7 +198,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		j.note("%s", note)
 	}
 	if req.terminal && seemsToDetach(req.command) {
-		j.note("On a terminal, the system ends what is left in the background (&) when the shell exits. If that must live on, start it without pty.")
+		j.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. If it must live on, start it without pty.")
 	}
 	ctx, j.stop = context.WithCancelCause(ctx)
 	if in := j.pipes.input; in != nil {
@@ -194,10 +208,12 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	return j, nil
 }
 
-// seemsToDetach reports whether a command has a lone &. That is only good
-// enough for a note, but what a terminal's hang-up ended cannot be seen afterwards.
+// seemsToDetach reports whether a command has a lone & outside quotes and
+// comments, and no wait after it. What a terminal's hang-up has ended cannot be
+// seen afterwards, so the note that follows from this only states the rule.
 func seemsToDetach(command string) bool {
-	return regexp.MustCompile(`[^&]&(\s|\)|$)`).MatchString(command)
+	literal := regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"|(^|\s)#[^\n]*|<<.*|\(\(.*?\)\)|^.*\bwait\b`)
+	return regexp.MustCompile(`[^&|]&(\s|\)|$)`).MatchString(literal.ReplaceAllString(command, "x"))
 }
 
 func (j *job) age() time.Duration {

@@ -218,7 +218,7 @@ func (s *server) read(e *entry, notes []string) *readout {
 	case errors.Is(r.stopped, errShutdown):
 		r.note("The command was stopped because %v.", r.stopped)
 	case r.ExitCode != nil && *r.ExitCode == 127 && !s.runner.windows():
-		r.note("Exit code 127 means that a command was not found. Start-up files are skipped, so use a full path, or source what sets it up. PATH was %s", clip([]byte(e.path), maxPathNote))
+		r.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, as when that ends in CRLF. Start-up files and exported functions are skipped here. PATH was %s", clip([]byte(e.path), maxPathNote))
 	}
 	return r
 }

@@ -47,7 +47,7 @@ func TestServeRunCommand(t *testing.T) {
 	contains(t, strings.Join(res.Notes, ""), "timeout_seconds", "background")
 
 	if !onWindows {
-		contains(t, strings.Join(c.result("run_command", args{"command": "no-such-program"}).Notes, ""), "Start-up files", "PATH was /")
+		contains(t, strings.Join(c.result("run_command", args{"command": "no-such-program"}).Notes, ""), "Start-up files", "exported functions", "#!", "PATH was /")
 	}
 }
 
@@ -469,4 +469,36 @@ func TestServeAddsTheUsualFoldersToPath(t *testing.T) {
 	check(os.MkdirAll(w.path("go/bin"), 0o700))
 	check(os.Symlink(must(exec.LookPath("echo")), w.path("go/bin/installed-tool")))
 	contains(t, connect(t, w).result("run_command", args{"command": "command -v installed-tool"}).Stdout, w.path("go/bin"))
+}
+
+func TestServeTakesItsSettingsAsFlags(t *testing.T) {
+	t.Parallel()
+	c := connectTo(t, newWorkplace(t).command("serve", "--truncate", "300", "--wait", "0.2", "--timeout", "10m"))
+	res := c.result("run_command", args{"command": "child await never"})
+	contains(t, strings.Join(res.Notes, ""), "of its timeout left")
+	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), "Default 300.")
+}
+
+func TestServeNullRemovesAVariable(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	res := connect(t, newWorkplace(t), "A=1").result("run_command", args{"command": "echo ${A-no} ${PAGER-no}", "env": args{"A": nil, "PAGER": nil}})
+	equal(t, "stdout", res.Stdout, "no no\n")
+}
+
+func TestServeFollowsItsFolderByPath(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.Mkdir(w.path("tree"), 0o700))
+	cmd := w.command("serve", "--wait", "0")
+	cmd.Dir = w.path("tree")
+	c := connectTo(t, cmd)
+	c.reply(c.send("ping", nil))
+	check(os.Remove(w.path("tree")))
+	contains(t, c.failure("run_command", args{"command": "ls"}), filepath.Base(string(w))+"/tree")
+	check(os.MkdirAll(w.path("tree/new"), 0o700))
+	w.touch("tree/new/file")
+	equal(t, "its own folder", c.result("run_command", args{"command": "ls"}).Stdout, "new\n")
+	equal(t, "a relative cwd", c.result("run_command", args{"command": "ls", "cwd": "new"}).Stdout, "file\n")
 }

@@ -26,7 +26,7 @@ func (s *server) service() service {
 		shell   = parameter{"shell", property{Type: "string", Enum: shellChoices}, (*arguments).setShell}
 		cwd     = textParameter("cwd", "Working directory.", func(a *arguments) *string { return &a.dir })
 		timeout = newParameter("timeout_seconds", "number", fmt.Sprintf("Time limit; 0 is none. Default %v, or none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
-		env     = newParameter("env", "object", "Variables to set, name to string. Values are literal: $PATH is not expanded.", (*arguments).setEnv)
+		env     = newParameter("env", "object", "Variables, name to string; null removes one. Values are literal: $PATH is not expanded.", (*arguments).setEnv)
 		limit   = newParameter("truncate_bytes", "integer", "Most bytes to return. Default "+defaultLimit+".", (*arguments).setTruncateBytes)
 		stdin   = newParameter("stdin", "string", "Text for the command's input.", (*arguments).setStdin)
 		strip   = newParameter("strip_ansi", "boolean", "false keeps escape codes and carriage returns.", (*arguments).setStripANSI)
@@ -239,6 +239,7 @@ func (a *arguments) setEnv(text string) error {
 			return fmt.Errorf(`%.80q cannot name a variable; write {"NAME": "value"}`, name)
 		}
 		if isNull(values[name]) {
+			a.env = append(a.env, name)
 			continue
 		}
 		value, err := scalarText(values[name])
