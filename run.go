@@ -116,6 +116,7 @@ type job struct {
 	timeout     time.Duration
 	interactive bool // as in its request
 	adopts      bool // as in its request
+	terminal    bool // as in its request
 	shell       shell
 	path        string // the PATH that it was given
 	script      string // a temporary file that holds the command, if it needed one
@@ -150,7 +151,7 @@ type outcome struct {
 // start runs a command until it ends, or ctx does. After an error nothing has run.
 func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	j := &job{
-		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts,
+		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts, terminal: req.terminal,
 		exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
 	}
 	defer func() {
@@ -188,11 +189,11 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 
 	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
 	if req.terminal {
-		clean.answer = j.pipes.pty.answer
+		clean.answer, clean.cursorKeys = j.pipes.pty.answer, j.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
 		j.outputs = append(j.outputs, newOutput(options, clean, r.store, j.shell))
-		clean.answer = nil // a query gets one reply
+		clean.answer, clean.cursorKeys = nil, nil // a query gets one reply
 	}
 	for _, note := range l.notes {
 		j.note("%s", note)
@@ -232,9 +233,15 @@ func (j *job) note(format string, args ...any) {
 	}
 }
 
-// send queues input for an interactive job: see input.send.
-func (j *job) send(ctx context.Context, data []byte, last bool) <-chan delivery {
-	return j.pipes.input.send(ctx, data, last)
+// send queues input for an interactive job, as input.send does, and returns a
+// watch of the job's answer to it.
+func (j *job) send(ctx context.Context, input string, last bool, c condition) (<-chan delivery, *watch) {
+	echo := noEcho
+	if j.terminal {
+		echo = j.pipes.pty.echoMode()
+	}
+	answer := j.output().watchAnswer(c, input, echo)
+	return j.pipes.input.send(ctx, []byte(input), last), answer
 }
 
 // supervise owns the command from its start to its end.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -52,9 +53,10 @@ type pipes struct {
 	child     [3]*os.File // the command's stdin, stdout and stderr
 	childEnds []*os.File  // those of child that we opened, and close once it has started
 	outputs   []*outputPipe
-	input     *input // nil if we write nothing to the command
-	lifeline  bool   // input goes through wslGuard
-	pty       *pty   // nil unless the command has a terminal
+	input     *input    // nil if we write nothing to the command
+	lifeline  bool      // input goes through wslGuard
+	pty       *pty      // nil unless the command has a terminal
+	keyboard  *keyboard // the writer of input, on a terminal
 }
 
 func (p *pipes) connect(req request, lifeline bool) error {
@@ -112,7 +114,8 @@ func (p *pipes) connectTerminal(stdin io.Reader) (err error) {
 	}
 	p.child = [3]*os.File{p.pty.slave, p.pty.slave, p.pty.slave}
 	p.outputs = []*outputPipe{{stream: stdout, file: p.pty.master}}
-	p.input = newInput(p.pty.keyboard, &keyboard{pty: p.pty})
+	p.keyboard = &keyboard{pty: p.pty}
+	p.input = newInput(p.pty.keyboard, p.keyboard)
 	return nil
 }
 
@@ -142,7 +145,7 @@ func (p *pipes) haveWriter() bool {
 
 // lacksEnter reports whether the last thing typed on a terminal was not Enter.
 func (p *pipes) lacksEnter() bool {
-	return p.pty != nil && p.input.writer.(*keyboard).midLine.Load()
+	return p.keyboard != nil && p.keyboard.midLine.Load()
 }
 
 // interruptibly runs use, and makes its reads and writes of file fail once ctx
@@ -428,11 +431,18 @@ type keyboard struct {
 	pty     *pty
 	line    typedLine
 	midLine atomic.Bool // the last key was not Enter
+	// applicationKeys is set while the program wants ESC O A, not ESC [ A, for the up key.
+	applicationKeys atomic.Bool
 }
 
 func (k *keyboard) prepare(data []byte) ([]byte, error) {
 	if preview := k.line; k.pty.inLineMode() && preview.overruns(data) {
 		return nil, errLongLine
+	}
+	if k.applicationKeys.Load() {
+		for _, key := range []byte("ABCDHF") {
+			data = bytes.ReplaceAll(data, []byte{escape, '[', key}, []byte{escape, 'O', key})
+		}
 	}
 	return data, nil
 }

@@ -37,9 +37,10 @@ type outputOptions struct {
 // An output is both streams of a command, from the bytes that it writes to the
 // text that a read takes. It is safe for concurrent use.
 type output struct {
-	store *store
-	shell shell
-	began time.Time
+	store    *store
+	shell    shell
+	terminal bool
+	began    time.Time
 
 	// Atomic, because the lock is held for as long as a sink blocks, and a
 	// command must be stoppable meanwhile.
@@ -62,7 +63,7 @@ type output struct {
 }
 
 func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell) *output {
-	o := &output{store: files, shell: sh, began: time.Now(), options: options, mentionUndecoded: true}
+	o := &output{store: files, shell: sh, terminal: clean.terminal, began: time.Now(), options: options, mentionUndecoded: true}
 	// Terminals and Windows programs end every line with CRLF, so there it is not data.
 	o.mentionCRLF = sh.posix() && !clean.terminal
 	clean.live, clean.untouched = options.live, options.asText && !clean.strip
@@ -126,12 +127,6 @@ func (o *output) keep(s stream, text []byte) {
 	}
 }
 
-// pending returns the text that a stream's cleaner still holds back. The lock is held.
-func (o *output) pending(s stream) (text []byte) {
-	o.useCleaner(func() { text = o.cleaners[s].pending() })
-	return text
-}
-
 // note adds a sentence to the next read.
 func (o *output) note(sentence string) {
 	o.mu.Lock()
@@ -148,7 +143,9 @@ func (o *output) silence() time.Duration {
 func (o *output) lastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return cmp.Or(string(lastLineOf(o.pending(o.latest))), string(o.line))
+	var pending []byte
+	o.useCleaner(func() { pending = o.cleaners[o.latest].pending(false) })
+	return cmp.Or(string(lastLineOf(pending)), string(o.line))
 }
 
 // lastLineOf returns the start of the last line of text that is not blank.
@@ -173,6 +170,11 @@ func (o *output) detach() {
 func (o *output) read(status result) *readout {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	return o.take(status)
+}
+
+// take is read, with the lock held.
+func (o *output) take(status result) *readout {
 	r := &readout{result: status, shell: o.shell, asText: o.options.asText}
 	var crlf, undecoded bool
 	for s, c := range o.cleaners {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -49,11 +50,10 @@ func readCut(o *output, code, limit int) result {
 	return r.cut(limit)
 }
 
-// look reports whether a watch's condition holds now.
+// look reports whether a watch finds what it waits for in the output so far.
 func look(w *watch) bool {
-	ended := make(chan struct{})
-	close(ended)
-	return w.wait(context.Background(), ended)
+	w.search(context.Background())
+	return w.found
 }
 
 func until(pattern string) condition {
@@ -76,6 +76,68 @@ func TestRunUntilSpansPieces(t *testing.T) {
 		o := testOutput(t, filler+"the end\nof it\n"+filler+filler)
 		equal(t, fmt.Sprint("a match after ", pieces, " pieces"), look(o.watch(until(`^the end\nof it$`))), true)
 		equal(t, "a match of a line's middle", look(o.watch(until(`^iller|fille$`))), false)
+	}
+}
+
+func TestRunUntilLooksAtTheNewestTextFirst(t *testing.T) {
+	o := testOutput(t, numberedLines(200_000)+"READY\n")
+	w := o.watch(until("(?i)ready|error"))
+	texts, _, more := w.nextTexts(&w.places)
+	equal(t, "the first text has the end, and more is left", bytes.HasSuffix(texts[0], []byte("READY\n")) && more, true)
+}
+
+func TestRunUntilClaimsOnlyWhatItSearched(t *testing.T) {
+	verdictOn := func(o *output, pattern string) verdict {
+		r, v := o.watch(until(pattern)).read(result{Running: true})
+		r.close()
+		return v
+	}
+	equal(t, "text that came after the wait", verdictOn(testOutput(t, "late"), "late"), matched)
+	equal(t, "no match", verdictOn(testOutput(t, "other"), "late"), unmatched)
+	// To the end, this search would take many minutes.
+	equal(t, "a slow pattern", verdictOn(testOutput(t, numberedLines(1_000_000)), strings.Repeat("(?s:.{900})", 20)+"zz"), unsure)
+	unsaved := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
+	unsaved.write(stdout, []byte(numberedLines(300_000)))
+	equal(t, "text that was not kept", verdictOn(unsaved, "never"), unsure)
+}
+
+func TestRunOnlyTheAnswerCounts(t *testing.T) {
+	for _, c := range []struct {
+		name, before, input string
+		echo                echoMode
+		notYet, answer      string // what comes first, and what then matches
+		pattern             string
+	}{
+		{"an older prompt", ">>> ", "70\n", noEcho, "", "4900\r\n>>> ", ">>> "},
+		{"older lines", "DONE 1\r\n" + strings.Repeat("more\r\n", 99) + "DONE 2\r\n", "x\n", noEcho, "", "DONE 3", "DONE"},
+		{"the terminal's echo", "", "DONE\n", terminalEcho, "DONE\r\n", "DONE\r\n", "DONE"},
+		{"an echo amid output", "", "DONE\n", terminalEcho, "tick DONE\r\n", "got DONE", "DONE"},
+		{"a line editor's echo", "$ ", "echo DONE $?\n", programEcho, "echo DONE $?\r\n", "DONE 0", "DONE"},
+		{"a redrawn echo", "$ ", "echo DONE $?\n", programEcho, "e\r\x1b[K$ echo DONE $?\r\n", "DONE 0", "DONE"},
+		{"a wrapped echo", "$ ", strings.Repeat("y", 130) + "DONE\n", programEcho, strings.Repeat("y", 118) + " \r" + strings.Repeat("y", 12) + "DONE\r\n", "DONE", "DONE"},
+		{"several lines", ">>> ", "if a:\n  DONE()\n", programEcho, "if a:\r\n...   DONE()\r\n", "DONE", "DONE"},
+		{"completion", "$ ", "ech\tDONE\n", programEcho, "\r$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
+		{"typing ahead", "", "echo DONE\n", terminalEcho, "echo DONE\r\n$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
+		{"a program that does not echo", "", "Ann\n", programEcho, "", "got Ann\r\n", "Ann"},
+		{"a password", "Password: ", "same\n", noEcho, "\r\n", "same\r\n", "same"},
+		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
+	} {
+		for _, wasRead := range []bool{false, true} {
+			o := newOutput(outputOptions{}, onTerminal, nil, shell{})
+			if o.write(stdout, []byte(c.before)); wasRead {
+				o.read(result{Running: true})
+			}
+			w := o.watchAnswer(until(c.pattern), c.input, c.echo)
+			equal(t, c.name+": a match at once", look(w), false)
+			for _, piece := range bytewise(c.notYet) {
+				// A line is told from output only once it is whole, if it has text in front.
+				if o.write(stdout, []byte(piece)); piece == "\n" || c.echo == programEcho && !strings.Contains(c.input, "\t") {
+					equal(t, c.name+": a match before the answer", look(w), false)
+				}
+			}
+			o.write(stdout, []byte(c.answer))
+			equal(t, c.name+": a match of the answer", look(w), true)
+		}
 	}
 }
 

@@ -261,6 +261,17 @@ func (p *pty) inLineMode() bool {
 	return ioctl(p.slave, ioctlGetMode, &mode) == nil && mode.Lflag&syscall.ICANON != 0
 }
 
+func (p *pty) echoMode() echoMode {
+	var mode syscall.Termios
+	switch err := ioctl(p.slave, ioctlGetMode, &mode); {
+	case err == nil && mode.Lflag&syscall.ECHO != 0:
+		return terminalEcho
+	case err == nil && mode.Lflag&syscall.ICANON != 0:
+		return noEcho
+	}
+	return programEcho
+}
+
 func (p *pty) hasUnreadInput() bool {
 	return poll(p.slave, pollIn)&pollIn != 0
 }

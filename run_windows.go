@@ -198,6 +198,7 @@ type pty struct{ master, keyboard, slave *os.File }
 func openPTY() (*pty, error)      { return nil, errors.New("pty is not supported on Windows") }
 func (*pty) shellExited()         {}
 func (*pty) answer(string)        {}
+func (*pty) echoMode() echoMode   { return programEcho }
 func (*pty) inLineMode() bool     { return false }
 func (*pty) hasUnreadInput() bool { return false }
 

@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 )
 
-// This file is the MCP server: its lifetime, and what each tool does. The tools
-// are described in serve_tools.go.
+// This file is the MCP server: its lifetime, the two tools that start a command,
+// and what all replies share: their notes, their size and their progress.
 
 const (
 	// With no limit given, output comes whole up to wholeReply bytes, and anything
@@ -22,8 +23,8 @@ const (
 	// closingGrace is how long calls may go on after stdin has closed. Clients
 	// send SIGTERM after as long.
 	closingGrace = 2 * time.Second
-	// timeoutReach is how near a timeout must be to strike when a call's wait is
-	// over: a job with less time left would be of no use.
+	// timeoutReach is how near the setting's timeout must be to strike when a
+	// call's wait is over: a job with less time left would be of no use.
 	timeoutReach seconds = 2
 	// writerGrace is how long the last replies may take to be read.
 	writerGrace = 3 * time.Second
@@ -38,8 +39,9 @@ const (
 )
 
 var (
-	errShutdown = errors.New("the server is shutting down")
-	errStopJob  = errors.New("stop_job was called")
+	errShutdown  = errors.New("the server is shutting down")
+	errStopJob   = errors.New("stop_job was called")
+	errStopEarly = errors.New("stop_job was called while its first call still waited")
 )
 
 // A server is the tools, and the commands that they have started.
@@ -84,58 +86,63 @@ func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
 
 func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
 	a.outputs = []outputOptions{{}}
-	return s.execute(ctx, a, nil, func(e *entry, r *readout) toolResult { return fitReply(r, e.limit, jsonReply) }), nil
+	return s.beginCommand(&commandCall{ctx: ctx, arguments: a, format: jsonReply}), nil
 }
 
 func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, error) {
-	lines := newTranscript(nil, s.runner.store, maxReply)
-	var live *backlog
-	if a.progress != nil {
-		live = new(backlog)
-		lines.follower = live
+	c := &commandCall{ctx: ctx, arguments: a, format: streamReply, lines: newTranscript(nil, s.runner.store, maxReply)}
+	if c.outputs = []outputOptions{c.lines.options()}; a.progress != nil {
+		c.live = new(backlog)
+		c.lines.follower = c.live
 	}
-	a.outputs = []outputOptions{lines.options()}
-	return s.execute(ctx, a, live, func(e *entry, r *readout) toolResult {
-		e.output().detach()
-		lines.finish(r)
-		return fitReply(r, e.limit, func(res result) toolResult { return toolResult{text: streamText(res), isError: res.TimedOut} })
-	}), nil
+	return s.beginCommand(c), nil
 }
 
-// execute starts a command, waits for it, and passes its first readout to
-// format. If the command is still running then, it is a job.
-func (s *server) execute(ctx context.Context, a arguments, live *backlog, format func(*entry, *readout) toolResult) toolWork {
-	wait := a.Wait
-	a.adopts, a.interactive = true, a.background || a.until != nil
-	switch {
-	case a.interactive && !a.timeoutGiven:
-		a.Timeout = 0
-	case !a.interactive && wait > 0 && a.Timeout > 0 && a.Timeout <= wait+timeoutReach:
-		a.Timeout, wait = min(a.Timeout, wait), 0
-	}
+// A commandCall is a call that starts a command, waits for it, and reads it
+// once. If the command is still running then, it is a job.
+type commandCall struct {
+	arguments
+	ctx    context.Context
+	format func(result) toolResult
+	lines  *transcript // nil except for run_command_stream
+	live   *backlog    // nil unless those lines are sent as progress
+
+	waited chan struct{} // closed once the command has been waited for
+	read   jobRead       // set by then
+
+	// stop_job returns this call's result too, so whichever is first takes it.
+	once   sync.Once
+	result result
+	reply  toolResult
+}
+
+func (s *server) beginCommand(c *commandCall) toolWork {
+	wait := c.settleWait()
+	c.waited = make(chan struct{})
 	var (
 		e        *entry
 		err      error
-		notes    []string
-		answered func() bool // keeps the end of ctx from stopping the command
+		answered func() bool // keeps the end of the call's context from stopping the command
 	)
 	return toolWork{
 		wait: func() {
-			if e, err = s.start(ctx, a); err != nil {
+			defer close(c.waited)
+			if e, err = s.start(c); err != nil {
 				return
 			}
-			answered = context.AfterFunc(ctx, func() { s.jobs.abandon(e, ctx.Err()) })
-			defer reportProgress(a.progress, e.output(), live)()
-			if a.interactive {
-				notes = s.await(ctx, e, s.firstWait(a), a.condition())
+			answered = context.AfterFunc(c.ctx, func() { s.abandon(e) })
+			defer reportProgress(c.progress, e.output(), c.live)()
+			if c.read = (jobRead{watch: e.output().watch(condition{})}); c.interactive {
+				c.read = s.firstRead(e, c.arguments)
+				c.read.await(c.ctx, e)
 			} else {
 				select {
 				case <-e.done:
 				case <-e.adopted:
-				case <-after(wait.duration()):
+				case <-after(wait):
 				}
 			}
-			if ctx.Err() != nil || s.lifetime.Err() != nil {
+			if c.ctx.Err() != nil || s.lifetime.Err() != nil {
 				<-e.done
 			}
 		},
@@ -143,79 +150,131 @@ func (s *server) execute(ctx context.Context, a arguments, live *backlog, format
 			if err != nil {
 				return errorReply(err)
 			}
-			r := s.read(e, notes)
-			defer r.close()
-			if r.Running {
-				r.JobID = e.id
-				adviseOfNewJob(&r.result, e)
-			}
-			reply := format(e, r)
+			s.readFirst(e)
 			answered()
-			s.jobs.endFirstCall(e, r.Running)
-			return reply
+			s.jobs.endFirstCall(e, c.result.Running)
+			return c.reply
 		},
 	}
 }
 
-func (s *server) start(ctx context.Context, a arguments) (*entry, error) {
-	return s.jobs.admit(a.TruncateBytes, func() (*job, error) {
-		if err := cmp.Or(ctx.Err(), context.Cause(s.lifetime)); err != nil {
-			return nil, err
-		}
-		return s.runner.start(s.lifetime, a.request)
-	})
-}
-
-// firstWait returns how long the call that starts an interactive job waits.
-func (s *server) firstWait(a arguments) time.Duration {
-	if a.until == nil {
-		return s.capWait(firstOutputWait)
+// settleWait decides on a command's timeout, and returns how long its call waits
+// before it becomes a job. With 0 it waits for the command's end.
+func (a *arguments) settleWait() time.Duration {
+	a.adopts, a.interactive = true, a.background || a.until != nil
+	wait := a.Wait
+	ownIsShorter := a.ownWait != nil && (wait == 0 || *a.ownWait < wait)
+	if ownIsShorter {
+		wait = max(*a.ownWait, 0.001)
 	}
-	return s.readWait(a)
-}
-
-// readWait returns how long a read of a job waits.
-func (s *server) readWait(a arguments) time.Duration {
-	if a.ownWait != nil {
-		return s.capWait(*a.ownWait)
-	}
-	return s.capWait(s.defaultWait)
-}
-
-// capWait keeps a wait within the setting, after which a client may give up.
-func (s *server) capWait(wait seconds) time.Duration {
-	if s.settings.Wait > 0 {
-		wait = min(wait, s.settings.Wait)
+	switch {
+	case a.interactive && !a.timeoutGiven:
+		a.Timeout = 0
+	case a.interactive, a.Timeout == 0, wait == 0:
+	case a.Timeout <= wait:
+		return 0
+	case !a.timeoutGiven && !ownIsShorter && a.Timeout <= wait+timeoutReach:
+		a.Timeout = wait
+		return 0
 	}
 	return wait.duration()
 }
 
-// condition returns what a call waits for, beside its job's end.
+func (s *server) start(c *commandCall) (*entry, error) {
+	return s.jobs.admit(c, func() (*job, error) {
+		if err := cmp.Or(c.ctx.Err(), context.Cause(s.lifetime)); err != nil {
+			return nil, err
+		}
+		return s.runner.start(s.lifetime, c.request)
+	})
+}
+
+// readFirst sets the result and the reply of the call that started a command.
+func (s *server) readFirst(e *entry) {
+	c := e.firstCall
+	c.once.Do(func() {
+		<-c.waited
+		r := s.read(e, c.read)
+		defer r.close()
+		if c.lines != nil {
+			e.output().detach()
+			c.lines.finish(r)
+		}
+		if r.Running {
+			r.JobID = e.id
+			adviseOfNewJob(&r.result, e)
+		}
+		if e.readEarly.Load() && c.lines == nil {
+			r.note("Some of the output has already been returned by another call that read this job.")
+		}
+		if c.result = r.result; c.ctx.Err() == nil {
+			c.result, c.reply = fitReply(r, c.TruncateBytes, c.format)
+		}
+	})
+}
+
+// abandon stops a command whose call was cancelled, and forgets it.
+func (s *server) abandon(e *entry) {
+	e.stop(context.Canceled)
+	<-e.done
+	s.readFirst(e) // to remove its files
+	s.jobs.endFirstCall(e, false)
+}
+
+// A jobRead is one read of a job: how long it waits, for what, and its notes.
+type jobRead struct {
+	watch      *watch
+	wait       time.Duration
+	deadline   time.Time
+	afterInput bool
+	notes      []string
+}
+
+func newJobRead(w *watch, wait time.Duration) jobRead {
+	return jobRead{watch: w, wait: wait, deadline: time.Now().Add(wait)}
+}
+
+// firstRead returns the read of the call that starts an interactive job.
+func (s *server) firstRead(e *entry, a arguments) jobRead {
+	wait := s.readWait(a)
+	if a.until == nil {
+		wait = min(wait, firstOutputWait.duration())
+	}
+	return newJobRead(e.output().watch(condition{until: a.until, pause: a.until == nil}), wait)
+}
+
+// condition returns what a later read waits for, beside its job's end.
 func (a arguments) condition() condition {
 	return condition{until: a.until, pause: a.until == nil && a.ownWait == nil}
 }
 
-// await returns when a read is due, or ctx has ended, with any notes for its result.
-func (s *server) await(ctx context.Context, e *entry, wait time.Duration, c condition) (notes []string) {
-	ctx, cancel := context.WithTimeout(ctx, wait)
+// await returns when the read is due, or ctx has ended.
+func (read jobRead) await(ctx context.Context, e *entry) {
+	ctx, cancel := context.WithDeadline(ctx, read.deadline)
 	defer cancel()
-	switch met := e.output().watch(c).wait(ctx, e.done); {
-	case met || c.until == nil:
-		return nil
-	case isClosed(e.done):
-		return []string{"The job ended before its output matched until."}
-	}
-	return []string{fmt.Sprintf("The output did not match until within %v; read_job can wait longer.", wait.Round(time.Millisecond))}
+	read.watch.wait(ctx, e.done)
 }
 
-// read takes a job's new output, and adds notes on how the job ended.
-func (s *server) read(e *entry, notes []string) *readout {
-	r := e.output().read(e.status())
-	r.Notes = append(r.Notes, notes...)
+// read takes a job's new output, and adds notes on the wait and on how the job ended.
+func (s *server) read(e *entry, read jobRead) *readout {
+	r, verdict := read.watch.read(e.status())
+	r.Notes = append(r.Notes, read.notes...)
+	what := "its output"
+	if read.afterInput {
+		what = "an answer to the input (not the echo, nor earlier output)"
+	}
+	switch {
+	case verdict == unsure:
+		r.note("It is not known whether the output matches until: there was too much of it, or the pattern is too slow, to search it all. Search the text itself.")
+	case verdict == unmatched && !r.Running:
+		r.note("The job ended before %s matched until.", what)
+	case verdict == unmatched:
+		r.note("The wait of %v ended before %s matched until; read_job can wait longer.", read.wait, what)
+	}
 	switch {
 	case r.TimedOut:
 		r.note("The command timed out after %v and was stopped. Raise timeout_seconds, or set background in run_command and follow it with read_job.", e.timeout)
-	case errors.Is(r.stopped, errShutdown):
+	case errors.Is(r.stopped, errShutdown), errors.Is(r.stopped, errStopEarly):
 		r.note("The command was stopped because %v.", r.stopped)
 	case r.ExitCode != nil && *r.ExitCode == 127 && !s.runner.windows():
 		r.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, as when that ends in CRLF. Start-up files and exported functions are skipped here. PATH was %s", clip([]byte(e.path), maxPathNote))
@@ -223,123 +282,29 @@ func (s *server) read(e *entry, notes []string) *readout {
 	return r
 }
 
-func (s *server) readJob(ctx context.Context, a arguments) (toolWork, error) {
-	e, err := s.jobs.find(a.jobID)
-	if err != nil {
-		return toolWork{}, err
+// readWait returns how long a read of a job waits. That is never longer than the
+// setting, after which a client may give up.
+func (s *server) readWait(a arguments) time.Duration {
+	wait := *cmp.Or(a.ownWait, &s.defaultWait)
+	if s.settings.Wait > 0 {
+		wait = min(wait, s.settings.Wait)
 	}
-	var notes []string
-	return toolWork{
-		wait: func() {
-			defer reportProgress(a.progress, e.output(), nil)()
-			notes = s.await(ctx, e, s.readWait(a), a.condition())
-		},
-		reply: func() toolResult { return s.jobReply(e, a, notes) },
-	}, nil
-}
-
-// writeJob queues its input before it returns, so input keeps the order of the calls.
-func (s *server) writeJob(ctx context.Context, a arguments) (toolWork, error) {
-	e, err := s.jobs.find(a.jobID)
-	switch {
-	case err != nil:
-		return toolWork{}, err
-	case isClosed(e.done):
-		return toolWork{}, fmt.Errorf("job %s has ended, so it takes no input; read_job has its last output and its exit code", e.id)
-	case !e.interactive:
-		return toolWork{}, fmt.Errorf("job %s has no stdin to write to; end it with stop_job, and run the command again with background: true", e.id)
-	}
-	deadline := time.Now().Add(s.readWait(a))
-	sending, cancel := context.WithTimeout(ctx, max(s.readWait(a), minSend))
-	delivered := e.send(sending, []byte(a.input), a.closeStdin)
-	var notes []string
-	return toolWork{
-		wait: func() {
-			defer reportProgress(a.progress, e.output(), nil)()
-			defer cancel()
-			if notes, err = explainDelivery(<-delivered, len(a.input), e.id); err == nil {
-				c := a.condition()
-				c.afterInput = true
-				notes = append(notes, s.await(ctx, e, max(0, time.Until(deadline)), c)...)
-			}
-		},
-		reply: func() toolResult {
-			if err != nil {
-				return errorReply(err)
-			}
-			return s.jobReply(e, a, notes)
-		},
-	}, nil
-}
-
-// explainDelivery returns an error if a job could take none of size bytes of
-// input, and a note if it took only some.
-func explainDelivery(d delivery, size int, id string) ([]string, error) {
-	switch {
-	case d.err == nil:
-		return nil, nil
-	case errors.Is(d.err, errLongLine):
-		return nil, fmt.Errorf("nothing was sent: %w", d.err)
-	case errors.Is(d.err, errInputClosed) && d.sent == 0:
-		return nil, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", id, d.err)
-	case errors.Is(d.err, errInputClosed):
-		return []string{fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", d.sent, size)}, nil
-	}
-	return []string{fmt.Sprintf("The job took only %d of %d bytes of input, since it is not reading. The rest was not sent, and stdin is still open.", d.sent, size)}, nil
-}
-
-func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
-	e, err := s.jobs.find(a.jobID)
-	if err != nil {
-		return toolWork{}, err
-	}
-	var notes []string
-	if isClosed(e.done) {
-		notes = append(notes, "The job had already ended.")
-	}
-	e.stop(errStopJob)
-	return toolWork{
-		wait:  func() { <-e.done },
-		reply: func() toolResult { return s.jobReply(e, a, notes) },
-	}, nil
-}
-
-func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
-	type summary struct {
-		ID      string  `json:"job_id"`
-		Command string  `json:"command"`
-		Running bool    `json:"running"`
-		Age     float64 `json:"age_seconds"`
-	}
-	list := struct {
-		Jobs []summary `json:"jobs"`
-	}{[]summary{}}
-	for _, e := range s.jobs.list() {
-		list.Jobs = append(list.Jobs, summary{e.id, e.summary, !isClosed(e.done), float64(e.age().Milliseconds()/100) / 10})
-	}
-	return toolWork{reply: func() toolResult { return asJSON(list, false) }}, nil
-}
-
-// jobReply reads a job for read_job, write_job or stop_job.
-func (s *server) jobReply(e *entry, a arguments, notes []string) toolResult {
-	r := s.read(e, notes)
-	defer r.close()
-	r.JobID = e.id
-	return fitReply(r, cmp.Or(a.ownLimit, e.limit), jsonReply)
+	return wait.duration()
 }
 
 // fitReply cuts a readout for a truncate_bytes of asked, and formats it.
-func fitReply(r *readout, asked int, format func(result) toolResult) toolResult {
+func fitReply(r *readout, asked int, format func(result) toolResult) (result, toolResult) {
 	if asked > 0 {
 		res := r.cut(min(asked, maxReply))
 		if res.Truncated && asked > maxReply {
 			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
 		}
-		return format(res)
+		return res, format(res)
 	}
 	if sizes := r.sizes(); sizes[stdout]+sizes[stderr] <= wholeReply {
-		if reply := format(r.cut(wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
-			return reply
+		res := r.cut(wholeReply)
+		if reply := format(res); sizeAsJSON(reply) <= wholeReplyJSON {
+			return res, reply
 		}
 	}
 	for limit := cutReply; ; {
@@ -347,7 +312,7 @@ func fitReply(r *readout, asked int, format func(result) toolResult) toolResult 
 		reply := format(res)
 		size := sizeAsJSON(reply)
 		if size <= cutReplyJSON || limit < minExcerpt {
-			return reply
+			return res, reply
 		}
 		// How much escaping adds depends on the text, so aim a little under in proportion.
 		limit = (len(res.Stdout) + len(res.Stderr)) * (cutReplyJSON * 19 / 20) / size
@@ -363,6 +328,10 @@ func sizeAsJSON(reply toolResult) int {
 
 func jsonReply(res result) toolResult {
 	return asJSON(res, res.TimedOut)
+}
+
+func streamReply(res result) toolResult {
+	return toolResult{text: streamText(res), isError: res.TimedOut}
 }
 
 func errorReply(err error) toolResult {
@@ -385,4 +354,80 @@ func adviseOfNewJob(res *result, e *entry) {
 func asJSON[T any](value T, isError bool) toolResult {
 	text := bytes.TrimSpace(encodeJSON(value, ""))
 	return toolResult{string(text), text, isError}
+}
+
+const (
+	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
+	progressGap = 100 * time.Millisecond
+	maxProgress = 8 << 10
+	// maxBacklog is how far live lines may fall behind a flood; the result has the rest.
+	maxBacklog = 64 << 10
+	// heartbeat keeps a client from giving up on a quiet call.
+	heartbeat = 5 * time.Second
+)
+
+// A backlog holds the lines that are yet to be sent as progress.
+type backlog struct {
+	mu      sync.Mutex
+	lines   []byte
+	skipped int
+}
+
+func (b *backlog) Write(lines []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lines = append(b.lines, lines...); len(b.lines) > maxBacklog {
+		kept := lastLines(b.lines, maxBacklog/2)
+		b.skipped += len(b.lines) - len(kept)
+		b.lines = append(b.lines[:0], kept...)
+	}
+	return len(lines), nil
+}
+
+// next returns the next batch, or "". It may be called on nil.
+func (b *backlog) next() string {
+	if b == nil {
+		return ""
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var batch []byte
+	if b.skipped > 0 {
+		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
+	}
+	lines := clip(b.lines, maxProgress-len(batch))
+	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
+	b.lines, b.skipped = b.lines[len(lines):], 0
+	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
+}
+
+// reportProgress sends progress messages until stop is called: the lines in
+// live, if that is not nil, and otherwise the last line of o as a heartbeat.
+// Nothing is sent at the end, since a client may drop what arrives together with
+// the response.
+func reportProgress(send func(string), o *output, live *backlog) (stop func()) {
+	if send == nil {
+		return func() {}
+	}
+	gap := heartbeat
+	if live != nil {
+		gap = progressGap
+	}
+	stopped := make(chan struct{})
+	done := spawn(func() {
+		for sent := time.Now(); !closesWithin(stopped, gap); {
+			message := live.next()
+			if message == "" && time.Since(sent) >= heartbeat {
+				message = cmp.Or(o.lastLine(), "running, with no output yet")
+			}
+			if message != "" {
+				send(message)
+				sent = time.Now()
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		<-done
+	}
 }

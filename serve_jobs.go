@@ -1,17 +1,17 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 )
 
-// This file keeps the server's table of commands, and reports a waiting call's
-// progress.
+// This file has the server's table of commands, and the four tools that act on one.
 
 const (
 	// maxCommands keeps a runaway client from using up the machine's processes.
@@ -23,9 +23,10 @@ const (
 // An entry is a command in the server's table.
 type entry struct {
 	*job
-	id    string
-	limit int  // the truncate_bytes of the call that started it, which later reads inherit
-	isJob bool // that call has returned the id; guarded by the table's lock
+	id        string
+	firstCall *commandCall // the call that started it
+	isJob     atomic.Bool  // that call has returned, with the id
+	readEarly atomic.Bool  // another call read it before then
 }
 
 // A jobTable holds every running command, and the last finished jobs. It is safe
@@ -37,8 +38,8 @@ type jobTable struct {
 }
 
 // admit starts a command, if there is room. Its caller must later call
-// endFirstCall or abandon.
-func (t *jobTable) admit(limit int, start func() (*job, error)) (*entry, error) {
+// endFirstCall.
+func (t *jobTable) admit(c *commandCall, start func() (*job, error)) (*entry, error) {
 	t.mu.Lock()
 	running := t.starting
 	for _, e := range t.entries {
@@ -60,7 +61,7 @@ func (t *jobTable) admit(limit int, start func() (*job, error)) (*entry, error) 
 	if t.starting--; err != nil {
 		return nil, err
 	}
-	e := &entry{job: j, id: "job-" + randomWord(), limit: limit}
+	e := &entry{job: j, id: "job-" + randomWord(), firstCall: c}
 	t.entries = append(t.entries, e)
 	return e, nil
 }
@@ -70,19 +71,11 @@ func (t *jobTable) admit(limit int, start func() (*job, error)) (*entry, error) 
 func (t *jobTable) endFirstCall(e *entry, isJob bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e.isJob = isJob; isJob {
+	if e.isJob.Store(isJob); isJob {
 		t.evict()
 	} else {
 		t.forget(e)
 	}
-}
-
-// abandon stops a command whose call will not be answered, and forgets it.
-func (t *jobTable) abandon(e *entry, why error) {
-	e.stop(why)
-	<-e.done
-	e.output().close()
-	t.endFirstCall(e, false)
 }
 
 func (t *jobTable) forget(e *entry) {
@@ -91,7 +84,7 @@ func (t *jobTable) forget(e *entry) {
 
 // evict forgets the jobs that finished first, beyond maxFinished.
 func (t *jobTable) evict() {
-	finished := slices.DeleteFunc(slices.Clone(t.entries), func(e *entry) bool { return !e.isJob || !isClosed(e.done) })
+	finished := slices.DeleteFunc(slices.Clone(t.entries), func(e *entry) bool { return !e.isJob.Load() || !isClosed(e.done) })
 	slices.SortFunc(finished, func(a, b *entry) int { return a.began.Add(a.outcome.lasted).Compare(b.began.Add(b.outcome.lasted)) })
 	for _, e := range finished[:max(0, len(finished)-maxFinished)] {
 		e.output().close()
@@ -99,12 +92,12 @@ func (t *jobTable) evict() {
 	}
 }
 
-// list returns the jobs that a client can ask for.
+// list returns the jobs, and the commands whose first call is still waiting.
 func (t *jobTable) list() []*entry {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.evict()
-	return slices.DeleteFunc(slices.Clone(t.entries), func(e *entry) bool { return !e.isJob })
+	return slices.Clone(t.entries)
 }
 
 func (t *jobTable) find(id string) (*entry, error) {
@@ -132,78 +125,131 @@ func (t *jobTable) waitForAll() {
 	}
 }
 
-const (
-	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
-	progressGap = 100 * time.Millisecond
-	maxProgress = 8 << 10
-	// maxBacklog is how far live lines may fall behind a flood; the result has the rest.
-	maxBacklog = 64 << 10
-	// heartbeat keeps a client from giving up on a quiet call.
-	heartbeat = 5 * time.Second
-)
-
-// A backlog holds the lines that are yet to be sent as progress.
-type backlog struct {
-	mu      sync.Mutex
-	lines   []byte
-	skipped int
+func (s *server) readJob(ctx context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	if err != nil {
+		return toolWork{}, err
+	}
+	read := newJobRead(e.output().watch(a.condition()), s.readWait(a))
+	return toolWork{
+		wait: func() {
+			defer reportProgress(a.progress, e.output(), nil)()
+			read.await(ctx, e)
+		},
+		reply: func() toolResult { return s.jobReply(e, a, read) },
+	}, nil
 }
 
-func (b *backlog) Write(lines []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.lines = append(b.lines, lines...); len(b.lines) > maxBacklog {
-		kept := lastLines(b.lines, maxBacklog/2)
-		b.skipped += len(b.lines) - len(kept)
-		b.lines = append(b.lines[:0], kept...)
+// writeJob queues its input before it returns, so input keeps the order of the calls.
+func (s *server) writeJob(ctx context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	switch {
+	case err != nil:
+		return toolWork{}, err
+	case isClosed(e.done):
+		return toolWork{}, fmt.Errorf("job %s has ended, so it takes no input; read_job has its last output and its exit code", e.id)
+	case !e.interactive:
+		return toolWork{}, fmt.Errorf("job %s has no stdin to write to; end it with stop_job, and run the command again with background: true", e.id)
+	case a.input == "" && !a.closeStdin:
+		return s.readJob(ctx, a)
 	}
-	return len(lines), nil
-}
-
-// next returns the next batch, or "". It may be called on nil.
-func (b *backlog) next() string {
-	if b == nil {
-		return ""
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	var batch []byte
-	if b.skipped > 0 {
-		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
-	}
-	lines := clip(b.lines, maxProgress-len(batch))
-	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
-	b.lines, b.skipped = b.lines[len(lines):], 0
-	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
-}
-
-// reportProgress sends progress messages until stop is called: the lines in
-// live, if that is not nil, and otherwise the last line of o as a heartbeat.
-// Nothing is sent at the end, since a client may drop what arrives together with
-// the response.
-func reportProgress(send func(string), o *output, live *backlog) (stop func()) {
-	if send == nil {
-		return func() {}
-	}
-	gap := heartbeat
-	if live != nil {
-		gap = progressGap
-	}
-	stopped := make(chan struct{})
-	done := spawn(func() {
-		for sent := time.Now(); !closesWithin(stopped, gap); {
-			message := live.next()
-			if message == "" && time.Since(sent) >= heartbeat {
-				message = cmp.Or(o.lastLine(), "running, with no output yet")
+	sending, cancel := context.WithTimeout(ctx, max(s.readWait(a), minSend))
+	delivered, answer := e.send(sending, a.input, a.closeStdin, a.condition())
+	read := newJobRead(answer, s.readWait(a))
+	read.afterInput = true
+	return toolWork{
+		wait: func() {
+			defer reportProgress(a.progress, e.output(), nil)()
+			defer cancel()
+			if read.notes, err = explainDelivery(<-delivered, len(a.input), e.id); err != nil {
+				return
 			}
-			if message != "" {
-				send(message)
-				sent = time.Now()
+			if strings.TrimSpace(a.input) == "\x03" && !e.terminal {
+				read.notes = append(read.notes, "This job is on pipes, where Ctrl-C is only a byte and interrupts nothing. End it with stop_job, or start it with pty.")
 			}
+			read.await(ctx, e)
+		},
+		reply: func() toolResult {
+			if err != nil {
+				return errorReply(err)
+			}
+			return s.jobReply(e, a, read)
+		},
+	}, nil
+}
+
+// explainDelivery returns an error if a job could take none of size bytes of
+// input, and a note if it took only some.
+func explainDelivery(d delivery, size int, id string) ([]string, error) {
+	switch {
+	case d.err == nil:
+		return nil, nil
+	case errors.Is(d.err, errLongLine):
+		return nil, fmt.Errorf("nothing was sent: %w", d.err)
+	case errors.Is(d.err, errInputClosed) && d.sent == 0:
+		return nil, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", id, d.err)
+	case errors.Is(d.err, errInputClosed):
+		return []string{fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", d.sent, size)}, nil
+	}
+	return []string{fmt.Sprintf("The job took only %d of %d bytes of input, since it is not reading. The rest was not sent, and stdin is still open.", d.sent, size)}, nil
+}
+
+func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
+	e, err := s.jobs.find(a.jobID)
+	if err != nil {
+		return toolWork{}, err
+	}
+	read := jobRead{watch: e.output().watch(condition{})}
+	switch {
+	case isClosed(e.done):
+		read.notes = []string{"The job had already ended."}
+	case e.isJob.Load():
+		e.stop(errStopJob)
+	default:
+		e.stop(errStopEarly)
+	}
+	return toolWork{
+		wait: func() { <-e.done },
+		reply: func() toolResult {
+			// The client may have given up on the call that started the command, so
+			// both calls return the output.
+			if s.readFirst(e); !e.firstCall.result.Running {
+				res := e.firstCall.result
+				res.JobID = e.id
+				return jsonReply(res)
+			}
+			return s.jobReply(e, a, read)
+		},
+	}, nil
+}
+
+func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
+	type summary struct {
+		ID       string  `json:"job_id"`
+		Command  string  `json:"command"`
+		Running  bool    `json:"running"`
+		Age      float64 `json:"age_seconds"`
+		ExitCode *int    `json:"exit_code"`
+	}
+	list := struct {
+		Jobs []summary `json:"jobs"`
+	}{[]summary{}}
+	for _, e := range s.jobs.list() {
+		status := e.status()
+		list.Jobs = append(list.Jobs, summary{e.id, e.summary, status.Running, float64(e.age().Milliseconds()/100) / 10, status.ExitCode})
+	}
+	return toolWork{reply: func() toolResult { return asJSON(list, false) }}, nil
+}
+
+// jobReply reads a job for read_job, write_job or stop_job.
+func (s *server) jobReply(e *entry, a arguments, read jobRead) toolResult {
+	r := s.read(e, read)
+	defer r.close()
+	if r.JobID = e.id; !e.isJob.Load() {
+		if e.readEarly.Store(true); e.firstCall.lines != nil {
+			r.note("The run_command_stream call that started this is still waiting, and gets the output.")
 		}
-	})
-	return func() {
-		close(stopped)
-		<-done
 	}
+	_, reply := fitReply(r, cmp.Or(a.ownLimit, e.firstCall.TruncateBytes), jsonReply)
+	return reply
 }

@@ -76,7 +76,7 @@ func TestServeReadWaitsNoLongerThanTheSetting(t *testing.T) {
 	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
 	id := c.result("run_command", args{"command": "child live it", "background": true}).JobID
 	res := c.result("read_job", args{"job_id": id, "until": "never", "wait_seconds": 3600})
-	contains(t, strings.Join(res.Notes, ""), "within 300ms")
+	contains(t, strings.Join(res.Notes, ""), "wait of 300ms")
 }
 
 func TestServeReadHasItsOwnLimit(t *testing.T) {
@@ -171,7 +171,87 @@ func TestServeSlowCallBecomesAJob(t *testing.T) {
 		}
 		equal(t, "stdout", text, "late")
 	}
-	equal(t, "a near timeout strikes", c.result("run_command", args{"command": "child live it", "timeout_seconds": 2}).TimedOut, true)
+}
+
+func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
+	own := func(wait seconds) *seconds { return &wait }
+	for _, c := range []struct {
+		name                  string
+		timeout, setting      seconds
+		timeoutGiven          bool
+		ownWait               *seconds
+		wantTimeout, wantWait seconds
+	}{
+		{"the defaults strike together", 60, 58, false, nil, 58, 0},
+		{"a given timeout is never early", 60, 58, true, nil, 60, 58},
+		{"a short timeout is waited for", 5, 58, true, nil, 5, 0},
+		{"a long one makes a job", 600, 58, false, nil, 600, 58},
+		{"the call's shorter wait", 60, 58, false, own(3), 60, 3},
+		{"but not a longer one", 600, 58, false, own(300), 600, 58},
+		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
+	} {
+		a := arguments{timeoutGiven: c.timeoutGiven, ownWait: c.ownWait}
+		a.Timeout, a.Wait = c.timeout, c.setting
+		equal(t, c.name+": wait", a.settleWait(), c.wantWait.duration())
+		equal(t, c.name+": timeout", a.Timeout, c.wantTimeout)
+	}
+}
+
+func TestServeCallSetsItsOwnWait(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	for _, until := range []string{"", "never"} {
+		res := c.result("run_command", args{"command": "child live it" + until, "cwd": w, "until": until, "wait_seconds": 0.1})
+		equal(t, "running", res.Running, true)
+	}
+}
+
+func TestServeListsAndStopsAWaitingCall(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	c.readUntil(c.background(w, "child exit 4", args{}), "never")
+	for _, tool := range []string{"run_command", "run_command_stream"} {
+		call := c.begin(tool, args{"command": "child out started live " + tool})
+		w.awaitAlive(t, tool)
+		var list struct{ Jobs []result }
+		check(json.Unmarshal(c.reply(c.begin("list_jobs", nil)).Result.StructuredContent, &list))
+		equal(t, "the list", fmt.Sprint(len(list.Jobs), *list.Jobs[0].ExitCode, list.Jobs[1].ExitCode, list.Jobs[1].Running), "2 4 <nil> true")
+		res := c.result("stop_job", args{"job_id": list.Jobs[1].JobID})
+		contains(t, fmt.Sprint(*res.ExitCode, res.Stdout), "143", "started")
+		contains(t, c.reply(call).text(), "143", "started", "stop_job was called")
+	}
+}
+
+func TestServeWaitsForAShellsAnswer(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	id := c.result("run_command", args{"command": "PS1='> ' bash --norc", "cwd": w, "pty": true, "until": "> $"}).JobID
+	for gate, until := range map[string]string{"a": "DONE.*\n> $", "b": "DONE", "c": ""} {
+		call := c.begin("write_job", args{"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until})
+		w.await(t, "began"+gate)
+		time.Sleep(2 * pause) // the echo has paused, which must not end the wait
+		w.touch(gate)
+		contains(t, c.resultOf(call).Stdout, "\nDONE 0")
+	}
+}
+
+func TestServeCursorKeysFollowTheProgram(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	for _, strip := range []bool{true, false} {
+		const script = `{ stty -icanon -echo; for mode in l h l; do printf "\033[?1$mode[$mode]"; read -rn6 keys; printf %s "$keys" | cat -v; done; echo end; }`
+		id := c.background(w, script, args{"pty": true, "strip_ansi": strip})
+		c.readUntil(id, `\[l\]`)
+		contains(t, c.typeUntil(id, "\x1b[B\x1b[H", `\[h\]`).Stdout, "^[[B^[[H")
+		contains(t, c.typeUntil(id, "\x1b[B\x1b[H", `\[l\]`).Stdout, "^[OB^[OH")
+		contains(t, c.typeUntil(id, "\x1b[B\x1b[H", "end").Stdout, "^[[B^[[H")
+	}
 }
 
 func TestServeChildHoldingThePipesIsAJob(t *testing.T) {
@@ -198,6 +278,7 @@ func TestServeInputOnAPipe(t *testing.T) {
 	contains(t, c.failure("write_job", args{"job_id": id, "input": "x"}), "stdin is closed")
 
 	deaf := c.background(w, "child live deaf", args{})
+	contains(t, strings.Join(c.result("write_job", args{"job_id": deaf, "input": "\x03", "wait_seconds": 0}).Notes, ""), "stop_job", "pty")
 	res := c.result("write_job", args{"job_id": deaf, "input": strings.Repeat("x", 4<<20), "wait_seconds": 0.1})
 	contains(t, strings.Join(res.Notes, ""), "took only", "not reading")
 }
@@ -263,7 +344,7 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 		if i == 1 {
 			j.outcome.lasted = time.Hour // an early job that finished last
 		}
-		e := must(table.admit(0, func() (*job, error) { return j, nil }))
+		e := must(table.admit(nil, func() (*job, error) { return j, nil }))
 		e.id = fmt.Sprint(i)
 		if table.endFirstCall(e, true); i > 0 {
 			close(j.done)

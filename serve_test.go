@@ -212,13 +212,13 @@ func TestServeRefusesTooManyCommands(t *testing.T) {
 	var table jobTable
 	running := func() (*job, error) { return &job{done: make(chan struct{})}, nil }
 	for range maxCommands {
-		must(table.admit(0, running))
+		must(table.admit(nil, running))
 	}
-	if _, err := table.admit(0, running); err == nil {
+	if _, err := table.admit(nil, running); err == nil {
 		t.Fatal("one too many was admitted")
 	}
 	close(table.entries[0].done)
-	must(table.admit(0, running))
+	must(table.admit(nil, running))
 }
 
 // The server runs in this process, so that what it leaks can be counted.

@@ -33,12 +33,13 @@ func (s *server) service() service {
 
 		background = switchParameter("background", "Return within a second with a job_id, and keep stdin open.", func(a *arguments) *bool { return &a.background })
 		until      = newParameter("until", "string", "RE2 regex, multi-line: return once new output matches; the job runs on.", (*arguments).setUntil)
+		runWait    = newParameter("wait_seconds", "number", "Return a job_id after this long.", (*arguments).setOwnWait)
 		pty        = switchParameter("pty", "Run on a 120x40 terminal (not on Windows), for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
 
 		jobID      = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
 		readWait   = newParameter("wait_seconds", "number", fmt.Sprintf("Longest wait. Default %v.", s.defaultWait), (*arguments).setOwnWait)
 		readLimit  = newParameter("truncate_bytes", "integer", "Most bytes to return. Default: the job's own.", (*arguments).setOwnLimit)
-		input      = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C and \u001b is Escape.`, func(a *arguments) *string { return &a.input })
+		input      = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C and \u001b[A to D, H, F are the cursor keys.`, func(a *arguments) *string { return &a.input })
 		closeStdin = switchParameter("close_stdin", "Send end-of-file after the input.", func(a *arguments) *bool { return &a.closeStdin })
 	)
 	doesAnything, readsOnly := annotations{Destructive: true, OpenWorld: true}, annotations{ReadOnly: true}
@@ -49,11 +50,11 @@ func (s *server) service() service {
 				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
 				"Nothing waits on a pager, editor or prompt. Long output is cut to what explains a failure, else to its ends, and saved whole in a file that the result names; no need for head or tail. " +
 				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
-		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty),
+		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty, runWait),
 		s.offer(tool{
 			Name: "run_command_stream", Title: "Run a shell command, streaming", Annotations: doesAnything,
-			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival, then the exit code. Lines are also sent live as progress. " + machine + " Each call is a new shell.",
-		}, s.runCommandStream, command, shell, cwd, timeout, env, limit, stdin, strip),
+			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival (for the exact order use 2>&1), then the exit code. Lines are also sent live as progress. " + machine + " Each call is a new shell.",
+		}, s.runCommandStream, command.bare(), shell, cwd.bare(), timeout.bare(), env, limit.bare(), stdin.bare(), strip.bare()),
 		s.offer(tool{
 			Name: "read_job", Title: "Read a job's new output", Annotations: readsOnly,
 			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
@@ -61,15 +62,15 @@ func (s *server) service() service {
 		}, s.readJob, jobID, readWait, until, readLimit),
 		s.offer(tool{
 			Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
-			Description: "Send input to a job started with background, then read as read_job does.",
-		}, s.writeJob, jobID, readWait, until, readLimit, input, closeStdin),
+			Description: "Send input to a job started with background, then read as read_job does. Only the answer counts for until: not the echo, nor earlier output.",
+		}, s.writeJob, jobID, readWait.bare(), until.bare(), readLimit.bare(), input, closeStdin),
 		s.offer(tool{
 			Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
 			Description: "End a job and every process it started. Returns the rest of its output and its exit code.",
 		}, s.stopJob, jobID, readLimit),
 		s.offer(tool{
 			Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
-			Description: "List running and recently finished jobs.",
+			Description: "List running commands and recently finished jobs, with exit codes.",
 		}, s.listJobs),
 	}
 	instructions := "Runs shell commands with the user's rights and returns clean, bounded output. " + machine +
@@ -135,6 +136,13 @@ type parameter struct {
 
 func newParameter(name, jsonType, description string, set func(*arguments, string) error) parameter {
 	return parameter{name, property{Type: jsonType, Description: description}, set}
+}
+
+// bare drops the description, for a tool whose own refers to one that has it.
+// Every call to a model pays for the whole list.
+func (p parameter) bare() parameter {
+	p.Description = ""
+	return p
 }
 
 func textParameter(name, description string, field func(*arguments) *string) parameter {

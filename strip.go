@@ -15,13 +15,14 @@ import (
 
 // cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
 type cleanOptions struct {
-	untouched bool         // pass the bytes on as they are, without even decoding
-	strip     bool         // remove escape sequences, and resolve redraws
-	live      bool         // pass a line on at its newline, and once more if it is redrawn
-	terminal  bool         // the bytes come from a pseudo-terminal, not a pipe
-	stopping  func() bool  // reports whether the program is being stopped; may be nil
-	answer    func(string) // takes the terminal's replies to queries; must not block
-	oem       codePage     // decodes lines that are not UTF-8; nil outside Windows
+	untouched  bool                   // pass the bytes on as they are, without even decoding
+	strip      bool                   // remove escape sequences, and resolve redraws
+	live       bool                   // pass a line on at its newline, and once more if it is redrawn
+	terminal   bool                   // the bytes come from a pseudo-terminal, not a pipe
+	stopping   func() bool            // reports whether the program is being stopped; may be nil
+	answer     func(string)           // takes the terminal's replies to queries; must not block
+	cursorKeys func(application bool) // told which form of the cursor keys the program wants; may be nil
+	oem        codePage               // decodes lines that are not UTF-8; nil outside Windows
 }
 
 // A cleaner turns a program's bytes into the text that a person would have
@@ -47,15 +48,32 @@ func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 		c.Writer = c.decoder
 	}
 	if !how.strip && how.answer != nil { // a second cleaner answers the program's queries
-		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleanOptions{strip: true, terminal: true, answer: how.answer}))
+		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}))
 	}
 	return c
 }
 
-// pending returns the text that flush would pass on now.
-func (c *cleaner) pending() []byte {
+// pending returns the text that flush would pass on now. With sinceMark, the
+// rows of the alternate screen that were not written since markAlternate are blank.
+func (c *cleaner) pending(sinceMark bool) []byte {
 	c.decoder.decodePartialLine()
-	return c.screen.pending()
+	return c.screen.pending(sinceMark)
+}
+
+// markAlternate marks all that is on the alternate screen now as old.
+func (c *cleaner) markAlternate() {
+	for _, r := range c.screen.rows {
+		r.old = c.onAlternate()
+	}
+}
+
+func (c *cleaner) onAlternate() bool {
+	return c.screen.onAlternate()
+}
+
+// cursorLine returns the text of the cursor's row, such as a prompt.
+func (c *cleaner) cursorLine() []byte {
+	return c.screen.rows[c.screen.y].text
 }
 
 // flush passes on all the text that is new, an unfinished line included. More

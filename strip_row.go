@@ -31,6 +31,7 @@ type row struct {
 	ended       bool // a line feed left it
 	wrapped     bool // its line goes on in the next row
 	tooLong     bool // it outgrew maxRowBytes, and its text up to then has been printed
+	old         bool // nothing was written to it since markAlternate
 	number      int  // on a pipe, the row number that an absolute move gave it
 
 	shown     shownState // how much of it has been printed
@@ -107,6 +108,7 @@ func (r *row) split(x int) int {
 // write puts text at column x and returns the column after it. Only text that
 // goes at the row's end may hold a tab.
 func (r *row) write(x int, text []byte) int {
+	r.old = false
 	start := r.split(x)
 	_, end := fit(text, x, math.MaxInt)
 	if !r.seek(end) {

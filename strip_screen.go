@@ -59,7 +59,7 @@ const (
 func newScreen(next io.Writer, how cleanOptions) *screen {
 	s := &screen{out: printer{next: next}, live: how.live, stopping: how.stopping}
 	if how.terminal {
-		s.tty = newTerminal(how.answer)
+		s.tty = newTerminal(how.answer, how.cursorKeys)
 	}
 	s.rows = s.blankPage()
 	return s
@@ -139,7 +139,7 @@ func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
 		return text
 	}
-	if s.live && len(s.pending()) > 0 {
+	if s.live && len(s.pending(false)) > 0 {
 		return text // redrawn rows must come out between these lines, each in its turn
 	}
 	end := len(text)
@@ -404,6 +404,7 @@ const (
 type printer struct {
 	next    io.Writer // nil for a preview, which only fills batch and marks no row as shown
 	batch   []byte
+	skipOld bool // old rows of the alternate screen are printed blank
 	openRow *row // if the printed text ends within a line, the row that may continue that line
 }
 
@@ -530,7 +531,10 @@ func (s *screen) printNew(p *printer) {
 	}
 	var text []byte
 	for _, r := range s.rows {
-		text = append(append(text, trimBlanks(r.text)...), '\n')
+		if !r.old || !p.skipOld {
+			text = append(text, trimBlanks(r.text)...)
+		}
+		text = append(text, '\n')
 	}
 	if text = bytes.TrimRight(text, "\n"); len(text) > 0 {
 		p.write(text)
@@ -539,8 +543,8 @@ func (s *screen) printNew(p *printer) {
 }
 
 // pending returns what flush would print, without marking it as shown.
-func (s *screen) pending() []byte {
-	preview := printer{openRow: s.out.openRow}
+func (s *screen) pending(sinceMark bool) []byte {
+	preview := printer{openRow: s.out.openRow, skipOld: sinceMark}
 	s.printNew(&preview)
 	return preview.batch
 }

@@ -26,7 +26,9 @@ type terminal struct {
 	normal *page // put aside while the alternate screen is shown
 	// The character sets are saved with the cursor, and on entering the alternate screen.
 	savedCharsets, normalCharsets charsets
-	answer                        func(string)
+
+	answer     func(string) // see cleanOptions
+	cursorKeys func(bool)
 }
 
 // charsets says whether letters are letters, or draw lines.
@@ -35,11 +37,15 @@ type charsets struct {
 	shifted     bool    // G1 is in use
 }
 
-func newTerminal(answer func(string)) *terminal {
+func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	if answer == nil {
 		answer = func(string) {}
 	}
-	return &terminal{bottom: terminalRows - 1, wraps: true, answer: answer}
+	if cursorKeys == nil {
+		cursorKeys = func(bool) {}
+	}
+	cursorKeys(false)
+	return &terminal{bottom: terminalRows - 1, wraps: true, answer: answer, cursorKeys: cursorKeys}
 }
 
 func (s *screen) onAlternate() bool {
@@ -231,7 +237,7 @@ func (s *screen) escape(seq *sequence) {
 	case 'c': // reset
 		if s.tty != nil {
 			s.useAlternate(false)
-			s.tty = newTerminal(s.tty.answer)
+			s.tty = newTerminal(s.tty.answer, s.tty.cursorKeys)
 		}
 		s.clear()
 		s.moveTo(0, 0)
@@ -389,6 +395,8 @@ func (s *screen) terminalCSI(seq *sequence) {
 
 func (s *screen) setMode(mode int, on bool) {
 	switch mode {
+	case 1:
+		s.tty.cursorKeys(on)
 	case 7:
 		s.tty.wraps = on
 	case 47, 1047, 1049:

@@ -175,7 +175,7 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 		{" |\b/\bok", " ok"},
 	} {
 		c.Write([]byte(step.input))
-		pending := string(c.pending())
+		pending := string(c.pending(false))
 		c.flush()
 		if text.String() != step.want || pending != step.want {
 			t.Errorf("after %q: read %q, pending %q, want %q", step.input, text.String(), pending, step.want)
