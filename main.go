@@ -87,11 +87,11 @@ func (h host) main(args []string) int {
 
 // say prints a message on stderr, as one line.
 func (h host) say(message string) {
-	fmt.Fprintf(h.stderr, "%s: %s\n", programName, strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message))
+	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message))
 }
 
 func (h host) print(text []byte) error {
-	_, err := h.stdout.Write(text)
+	_, err := blockingFile{h.stdout}.Write(text)
 	return err
 }
 
@@ -394,7 +394,7 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 	if o.failed || len(p) == 0 {
 		return len(p), nil
 	}
-	if _, err := o.file.Write(p); err != nil {
+	if _, err := (blockingFile{o.file}).Write(p); err != nil {
 		o.failed = true
 		o.fail(stdoutError{err})
 	}
@@ -405,9 +405,13 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 // returns that cause, if there was one. If work is stuck after a signal, it is
 // abandoned, and the caller must exit.
 func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (abandoned bool, cause error) {
-	// All are caught, never ignored: commands would inherit that, and `yes | head` would fail.
+	// Signals are caught, never ignored: commands would inherit that, and
+	// `yes | head` would fail. But under nohup, SIGHUP stays ignored.
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	done := spawn(func() { work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
@@ -457,7 +461,7 @@ func (h host) strip(s settings) (int, error) {
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
 		reading := spawn(func() {
 			for buffer := make([]byte, maxPipe/4); ; {
-				n, err := h.stdin.Read(buffer)
+				n, err := blockingFile{h.stdin}.Read(buffer)
 				busy.Lock()
 				clean.Write(buffer[:n])
 				if err != io.EOF {
@@ -484,9 +488,10 @@ func (h host) strip(s settings) (int, error) {
 func (h host) serve(s settings) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
 	runner.rememberDir()
-	defer runner.store.removeOwn()
+	defer runner.close()
+	reserveThreads()
 	h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		newServer(s, runner, currentVersion()).serve(ctx, h.stdin, out)
+		newServer(s, runner, currentVersion()).serve(ctx, blockingFile{h.stdin}, out)
 	})
 	return 0, nil
 }

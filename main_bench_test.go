@@ -199,3 +199,16 @@ func BenchmarkExcerpt(b *testing.B) {
 	})
 	contains(b, string(out), "no such type")
 }
+
+func BenchmarkJSONMemory(b *testing.B) {
+	shellproxy := released(b)
+	for b.Loop() {
+		cmd := shellproxy("run", "yes a line of a long build log | head -c 40M")
+		out := must(cmd.StdoutPipe())
+		check(cmd.Start())
+		io.CopyN(io.Discard, out, 40<<20) // it is still writing, since escaping adds to that
+		reportPeak(b, must(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))))
+		io.Copy(io.Discard, out)
+		check(cmd.Wait())
+	}
+}

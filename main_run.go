@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+	"unicode/utf8"
 )
 
 // This file is the run subcommand: it turns the command line into a request,
@@ -71,7 +75,7 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
-	errOut := &lineTracker{Writer: h.stderr}
+	errOut := &lineTracker{Writer: blockingFile{h.stderr}}
 	limit := cmp.Or(req.TruncateBytes, maxJSON)
 	lines := newTranscript(out, runner.store, req.TruncateBytes)
 	switch {
@@ -105,7 +109,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	err = file.write(results[len(results)-1])
 	switch how {
 	case formatJSON:
-		out.Write(encodeJSON(printed, "  "))
+		writeResult(out, printed)
 	case formatStream:
 		io.WriteString(out, streamText(printed)[lines.printed:])
 	case formatText:
@@ -119,6 +123,33 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		}
 	}
 	return *printed.ExitCode, err
+}
+
+// writeResult writes a result as indented JSON. Its two texts are escaped piece
+// by piece, since escaped whole they could take six times their size in memory.
+func writeResult(w io.Writer, res result) error {
+	texts := [2]string{res.Stdout, res.Stderr}
+	res.Stdout, res.Stderr = "", ""
+	frame, out := encodeJSON(res, "  "), bufio.NewWriter(w)
+	var escaped bytes.Buffer
+	encoder := json.NewEncoder(&escaped)
+	encoder.SetEscapeHTML(false)
+	for s, text := range texts {
+		key := `"` + stream(s).String() + `": "`
+		start := bytes.Index(frame, []byte(key)) + len(key)
+		out.Write(frame[:start])
+		for frame = frame[start:]; text != ""; escaped.Reset() {
+			n := min(len(text), readSize)
+			for n < len(text) && n < readSize+utf8.UTFMax && !utf8.RuneStart(text[n]) {
+				n++
+			}
+			encoder.Encode(text[:n])
+			out.Write(escaped.Bytes()[1 : escaped.Len()-len("\"\n")])
+			text = text[n:]
+		}
+	}
+	out.Write(frame)
+	return out.Flush()
 }
 
 // A lineTracker remembers whether its text ends within a line, so that a note
@@ -241,17 +272,16 @@ func (f resultFile) write(res result) error {
 	if f.path == "" {
 		return nil
 	}
-	data := encodeJSON(res, "  ")
 	info, err := os.Stat(f.path)
 	switch {
 	case err != nil:
-		err = f.replace(data, nil)
+		err = f.replace(res, nil)
 	case f.ownStream(info) != nil:
-		_, err = f.ownStream(info).Write(data)
+		err = writeResult(blockingFile{f.ownStream(info)}, res)
 	case info.Mode().IsRegular():
-		err = f.replace(data, info)
+		err = f.replace(res, info)
 	default:
-		err = f.writeInto(data)
+		err = f.writeInto(res)
 	}
 	return f.explain(err)
 }
@@ -276,7 +306,7 @@ func (f resultFile) ownStream(info fs.FileInfo) *os.File {
 
 // replace puts a whole new file in the place of old, which may be nil, so that
 // a reader never sees half a result.
-func (f resultFile) replace(data []byte, old fs.FileInfo) error {
+func (f resultFile) replace(res result, old fs.FileInfo) error {
 	mode := fs.FileMode(0o666)
 	if old != nil {
 		mode = old.Mode().Perm()
@@ -285,7 +315,7 @@ func (f resultFile) replace(data []byte, old fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if _, err = temporary.Write(data); err == nil && old != nil {
+	if err = writeResult(temporary, res); err == nil && old != nil {
 		keepOwner(temporary, old)
 		err = temporary.Chmod(mode) // the umask has taken from it
 	}
@@ -318,7 +348,7 @@ func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, targe
 }
 
 // writeInto writes to a device or a FIFO.
-func (f resultFile) writeInto(data []byte) error {
+func (f resultFile) writeInto(res result) error {
 	var file *os.File
 	var err error
 	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY, 0) }) // if it is left waiting, we exit
@@ -328,6 +358,5 @@ func (f resultFile) writeInto(data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, failed := file.Write(data)
-	return cmp.Or(failed, file.Close())
+	return cmp.Or(writeResult(file, res), file.Close())
 }

@@ -24,6 +24,12 @@ const (
 	// outboxSize is how many messages wait for a client that reads only after
 	// it has written, before we stop reading too.
 	outboxSize = 1024
+	// maxUnread is how many bytes of messages wait for the client before new
+	// commands and replies wait too.
+	maxUnread = 20 << 20
+	// While they do, we take this many more bytes of requests, so as to see a
+	// cancellation or the end of stdin. Each also counts as callMemory.
+	maxBacklogged, callMemory = 16 << 20, 8 << 10
 )
 
 // The error codes of JSON-RPC, and MCP's own.
@@ -97,6 +103,8 @@ type session struct {
 
 	mu      sync.Mutex
 	calls   map[*call]bool // those that can still be cancelled
+	unread  int            // the bytes in the outbox
+	drained chan struct{}  // not nil while unread is over maxUnread; closed when that ends
 	closed  bool           // no more messages are taken
 	working sync.WaitGroup // the lines that may still send to the outbox
 }
@@ -109,15 +117,59 @@ func newSession(s service) *session {
 func (s *session) write(out io.Writer) {
 	for message := range s.outbox {
 		out.Write(message)
+		s.mu.Lock()
+		s.addUnread(-len(message))
+		s.mu.Unlock()
+	}
+}
+
+func (s *session) send(message []byte) {
+	s.mu.Lock()
+	s.addUnread(len(message))
+	s.mu.Unlock()
+	s.outbox <- message
+}
+
+// addUnread counts bytes that enter or leave the outbox. The lock is held.
+func (s *session) addUnread(n int) {
+	switch s.unread += n; {
+	case s.unread > maxUnread && s.drained == nil:
+		s.drained = make(chan struct{})
+	case s.unread <= maxUnread && s.drained != nil:
+		close(s.drained)
+		s.drained = nil
+	}
+}
+
+// behind returns nil if the client keeps up with its messages, and otherwise a
+// channel that is closed when it does again.
+func (s *session) behind() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.drained
+}
+
+// waitForClient returns when the client keeps up with its messages, or ctx has ended.
+func (s *session) waitForClient(ctx context.Context) {
+	for drained := s.behind(); drained != nil && ctx.Err() == nil; drained = s.behind() {
+		select {
+		case <-drained:
+		case <-ctx.Done():
+		}
 	}
 }
 
 // read takes messages until in ends, or the session is closed.
 func (s *session) read(in io.Reader) {
-	for lines := bufio.NewReader(in); ; {
+	for lines, backlogged := bufio.NewReader(in), 0; ; {
 		line, err := readMessage(lines)
 		if !s.receive(line) || err != nil {
 			return
+		}
+		if backlogged += len(line.text) + callMemory; s.behind() == nil {
+			backlogged = 0
+		} else if backlogged > maxBacklogged {
+			s.waitForClient(context.Background())
 		}
 	}
 }
@@ -148,9 +200,9 @@ func (s *session) receive(line message) bool {
 		switch responses := s.complete(calls); {
 		case len(responses) == 0:
 		case batch:
-			s.outbox <- encodeJSON(responses, "")
+			s.send(encodeJSON(responses, ""))
 		default:
-			s.outbox <- encodeJSON(responses[0], "")
+			s.send(encodeJSON(responses[0], ""))
 		}
 	}
 	if slices.ContainsFunc(calls, func(c *call) bool { return c.ctx != nil }) {
@@ -248,7 +300,7 @@ func (s *session) complete(calls []*call) (responses []*response) {
 			responses = append(responses, c.response)
 			continue
 		}
-		if s.commit(c) {
+		if s.waitForClient(c.ctx); s.commit(c) {
 			c.step(func() { c.response = toolResponse(c.id, c.work.reply(), c.stamp) })
 			responses = append(responses, c.response)
 		}

@@ -226,9 +226,10 @@ func (s *session) progress(ctx context.Context, token json.RawMessage) func(stri
 		line := encodeJSON(notice, "")
 		s.mu.Lock() // so that none is sent once a cancellation has been read
 		defer s.mu.Unlock()
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && s.drained == nil {
 			select {
 			case s.outbox <- line:
+				s.addUnread(len(line))
 			default: // a client this far behind can do without
 			}
 		}

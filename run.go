@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -95,8 +97,14 @@ func newRunner(env environment) *runner {
 		machine:   machine{env, defaultDistribution},
 		oem:       systemCodePage(),
 		store:     newStore(os.TempDir()),
-		processes: new(processManager),
+		processes: newProcessManager(),
 	}
+}
+
+// close removes the files that the runner saved. Every command must have ended.
+func (r *runner) close() {
+	r.processes.close()
+	r.store.removeOwn()
 }
 
 // rememberDir makes commands start in our working directory by its path. A
@@ -118,13 +126,14 @@ type job struct {
 	adopts      bool // as in its request
 	terminal    bool // as in its request
 	shell       shell
-	path        string // the PATH that it was given
-	script      string // a temporary file that holds the command, if it needed one
+	path        string   // the PATH that it was given
+	script      *os.File // a temporary file that holds the command, if it needed one
 	began       time.Time
 
-	process *process
-	pipes   pipes
-	outputs []*output // one for each in its request
+	processes *processManager
+	process   *process
+	pipes     pipes
+	outputs   []*output // one for each in its request
 
 	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
 	stopping atomic.Bool
@@ -152,7 +161,7 @@ type outcome struct {
 func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	j := &job{
 		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts, terminal: req.terminal,
-		exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
+		processes: r.processes, exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
 	}
 	defer func() {
 		if err != nil {
@@ -168,8 +177,10 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	}
 	req.hasInput, req.marker = req.stdin != nil || req.interactive, markerPrefix+strings.ToUpper(randomWord())
 	req.script = func(suffix, text string) (_ string, err error) {
-		j.script, err = r.store.script(suffix, text)
-		return j.script, err
+		if j.script, err = r.store.script(suffix, text); err != nil {
+			return "", err
+		}
+		return j.script.Name(), nil
 	}
 	l, err := j.shell.launch(r.environment, req.invocation)
 	if err != nil {
@@ -180,10 +191,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	}
 	j.began, j.path = time.Now(), l.env.get("PATH")
 	if j.process, err = r.processes.start(l, req.marker, &j.pipes); err != nil {
-		if l.dir != "" {
-			return nil, fmt.Errorf("cannot start %s in %q: %w; check that this user may enter it, and the size of the environment", j.shell.path, l.dir, err)
-		}
-		return nil, fmt.Errorf("cannot start %s: %w; check that program, and the size of the environment", j.shell.path, err)
+		return nil, explainStart(l, err)
 	}
 	j.pipes.closeChildEnds()
 
@@ -207,6 +215,20 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	}
 	go j.supervise(ctx)
 	return j, nil
+}
+
+// explainStart returns the error for a shell that the system would not start.
+func explainStart(l launch, err error) error {
+	mend := "check that program, and that this user may enter " + cmp.Or(l.dir, "the working directory")
+	switch {
+	case errors.Is(err, syscall.EAGAIN):
+		mend = "the limit on processes is reached (ulimit -u, or a container's); wait for a command to end, or stop a job"
+	case errors.Is(err, syscall.ENOMEM), errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		mend = "run fewer commands at once"
+	case errors.Is(err, syscall.E2BIG):
+		mend = "the environment is too large; pass long values in a file, or on stdin"
+	}
+	return fmt.Errorf("cannot start %s: %w; %s", l.path, err, mend)
 }
 
 // seemsToDetach reports whether a command has a lone & outside quotes and
@@ -259,6 +281,11 @@ func (j *job) supervise(ctx context.Context) {
 	case <-j.exited:
 		stopped = j.followChildren(ctx, readers)
 	case <-after(j.timeout):
+		if j.process.hasExited() { // we were suspended, and it finished in the meantime
+			<-j.exited
+			stopped = j.followChildren(ctx, readers)
+			break
+		}
 		stopped = j.stopTree(errTimeout, readers)
 		if j.pipes.lacksEnter() {
 			j.note("The input did not end with a newline, so the command may have been waiting for Enter.")
@@ -323,15 +350,16 @@ func (j *job) handOverPipes() {
 		if pipe.ended {
 			continue
 		}
-		if _, err := startHelper(drainCommand, pipe.file); err != nil {
+		if err := j.processes.startDrain(pipe.file); err != nil {
 			j.note("What is left in the background may die when it next writes, since no reader could be started for it (%v).", err)
 		}
 	}
 }
 
 func (j *job) removeScript() {
-	if j.script != "" {
-		os.Remove(j.script)
+	if j.script != nil {
+		j.script.Close()
+		os.Remove(j.script.Name())
 	}
 }
 

@@ -20,8 +20,12 @@ func ownExecutable() (string, error) {
 	return os.Executable()
 }
 
-func pollNow(request *pollRequest) {
-	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, 0)
+func pollOne(request *pollRequest, block bool) {
+	timeout := 0
+	if block {
+		timeout = -1
+	}
+	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, uintptr(timeout))
 }
 
 func widenPipe(*os.File) {}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -22,6 +23,9 @@ import (
 const (
 	lingerSilence = 250 * time.Millisecond
 	lingerLimit   = time.Second
+	// Waiting for our own reader counts towards neither, except after this many
+	// bytes: a child that floods would otherwise hold the call for ever.
+	lingerBytes = 16 << 20
 )
 
 const (
@@ -163,6 +167,29 @@ func interruptibly(ctx context.Context, file *os.File, use func()) {
 	}
 }
 
+// A blockingFile is one of our own standard streams. Another process that shares
+// it may make it non-blocking at any time, as Node does, so we wait by ourselves.
+type blockingFile struct{ file *os.File }
+
+func (f blockingFile) Read(p []byte) (int, error) {
+	for {
+		if n, err := f.file.Read(p); !errors.Is(err, syscall.EAGAIN) {
+			return n, err
+		}
+		waitUntilReadable(f.file)
+	}
+}
+
+func (f blockingFile) Write(p []byte) (written int, err error) {
+	for {
+		n, err := f.file.Write(p[written:])
+		if written += n; !errors.Is(err, syscall.EAGAIN) {
+			return written, err
+		}
+		waitUntilWritable(f.file)
+	}
+}
+
 // readers are the goroutines that copy a job's pipes to its outputs, one for each pipe.
 type readers struct {
 	halt func()
@@ -210,9 +237,10 @@ func (j *job) write(s stream, data []byte) {
 // finishReading ends the readers once the shell has gone. Its children get a
 // moment to finish writing, and then whatever is in the pipes is taken.
 func (j *job) finishReading(ctx context.Context, r *readers) {
-	end := j.age() + lingerLimit
-	for wait := lingerSilence; wait > 0; wait = min(lingerSilence-j.output().silence(), end-j.age()) {
-		if closesWithin(r.done, wait) || ctx.Err() != nil {
+	o := j.output()
+	end, deadline, flood := o.clock.elapsed()+lingerLimit, time.Now().Add(lingerLimit), o.written.Load()+lingerBytes
+	for wait := lingerSilence; wait > 0; wait = min(lingerSilence-o.silence(), end-o.clock.elapsed()) {
+		if closesWithin(r.done, max(wait, time.Millisecond)) || ctx.Err() != nil || o.written.Load() > flood && time.Now().After(deadline) {
 			break
 		}
 	}
@@ -332,6 +360,9 @@ func (in *input) send(ctx context.Context, data []byte, last bool) <-chan delive
 // it is the last. Nothing waits for it: a source may block for ever, but only
 // the command line has such a source, and it exits with its one job.
 func (in *input) feed(source io.Reader, last bool, note func(string, ...any)) {
+	if file, ok := source.(*os.File); ok {
+		source = blockingFile{file}
+	}
 	in.enqueue(func() {
 		for buffer, err := make([]byte, 32<<10), error(nil); source != nil && err == nil; {
 			var n int

@@ -21,8 +21,12 @@ func ownExecutable() (string, error) {
 	return "/proc/self/exe", nil
 }
 
-func pollNow(request *pollRequest) {
-	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(new(syscall.Timespec))), 0, 0, 0)
+func pollOne(request *pollRequest, block bool) {
+	var timeout *syscall.Timespec
+	if !block {
+		timeout = new(syscall.Timespec)
+	}
+	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
 }
 
 // widenPipe lets a pipe's writer get further ahead, so that the two ends wake

@@ -40,11 +40,12 @@ type output struct {
 	store    *store
 	shell    shell
 	terminal bool
-	began    time.Time
 
-	// Atomic, because the lock is held for as long as a sink blocks, and a
+	// These need no lock, because that is held for as long as a sink blocks, and a
 	// command must be stoppable meanwhile.
-	lastWrite atomic.Int64 // the time from began to the last write
+	clock     stopwatch    // stands still while a sink is being written to
+	lastWrite atomic.Int64 // the clock's time at the last write
+	written   atomic.Int64 // how many bytes have been written
 
 	mu       sync.Mutex
 	options  outputOptions
@@ -63,7 +64,7 @@ type output struct {
 }
 
 func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell) *output {
-	o := &output{store: files, shell: sh, terminal: clean.terminal, began: time.Now(), options: options, mentionUndecoded: true}
+	o := &output{store: files, shell: sh, terminal: clean.terminal, clock: stopwatch{began: time.Now()}, options: options, mentionUndecoded: true}
 	// Terminals and Windows programs end every line with CRLF, so there it is not data.
 	o.mentionCRLF = sh.posix() && !clean.terminal
 	clean.live, clean.untouched = options.live, options.asText && !clean.strip
@@ -90,13 +91,15 @@ func (o *output) write(s stream, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
+	o.written.Add(int64(len(data)))
+	o.lastWrite.Store(int64(o.clock.elapsed())) // and again afterwards, since cleaning may be slow
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.broken {
 		o.useCleaner(func() { o.cleaners[s].Write(data) })
 	}
 	o.latest, o.writes = s, o.writes+1
-	o.lastWrite.Store(int64(time.Since(o.began)))
+	o.lastWrite.Store(int64(o.clock.elapsed()))
 	if o.broken {
 		return errCleaning
 	}
@@ -121,6 +124,8 @@ func (o *output) keep(s stream, text []byte) {
 		o.line = append(o.line[:0], line...)
 	}
 	if sink := o.options.sinks[s]; sink != nil {
+		o.clock.pause()
+		defer o.clock.resume()
 		sink.Write(text)
 	} else {
 		o.unread[s].Write(text)
@@ -134,9 +139,38 @@ func (o *output) note(sentence string) {
 	o.notes = append(o.notes, sentence)
 }
 
-// silence returns for how long the command has written nothing.
+// silence returns for how long the command has written nothing. Time spent
+// waiting for a sink does not count, since the command could not write then.
 func (o *output) silence() time.Duration {
-	return time.Since(o.began) - time.Duration(o.lastWrite.Load())
+	return o.clock.elapsed() - time.Duration(o.lastWrite.Load())
+}
+
+// A stopwatch measures time, less that for which it is paused. It is safe for concurrent use.
+type stopwatch struct {
+	mu     sync.Mutex
+	began  time.Time // moved on by each pause
+	paused time.Time // zero while it runs
+}
+
+func (w *stopwatch) elapsed() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.paused.IsZero() {
+		return w.paused.Sub(w.began)
+	}
+	return time.Since(w.began)
+}
+
+func (w *stopwatch) pause() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.paused = time.Now()
+}
+
+func (w *stopwatch) resume() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.began, w.paused = w.began.Add(time.Since(w.paused)), time.Time{}
 }
 
 // lastLine returns the line that a person would be watching, or "".
@@ -310,7 +344,7 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 	path, saved, err := r.texts[s].save()
 	switch path = r.shell.pathInShell(path); {
 	case path == "":
-		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, err)
+		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, withoutPath(err))
 	case err != nil:
 		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", saved, name, err)
 	}

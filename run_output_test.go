@@ -398,17 +398,27 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 	stays := map[string]bool{
 		plant(savedPrefix+"old.txt", 1, maxSavedAge+time.Hour): false,
 		plant(savedPrefix+"new.txt", 1, time.Minute):           true,
+		plant(scriptPrefix+"old.sh", 1, maxSavedAge+time.Hour): false,
 		plant("shellproxy-notes.txt", 1, 2*maxSavedAge):        true,
 	}
 	if !onWindows { // where these files would not be sparse
 		stays[plant(savedPrefix+"big.txt", maxSavedTotal/2, time.Hour)] = true
 		stays[plant(savedPrefix+"beyond.txt", maxSavedTotal/2, 2*time.Hour)] = false
 	}
+	other := newStore(files.dir)
+	other.scanned = time.Now()
+	open := other.create() // as another shellproxy's idle job has
+	defer open.close(false)
+	check(os.Chtimes(open.file.Name(), time.Time{}, time.Now().Add(-2*maxSavedAge)))
+	stays[open.file.Name()] = true
+
 	file := files.create()
 	file.append([]byte("text"))
 	own := must(file.path())
 	file.close(true)
 	equal(t, "the new file exists", exists(own), true)
+	stays[plant(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
+	files.create().close(false)
 	files.removeOwn()
 	stays[own] = false
 	for path, want := range stays {
@@ -425,4 +435,33 @@ func TestRunSavedFileHasACap(t *testing.T) {
 	res := readCut(o, 0, 1000)
 	equal(t, "file", string(must(os.ReadFile(res.StdoutFile))), numberedLines(1000)+"中")
 	contains(t, strings.Join(res.Notes, ""), "Only the first", "100 MiB")
+}
+
+func TestRunStoreBoundsUnreadOutput(t *testing.T) {
+	files := newStore(t.TempDir())
+	saved := func(text string) *savedFile {
+		file := files.create()
+		file.append([]byte(text))
+		t.Cleanup(func() { file.close(false) })
+		return file
+	}
+	read := saved("read")
+	readPath := must(read.path())
+	read.close(true)
+	unread := saved("unread")
+	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as other jobs would
+	equal(t, "the closed file and the open one exist", [2]bool{exists(readPath), exists(must(unread.path()))}, [2]bool{false, true})
+	equal(t, "one more", saved("x").err, errStoreFull)
+	unread.close(false)
+	equal(t, "once some is read", saved("x").err, nil)
+}
+
+func TestRunFileThatFillsTheDiskGoesAtOnce(t *testing.T) {
+	o := testOutput(t, numberedLines(200_000))
+	o.unread[stdout].file.file.Close() // so that the next write fails
+	o.write(stdout, []byte(numberedLines(1000)))
+	equal(t, "files", len(must(os.ReadDir(o.store.dir))), 0)
+	res := readCut(o, 0, 1000)
+	checkExcerpt(t, res.Stdout, numberedLines(200_000)+numberedLines(1000))
+	contains(t, res.StdoutFile+"|"+strings.Join(res.Notes, ""), "|The whole stdout could not be saved")
 }

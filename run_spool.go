@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 	"unicode/utf8"
 )
@@ -190,22 +190,51 @@ func (s *spool) close(keep bool) {
 	}
 }
 
-// Saved output must not fill the disk.
+func countNewlines(text []byte) int64 {
+	return int64(bytes.Count(text, []byte{'\n'}))
+}
+
+// lineStart returns where the last, unfinished line of text begins.
+func lineStart(text []byte) int {
+	return bytes.LastIndexByte(text, '\n') + 1
+}
+
+// Our temporary files must not fill the disk.
 const (
 	maxSavedFile  = 100 << 20
 	maxSavedTotal = 1 << 30
 	maxSavedAge   = 24 * time.Hour
+	// rescanAfter is how long a listing of the folder is used. It may be huge.
+	rescanAfter = 10 * time.Minute
 )
 
-const savedPrefix = "shellproxy-output-"
+const (
+	savedPrefix  = "shellproxy-output-"
+	scriptPrefix = "shellproxy-command-"
+)
 
-var errSavedFileFull = fmt.Errorf("a saved file holds %d MiB at most", maxSavedFile>>20)
+var (
+	errSavedFileFull = fmt.Errorf("a saved file holds %d MiB at most", maxSavedFile>>20)
+	errStoreFull     = fmt.Errorf("the unread output of jobs fills the %d GiB that may be saved", maxSavedTotal>>30)
+)
 
-// A store makes our temporary files, which only the user can read.
+// A store makes our temporary files, which only the user can read, and removes
+// old ones to keep them all within maxSavedTotal. It never removes a file that
+// some shellproxy still has open. It is safe for concurrent use.
 type store struct {
-	dir  string
-	own  string // begins the name of each file that this process saves
-	used atomic.Bool
+	dir string
+	own string // begins the name of each file that this process saves
+
+	mu      sync.Mutex
+	scanned time.Time    // zero until the first file is made
+	closed  []storedFile // of any shellproxy, oldest first
+	writing int64        // the bytes in the files that we have open
+	total   int64        // those, and the bytes in closed
+}
+
+type storedFile struct {
+	path string
+	size int64
 }
 
 func newStore(dir string) *store {
@@ -213,43 +242,131 @@ func newStore(dir string) *store {
 	return &store{dir: cmp.Or(absolute, dir), own: savedPrefix + randomWord() + "-"}
 }
 
-// script writes a command to a file, which its caller removes.
-func (s *store) script(suffix, text string) (path string, err error) {
-	file, err := os.CreateTemp(s.dir, "shellproxy-command-*"+suffix)
+// script writes a command to a file. Its caller closes and removes that.
+func (s *store) script(suffix, text string) (*os.File, error) {
+	s.scan()
+	file, err := os.CreateTemp(s.dir, scriptPrefix+"*"+suffix)
 	if err == nil {
-		path = file.Name()
+		path := file.Name()
 		_, err = file.WriteString(text)
-		err = cmp.Or(err, file.Close())
+		// It is kept open to mark it as in use, but on Windows a shell could not
+		// read it while it is open for writing.
+		if err = cmp.Or(err, file.Close()); err == nil {
+			file, err = os.Open(path)
+		}
+		if err == nil {
+			markInUse(file)
+			return file, nil
+		}
+		os.Remove(path)
 	}
-	if err != nil {
-		err = fmt.Errorf("this command must run from a file, and none can be written in %q: %w; set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
-	}
-	return path, err
+	return nil, fmt.Errorf("this command must run from a file, and none can be written in %q: %w; set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
 }
 
-// A savedFile is a text on its way into a temporary file. After an error it
-// keeps what it has, and takes no more.
+// list returns this user's files whose names begin with a prefix, oldest first.
+func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
+	entries, _ := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if name := []byte(entry.Name()); !startsWith(name, prefixes...) || !endsWith(name, ".txt", ".sh", ".cmd", ".ps1") {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && ownedByUser(info) {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	return files
+}
+
+// scan removes the files that are too old, and counts the others, unless that was done lately.
+func (s *store) scan() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.scanned.IsZero() && time.Since(s.scanned) < rescanAfter {
+		return
+	}
+	s.scanned, s.closed, s.total = time.Now(), nil, s.writing
+	for _, info := range s.list(savedPrefix, scriptPrefix) {
+		switch path := filepath.Join(s.dir, info.Name()); {
+		case isInUse(path):
+		case time.Since(info.ModTime()) > maxSavedAge:
+			os.Remove(path)
+		case strings.HasPrefix(info.Name(), savedPrefix):
+			s.closed, s.total = append(s.closed, storedFile{path, info.Size()}), s.total+info.Size()
+		}
+	}
+}
+
+// reserve makes room for n more bytes in an open file, and reports whether it could.
+func (s *store) reserve(n int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.writing+n > maxSavedTotal {
+		return false
+	}
+	for s.writing, s.total = s.writing+n, s.total+n; s.total > maxSavedTotal; s.closed = s.closed[1:] {
+		if s.total -= s.closed[0].size; !isInUse(s.closed[0].path) {
+			os.Remove(s.closed[0].path)
+		}
+	}
+	return true
+}
+
+// release accounts for a file that is no longer open, and was kept or removed.
+func (s *store) release(file storedFile, kept bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.writing -= file.size; kept {
+		s.closed = append(s.closed, file)
+	} else {
+		s.total -= file.size
+	}
+}
+
+// removeOwn removes every file that this process saved.
+func (s *store) removeOwn() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.scanned.IsZero() {
+		return
+	}
+	for _, info := range s.list(s.own) {
+		os.Remove(filepath.Join(s.dir, info.Name()))
+	}
+}
+
+// A savedFile is a text on its way into a temporary file.
 type savedFile struct {
 	store *store
-	file  *os.File // nil if none could be made
+	file  *os.File // nil if none could be made, and after close
 	size  int64
-	err   error
+	err   error // why it takes no more text
 }
 
 func (s *store) create() *savedFile {
-	s.used.Store(true)
+	s.scan()
 	saved := &savedFile{store: s}
-	saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt")
+	if saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt"); saved.err == nil {
+		markInUse(saved.file)
+	}
 	return saved
 }
 
+// append adds text to the file. At one of our limits the file keeps what it has.
+// If the disk is full it is removed at once, since other programs need the room.
 func (t *savedFile) append(text []byte) {
 	if t.err != nil {
 		return
 	}
 	fits := clip(text, int(maxSavedFile-t.size))
-	n, err := t.file.Write(fits)
-	if t.size, t.err = t.size+int64(n), err; err == nil && len(fits) < len(text) {
+	if !t.store.reserve(int64(len(fits))) {
+		t.err = errStoreFull
+		return
+	}
+	t.size += int64(len(fits))
+	if _, t.err = t.file.Write(fits); t.err != nil {
+		t.close(false)
+	} else if len(fits) < len(text) {
 		t.err = errSavedFileFull
 	}
 }
@@ -270,55 +387,9 @@ func (t *savedFile) close(keep bool) {
 	if t.file == nil {
 		return
 	}
-	if t.file.Close(); keep {
-		t.store.prune(filepath.Base(t.file.Name()))
-	} else {
+	if t.file.Close(); !keep {
 		os.Remove(t.file.Name())
 	}
-}
-
-// list returns this user's saved files whose names begin with prefix.
-func (s *store) list(prefix string) (files []fs.FileInfo) {
-	entries, _ := os.ReadDir(s.dir)
-	for _, entry := range entries {
-		if name := entry.Name(); !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, ".txt") {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && ownedByUser(info) {
-			files = append(files, info)
-		}
-	}
-	return files
-}
-
-// prune removes saved files that are too old or too many, but not the one named.
-func (s *store) prune(spare string) {
-	files := s.list(savedPrefix)
-	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	var total int64
-	for _, info := range files {
-		total += info.Size()
-		if info.Name() != spare && (total > maxSavedTotal || time.Since(info.ModTime()) > maxSavedAge) {
-			os.Remove(filepath.Join(s.dir, info.Name()))
-		}
-	}
-}
-
-// removeOwn removes every file that this process saved.
-func (s *store) removeOwn() {
-	if !s.used.Load() {
-		return
-	}
-	for _, info := range s.list(s.own) {
-		os.Remove(filepath.Join(s.dir, info.Name()))
-	}
-}
-
-func countNewlines(text []byte) int64 {
-	return int64(bytes.Count(text, []byte{'\n'}))
-}
-
-// lineStart returns where the last, unfinished line of text begins.
-func lineStart(text []byte) int {
-	return bytes.LastIndexByte(text, '\n') + 1
+	t.store.release(storedFile{t.file.Name(), t.size}, keep)
+	t.file, t.size = nil, 0
 }

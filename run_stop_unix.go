@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"sync"
 	"syscall"
@@ -146,6 +145,7 @@ const guardAfter = 100 * time.Millisecond
 // A process is a shell that we started. Its manager's lock guards reaped and released.
 type process struct {
 	manager *processManager
+	status  <-chan syscall.WaitStatus
 	tree
 	released bool // it no longer needs a guard
 }
@@ -156,12 +156,23 @@ type process struct {
 // guard. We tell it about process trees through a pipe. If that pipe closes,
 // shellproxy has died, and the guard stops those trees.
 type processManager struct {
-	lister processLister
+	children *reaper
+	lister   processLister
 
-	mu      sync.Mutex
-	guarded map[*process]bool
-	guard   *exec.Cmd
-	pipe    *os.File
+	mu          sync.Mutex
+	guarded     map[*process]bool
+	guard       int // its pid, or 0
+	guardExited <-chan syscall.WaitStatus
+	pipe        *os.File // to the guard
+}
+
+func newProcessManager() *processManager {
+	return &processManager{children: newReaper(), guarded: make(map[*process]bool)}
+}
+
+// close may be called once every command has ended.
+func (m *processManager) close() {
+	m.children.close()
 }
 
 // watch makes sure that p's process tree is killed if shellproxy dies. Call
@@ -185,11 +196,8 @@ func (m *processManager) guardTree(p *process) error {
 	if p.released {
 		return nil
 	}
-	if m.guarded == nil {
-		m.guarded = make(map[*process]bool)
-	}
 	m.guarded[p] = true
-	if m.guard != nil && m.tellGuard(p.tree) == nil {
+	if m.guard != 0 && m.tellGuard(p.tree) == nil {
 		return nil
 	}
 	m.endGuard() // there is none yet, or someone has killed it
@@ -198,12 +206,12 @@ func (m *processManager) guardTree(p *process) error {
 		return err
 	}
 	defer theirs.Close()
-	guard, err := startHelper(guardCommand, theirs)
+	guard, exited, err := m.startHelper(guardCommand, theirs)
 	if err != nil {
 		ours.Close()
 		return err
 	}
-	m.guard, m.pipe = guard, ours
+	m.guard, m.guardExited, m.pipe = guard, exited, ours
 	for p := range m.guarded {
 		m.tellGuard(p.tree)
 	}
@@ -241,11 +249,11 @@ func (m *processManager) tellGuard(t tree) error {
 
 // endGuard kills the guard before closing its pipe, so that it stops nothing.
 func (m *processManager) endGuard() {
-	if m.guard != nil {
-		m.guard.Process.Kill()
-		m.guard.Wait()
+	if m.guard != 0 {
+		m.children.kill(m.guard)
+		<-m.guardExited
 		m.pipe.Close()
-		m.guard, m.pipe = nil, nil
+		m.guard, m.pipe = 0, nil
 	}
 }
 

@@ -141,6 +141,29 @@ func TestRunLosesNothingToASlowReader(t *testing.T) {
 	equal(t, "error", cmd.Wait(), nil)
 }
 
+func TestRunLosesNothingOfAChildToASlowReader(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	// The child fills our stdout and its own pipe before the shell exits, and has much more to write.
+	cmd := w.command("run", "--output", "text", "seq 200000 & child await full")
+	out := must(cmd.StdoutPipe())
+	start(t, cmd)
+	first := make([]byte, 1)
+	must(out.Read(first))
+	w.touch("full")
+	time.Sleep(lingerLimit + 2*lingerSilence) // the slowness itself
+	equal(t, "stdout", string(first)+string(must(io.ReadAll(out))), numberedLines(200_000))
+}
+
+func TestRunWritesAResultPieceByPiece(t *testing.T) {
+	text := strings.Repeat("中\x01\"<😀\u2028", readSize/4)
+	res := result{Stdout: text, Stderr: `"stderr": "` + text, Notes: []string{`"stdout": "`}}
+	var got strings.Builder
+	check(writeResult(&got, res))
+	equal(t, "JSON", got.String(), string(encodeJSON(res, "  ")))
+}
+
 func TestRunLongCommand(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()

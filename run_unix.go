@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
+	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -18,34 +20,126 @@ import (
 // This file has the system calls that Linux and macOS share: starting a shell,
 // pipes, files and pseudo-terminals.
 
-// start starts a shell in a session of its own, where it has no terminal
-// to prompt on but the one that we may give it.
+// start starts a shell in a session of its own, where it has no terminal to
+// prompt on but the one that we may give it.
 func (m *processManager) start(l launch, marker string, pipes *pipes) (*process, error) {
-	files, terminal := pipes.child, pipes.pty != nil
-	// Package os would first spend a fork on probing for pidfds.
-	pid, err := syscall.ForkExec(l.path, l.args, &syscall.ProcAttr{
+	files := pipes.child
+	pid, status, err := m.children.start(l.path, l.args, &syscall.ProcAttr{
 		Dir:   l.dir,
 		Env:   l.env.list(),
 		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: pipes.pty != nil},
 	})
 	runtime.KeepAlive(files)
-	return &process{manager: m, tree: tree{shell: pid, marker: marker}}, err
+	return &process{manager: m, tree: tree{shell: pid, marker: marker}, status: status}, err
 }
 
-// wait returns once the shell has exited.
+// wait returns once the shell has exited. Only one goroutine may call it.
 func (p *process) wait() exit {
-	var status syscall.WaitStatus
-	for {
-		if _, err := syscall.Wait4(p.shell, &status, 0, nil); err != syscall.EINTR {
-			break
-		}
-	}
+	status := <-p.status
 	p.manager.markReaped(p)
 	if status.Signaled() {
 		return exit{statusSignal + int(status.Signal()), signalName(status.Signal())}
 	}
 	return exit{code: status.ExitStatus()}
+}
+
+// hasExited asks the system, so it does not depend on wait having noticed.
+func (p *process) hasExited() bool {
+	return !slices.Contains(p.manager.children.reap(), p.shell)
+}
+
+// A reaper starts child processes and collects their exit statuses. It does that
+// in one goroutine, on SIGCHLD, because a blocking wait for each child would
+// take a thread for each.
+type reaper struct {
+	signals chan os.Signal
+	done    <-chan struct{}
+
+	mu      sync.Mutex // also held during a fork, so that no child is reaped before it is known
+	waiting map[int]chan<- syscall.WaitStatus
+}
+
+func newReaper() *reaper {
+	r := &reaper{signals: make(chan os.Signal, 1), waiting: make(map[int]chan<- syscall.WaitStatus)}
+	signal.Notify(r.signals, syscall.SIGCHLD)
+	r.done = spawn(func() {
+		for range r.signals {
+			r.reap()
+		}
+	})
+	return r
+}
+
+func (r *reaper) close() {
+	signal.Stop(r.signals)
+	close(r.signals)
+	<-r.done
+}
+
+// start starts a program, and returns a channel that gets its exit status.
+func (r *reaper) start(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pid, err := syscall.ForkExec(path, args, attr) // package os would first spend a fork on probing for pidfds
+	if err != nil {
+		return 0, nil, err
+	}
+	status := make(chan syscall.WaitStatus, 1)
+	r.waiting[pid] = status
+	return pid, status, nil
+}
+
+// reap collects every child that has exited, and returns the pids of the others.
+func (r *reaper) reap() (running []int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	collect := func(which int) bool {
+		var status syscall.WaitStatus
+		pid, _ := syscall.Wait4(which, &status, syscall.WNOHANG, nil)
+		if waiter, ok := r.waiting[pid]; ok {
+			waiter <- status
+			delete(r.waiting, pid)
+		}
+		return pid > 0
+	}
+	// Process 1 of a container also inherits every orphan, which would stay a zombie.
+	for os.Getpid() == 1 && collect(-1) {
+	}
+	for pid := range r.waiting {
+		if !collect(pid) {
+			running = append(running, pid)
+		}
+	}
+	return running
+}
+
+// kill sends SIGKILL to a child, unless it was reaped and its pid may be another's.
+func (r *reaper) kill(pid int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, ok := r.waiting[pid]; ok {
+		syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
+// reserveThreads makes the runtime start all the threads that it will need. A
+// limit on processes counts threads too, and Go crashes if it cannot start one,
+// so they must exist before commands can use up that limit. Idle threads stay.
+func reserveThreads() {
+	const running, spare = 4, 14
+	runtime.GOMAXPROCS(min(running, runtime.GOMAXPROCS(0)))
+	var started sync.WaitGroup
+	started.Add(spare)
+	for range spare {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			started.Done()
+			started.Wait()
+		}()
+	}
+	started.Wait()
 }
 
 func signalName(sig syscall.Signal) string {
@@ -64,20 +158,34 @@ func signalName(sig syscall.Signal) string {
 
 // startHelper starts a copy of this program that can outlive it, and that
 // holds none of our caller's streams or directories.
-func startHelper(command string, stdin *os.File) (*exec.Cmd, error) {
+func (m *processManager) startHelper(command string, stdin *os.File) (pid int, exited <-chan syscall.WaitStatus, err error) {
 	path, err := ownExecutable()
 	if err != nil {
-		return nil, err
+		return 0, nil, err
 	}
-	helper := &exec.Cmd{Path: path, Args: []string{programName, command}, Dir: "/", Stdin: stdin, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
-	// A nil file closes that descriptor, which may be a lock or a pipe that we inherited.
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer null.Close()
+	defer runtime.KeepAlive(stdin)
+	files := []uintptr{stdin.Fd(), null.Fd(), null.Fd()}
+	// Every other descriptor is closed: it may be a lock or a pipe that we inherited.
 	open, _ := os.ReadDir("/dev/fd")
 	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd-2 > len(helper.ExtraFiles) {
-			helper.ExtraFiles = make([]*os.File, fd-2)
+		for fd, _ := strconv.Atoi(entry.Name()); fd >= len(files); {
+			files = append(files, ^uintptr(0))
 		}
 	}
-	return helper, helper.Start()
+	return m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
+		Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+}
+
+// startDrain starts a reader for a pipe, which discards all that comes.
+func (m *processManager) startDrain(pipe *os.File) error {
+	_, _, err := m.startHelper(drainCommand, pipe)
+	return err
 }
 
 // interruptUntil makes reads and writes of file fail until done is closed.
@@ -131,20 +239,23 @@ type pollRequest struct {
 	wanted, events int16
 }
 
-// poll returns the events that hold for file now.
-func poll(file *os.File, wanted int16) int16 {
+// poll returns the events that hold for file. If block is set, it waits for one.
+func poll(file *os.File, wanted int16, block bool) int16 {
 	request := pollRequest{wanted: wanted}
 	control(file, func(fd int) error {
 		request.fd = int32(fd)
-		pollNow(&request)
+		pollOne(&request, block)
 		return nil
 	})
 	return request.events
 }
 
+func waitUntilReadable(file *os.File) { poll(file, pollIn, true) }
+func waitUntilWritable(file *os.File) { poll(file, pollOut, true) }
+
 // hasLostReader reports whether a write to file would find no one at the other end.
 func hasLostReader(file *os.File) bool {
-	return poll(file, pollOut)&(pollError|pollHangUp) != 0
+	return poll(file, pollOut, false)&(pollError|pollHangUp) != 0
 }
 
 // hasUnreadBytes reports whether file is a pipe with something in it.
@@ -156,6 +267,20 @@ func hasUnreadBytes(file *os.File) bool {
 
 func ownedByUser(info fs.FileInfo) bool {
 	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}
+
+// markInUse tells every shellproxy not to remove a file, until it is closed.
+func markInUse(file *os.File) {
+	control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_SH|syscall.LOCK_NB) })
+}
+
+func isInUse(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB) }) == syscall.EWOULDBLOCK
 }
 
 // keepOwner gives file the owner and group of old, where we have the right to.
@@ -273,5 +398,5 @@ func (p *pty) echoMode() echoMode {
 }
 
 func (p *pty) hasUnreadInput() bool {
-	return poll(p.slave, pollIn)&pollIn != 0
+	return poll(p.slave, pollIn, false)&pollIn != 0
 }

@@ -5,9 +5,11 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"os/signal"
 	"slices"
 	"strings"
@@ -86,7 +88,8 @@ func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *job {
 	t.Cleanup(func() { signal.Stop(signals) })
 	check(os.WriteFile(w.path("wsl.exe"), []byte("#!/bin/sh\nshift; exec \"$@\"\n"), 0o700))
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
-	r := &runner{store: newStore(string(w)), processes: new(processManager)}
+	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
+	t.Cleanup(r.close)
 	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
 	req.Shell, req.StripANSI, req.outputs = "wsl", true, []outputOptions{{}}
 	return must(r.start(context.Background(), req))
@@ -156,4 +159,106 @@ func TestRunGuardForgetsAFinishedTree(t *testing.T) {
 		})
 	})
 	equal(t, "the daemon is alive", isAlive(w.path("daemon")), true)
+}
+
+func TestServeReapsOrphansAsProcessOne(t *testing.T) {
+	linuxOnly(t)
+	t.Parallel()
+	isolated := []string{"--pid", "--fork", "--mount-proc", "--kill-child"}
+	if exec.Command("unshare", append(isolated, "true")...).Run() != nil {
+		t.Skip("unshare cannot make a namespace for process ids here; that needs root")
+	}
+	cmd := newWorkplace(t).command()
+	cmd.Path, cmd.Args = must(exec.LookPath("unshare")), slices.Concat([]string{"unshare"}, isolated, []string{"shellproxy", "serve", "--wait", "0"})
+	c := connectTo(t, cmd)
+	pid := c.result("run_command", args{"command": "echo $PPID; sleep 100 >/dev/null 2>&1 & echo $! >orphan"}).Stdout
+	equal(t, "the server's pid", pid, "1\n")
+	res := c.result("run_command", args{"command": "kill $(<orphan); while kill -0 $(<orphan) 2>/dev/null; do sleep .05; done"})
+	equal(t, "the wait for a killed orphan timed out", res.TimedOut, false)
+}
+
+func TestServeJobsCostNoThreads(t *testing.T) {
+	linuxOnly(t)
+	t.Parallel()
+	c := connect(t, newWorkplace(t))
+	const jobs = 80
+	for range jobs {
+		c.result("run_command", args{"command": "echo up; read -r", "until": "up"})
+	}
+	threads := len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", c.server.Process.Pid))))
+	equal(t, fmt.Sprint(threads, " threads are few"), threads < jobs/2, true)
+}
+
+func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
+	linuxOnly(t)
+	if os.Getuid() != 0 {
+		t.Skip("it needs a user with no other processes, which only root can become")
+	}
+	w := newWorkplace(t)
+	check(os.Chmod(string(w), 0o777))
+	check(os.WriteFile(w.path("shellproxy"), must(os.ReadFile(must(os.Executable()))), 0o755))
+	cmd := w.command()
+	cmd.Path, cmd.Args = must(exec.LookPath("bash")), []string{"bash", "-c", "ulimit -u 60; exec ./shellproxy serve --wait 0"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(1<<20 + os.Getpid()), Gid: 1 << 20}}
+	c := connectTo(t, cmd)
+	var calls []int
+	for range 100 {
+		calls = append(calls, c.begin("run_command", args{"command": "echo up; read -r", "until": "up"}))
+	}
+	var replies string
+	for _, id := range calls {
+		replies += c.reply(id).text()
+	}
+	contains(t, replies, "job_id", "the limit on processes")
+	c.in.Close()
+	equal(t, "the server's end", cmd.Wait(), nil)
+}
+
+func TestRunWaitsForANonBlockingStream(t *testing.T) {
+	var ends [2]int
+	syscall.ForkLock.RLock()
+	check(syscall.Pipe(ends[:]))
+	syscall.CloseOnExec(ends[0])
+	syscall.CloseOnExec(ends[1])
+	syscall.ForkLock.RUnlock()
+	// As our standard streams are, these are made blocking, and changed later.
+	reader, writer := os.NewFile(uintptr(ends[0]), "reader"), os.NewFile(uintptr(ends[1]), "writer")
+	defer reader.Close()
+	check(errors.Join(syscall.SetNonblock(ends[0], true), syscall.SetNonblock(ends[1], true)))
+	text := numberedLines(300_000)
+	written := spawn(func() {
+		defer writer.Close()
+		out := &stdoutWriter{file: writer, fail: func(err error) { t.Error(err) }}
+		io.WriteString(out, text)
+	})
+	equal(t, "text", string(must(io.ReadAll(blockingFile{reader}))), text)
+	<-written
+}
+
+func TestRunUnderNohupIgnoresAHangUp(t *testing.T) {
+	need(t, "nohup")
+	t.Parallel()
+	cmd := newWorkplace(t).command()
+	cmd.Path, cmd.Args = must(exec.LookPath("nohup")), []string{"nohup", "shellproxy", "run", "kill -HUP $PPID; sleep 0.5; echo done"}
+	contains(t, string(must(cmd.Output())), `"done\n"`)
+}
+
+func TestRunThatFinishedWhileWeWereSuspendedHasNotTimedOut(t *testing.T) {
+	for i := range 4 { // it is a race between the timer and the exit
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			w := newWorkplace(t)
+			const timeout = 2 * time.Second
+			cmd := w.command("run", "--timeout", timeout.String(), "sleep 0.05; kill -STOP $PPID; echo $$ >pid; exit 3")
+			start(t, cmd)
+			eventually(t, "the shell to exit", func() bool {
+				pid, _ := os.ReadFile(w.path("pid"))
+				return len(pid) > 0 && !slices.ContainsFunc(must(listProcesses()), func(p processInfo) bool { return fmt.Sprintln(p.pid) == string(pid) })
+			})
+			time.Sleep(timeout) // the suspension itself
+			check(cmd.Process.Signal(syscall.SIGCONT))
+			cmd.Wait()
+			equal(t, "status", cmd.ProcessState.ExitCode(), 3)
+		})
+	}
 }

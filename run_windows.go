@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unicode/utf16"
@@ -40,6 +41,7 @@ const (
 // A process is a shell that we started, and the Job Object that holds its tree.
 type process struct {
 	shell, tree syscall.Handle
+	waited      atomic.Bool // wait has finished with shell
 }
 
 // start lets a shell run only once it is in its Job Object, or an early
@@ -57,7 +59,7 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 		Sys:   &syscall.SysProcAttr{CmdLine: l.commandLine, CreationFlags: createSuspended | createNoWindow},
 	})
 	runtime.KeepAlive(files)
-	p := &process{syscall.Handle(shell), syscall.Handle(tree)}
+	p := &process{shell: syscall.Handle(shell), tree: syscall.Handle(tree)}
 	if err == nil {
 		if err = p.confineAndResume(); err != nil {
 			syscall.TerminateProcess(p.shell, statusFailed)
@@ -115,22 +117,34 @@ func (p *process) members() (pids []int) {
 // Object tracks its own tree.
 type processManager struct{}
 
+func newProcessManager() *processManager { return new(processManager) }
+func (*processManager) close()           {}
+
 // watch has nothing to start: the Job Object kills p's tree if shellproxy dies.
 // Call release once the command has ended.
 func (p *process) watch(func(string, ...any)) (release func()) {
 	return func() {
 		p.setLimits(0) // what is left in the background lives on
 		syscall.CloseHandle(p.tree)
+		if p.waited.Load() {
+			syscall.CloseHandle(p.shell)
+		}
 	}
 }
 
 // wait returns once the shell has exited.
 func (p *process) wait() exit {
-	defer syscall.CloseHandle(p.shell)
+	defer p.waited.Store(true)
 	code := uint32(statusFailed)
 	syscall.WaitForSingleObject(p.shell, syscall.INFINITE)
 	syscall.GetExitCodeProcess(p.shell, &code)
 	return exit{code: int(int32(code))} // as %ERRORLEVEL% shows it
+}
+
+// hasExited asks the system, so it does not depend on wait having noticed.
+func (p *process) hasExited() bool {
+	event, _ := syscall.WaitForSingleObject(p.shell, 0)
+	return event == syscall.WAIT_OBJECT_0
 }
 
 // stop ends p's tree at once, since Windows has no SIGTERM, and returns the
@@ -146,18 +160,19 @@ func (p *process) stop() []int {
 // runGuard has nothing to do: Windows ends a Job Object's processes when we die.
 func runGuard(*os.File) {}
 
-// startHelper starts a copy of this program that can outlive it, and that
-// holds none of our caller's streams or directories.
-func startHelper(command string, stdin *os.File) (*exec.Cmd, error) {
+// startDrain starts a reader for a pipe, which discards all that comes. It is a
+// copy of this program that can outlive it, and holds none of our caller's
+// streams or directories.
+func (*processManager) startDrain(pipe *os.File) error {
 	path, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	helper := &exec.Cmd{
-		Path: path, Args: []string{programName, command}, Dir: os.Getenv("SYSTEMROOT"), Stdin: stdin,
+		Path: path, Args: []string{programName, drainCommand}, Dir: os.Getenv("SYSTEMROOT"), Stdin: pipe,
 		SysProcAttr: &syscall.SysProcAttr{CreationFlags: detachedProcess},
 	}
-	return helper, helper.Start()
+	return helper.Start()
 }
 
 // interruptUntil makes reads and writes of file fail until done is closed.
@@ -187,7 +202,24 @@ func hasUnreadBytes(*os.File) bool { return false }
 // ownedByUser is true of all in the temporary folder, which is the user's own.
 func ownedByUser(fs.FileInfo) bool { return true }
 
-func widenPipe(*os.File) {}
+// markInUse has nothing to do: isInUse sees any handle to a file.
+func markInUse(*os.File) {}
+
+func isInUse(path string) bool {
+	const unshared, sharingViolation = 0, syscall.Errno(32)
+	name, _ := syscall.UTF16PtrFromString(path)
+	file, err := syscall.CreateFile(name, syscall.GENERIC_READ, unshared, nil, syscall.OPEN_EXISTING, 0, 0)
+	if err == nil {
+		syscall.CloseHandle(file)
+	}
+	return err == sharingViolation
+}
+
+// Windows has no need of these.
+func widenPipe(*os.File)         {}
+func waitUntilReadable(*os.File) {}
+func waitUntilWritable(*os.File) {}
+func reserveThreads()            {}
 
 // keepOwner has nothing to do: a new file takes its access from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}

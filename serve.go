@@ -26,8 +26,11 @@ const (
 	// timeoutReach is how near the setting's timeout must be to strike when a
 	// call's wait is over: a job with less time left would be of no use.
 	timeoutReach seconds = 2
-	// writerGrace is how long the last replies may take to be read.
-	writerGrace = 3 * time.Second
+	// writerGrace is how long the last replies may take to be read, after a signal.
+	writerGrace = time.Second
+	// maxStarting is how many commands are being started at a time. A burst of
+	// calls then cannot all get past the wait for a client that does not read.
+	maxStarting = 4
 
 	defaultReadWait seconds = 10
 	// firstOutputWait is how long the call that starts a background command waits at most.
@@ -51,6 +54,8 @@ type server struct {
 	version  string
 	// defaultWait is how long a read waits if its call does not say.
 	defaultWait seconds
+	client      *session
+	starting    chan struct{} // holds a value for each command that is being started
 	jobs        jobTable
 
 	lifetime context.Context // every command ends with it
@@ -58,30 +63,35 @@ type server struct {
 }
 
 func newServer(s settings, r *runner, version string) *server {
-	srv := &server{settings: s, runner: r, version: version, defaultWait: defaultReadWait}
+	srv := &server{settings: s, runner: r, version: version, defaultWait: defaultReadWait, starting: make(chan struct{}, maxStarting)}
 	srv.lifetime, srv.shutDown = context.WithCancelCause(context.Background())
+	srv.client = newSession(srv.service())
 	return srv
 }
 
 // serve answers a client until in or ctx ends, and leaves no command running.
 func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
-	client := newSession(s.service())
 	// A blocked read or write of our own streams cannot be interrupted, so the
 	// process may exit without having waited for these goroutines.
-	reading, writing := spawn(func() { client.read(in) }), spawn(func() { client.write(out) })
+	reading, writing := spawn(func() { s.client.read(in) }), spawn(func() { s.client.write(out) })
 	select {
 	case <-reading:
 	case <-ctx.Done():
 	}
-	answered := spawn(client.close)
+	answered := spawn(s.client.close)
 	select {
 	case <-answered:
 	case <-ctx.Done():
 	case <-time.After(closingGrace):
 	}
 	s.shutDown(errShutdown)
-	closesWithin(writing, writerGrace)
 	s.jobs.waitForAll()
+	select {
+	case <-writing: // however slowly the client reads
+	case <-ctx.Done():
+		closesWithin(writing, writerGrace)
+	}
+	s.jobs.closeAll()
 }
 
 func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
@@ -180,7 +190,17 @@ func (a *arguments) settleWait() time.Duration {
 	return wait.duration()
 }
 
+// start starts a call's command, once the client keeps up with its replies.
 func (s *server) start(c *commandCall) (*entry, error) {
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	defer context.AfterFunc(s.lifetime, cancel)()
+	select {
+	case s.starting <- struct{}{}:
+		defer func() { <-s.starting }()
+		s.client.waitForClient(ctx)
+	case <-ctx.Done():
+	}
 	return s.jobs.admit(c, func() (*job, error) {
 		if err := cmp.Or(c.ctx.Err(), context.Cause(s.lifetime)); err != nil {
 			return nil, err

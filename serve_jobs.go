@@ -116,12 +116,16 @@ func (t *jobTable) find(id string) (*entry, error) {
 
 // waitForAll returns once every command has ended. They must have been told to.
 func (t *jobTable) waitForAll() {
-	t.mu.Lock()
-	entries := slices.Clone(t.entries)
-	t.mu.Unlock()
-	for _, e := range entries {
+	for _, e := range t.list() {
 		<-e.done
-		e.output().close() // Windows cannot remove a file that is open
+	}
+}
+
+// closeAll closes the files of unread output, since Windows cannot remove an open one.
+func (t *jobTable) closeAll() {
+	for _, e := range t.list() {
+		<-e.done
+		e.output().close()
 	}
 }
 

@@ -349,6 +349,7 @@ func connectInProcess(t testing.TB, srv *server) *client {
 	t.Cleanup(func() {
 		in.Close()
 		<-served
+		srv.runner.close()
 		theirOut.Close()
 	})
 	return newClient(t, in, out)
@@ -501,4 +502,42 @@ func TestServeFollowsItsFolderByPath(t *testing.T) {
 	w.touch("tree/new/file")
 	equal(t, "its own folder", c.result("run_command", args{"command": "ls"}).Stdout, "new\n")
 	equal(t, "a relative cwd", c.result("run_command", args{"command": "ls", "cwd": "new"}).Stdout, "file\n")
+}
+
+func TestServeAnswersASlowReaderAfterStdinCloses(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("text"), []byte(numberedLines(50_000)), 0o600))
+	cmd := w.command("serve")
+	cmd.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_command","arguments":{"command":"child copy - <text","truncate_bytes":400000}}}
+{"jsonrpc":"2.0","id":2,"method":"tools/list"}`)
+	out := must(cmd.StdoutPipe())
+	start(t, cmd)
+	time.Sleep(closingGrace + exitGrace + time.Second) // the slowness itself
+	equal(t, "whole replies", bytes.Count(must(io.ReadAll(out)), []byte{'\n'}), 2)
+	equal(t, "the server's end", cmd.Wait(), nil)
+}
+
+func TestServeHoldsCommandsForAClientThatDoesNotRead(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	setUnread := func(n int) {
+		srv.client.mu.Lock()
+		defer srv.client.mu.Unlock()
+		srv.client.addUnread(n)
+	}
+	setUnread(2 * maxUnread)
+	id := c.begin("run_command", args{"command": "child touch ran", "cwd": w})
+	c.reply(c.send("ping", nil))
+	time.Sleep(2 * pause)
+	equal(t, "the command ran", exists(w.path("ran")), false)
+	setUnread(-2 * maxUnread)
+	equal(t, "exit code, once the client has caught up", *c.resultOf(id).ExitCode, 0)
+	eventually(t, "the count of unread bytes to be back at 0", func() bool {
+		srv.client.mu.Lock()
+		defer srv.client.mu.Unlock()
+		return srv.client.unread == 0
+	})
 }
