@@ -101,6 +101,8 @@ type session struct {
 	service service
 	outbox  chan []byte // messages that write has yet to send
 
+	catchingUp sync.Mutex // held by the one reply or command that is next to go, once the client has room
+
 	mu      sync.Mutex
 	calls   map[*call]bool // those that can still be cancelled
 	unread  int            // the bytes in the outbox
@@ -159,6 +161,13 @@ func (s *session) waitForClient(ctx context.Context) {
 	}
 }
 
+// waitToBegin is waitForClient for new work, which lets the replies that are waiting go first.
+func (s *session) waitToBegin(ctx context.Context) {
+	s.catchingUp.Lock()
+	defer s.catchingUp.Unlock()
+	s.waitForClient(ctx)
+}
+
 // read takes messages until in ends, or the session is closed.
 func (s *session) read(in io.Reader) {
 	for lines, backlogged := bufio.NewReader(in), 0; ; {
@@ -195,9 +204,16 @@ func (s *session) receive(line message) bool {
 	s.mu.Unlock()
 
 	calls, batch := s.parseLine(line)
+	hasWork := slices.ContainsFunc(calls, func(c *call) bool { return c.ctx != nil })
 	reply := func() {
 		defer s.working.Done()
-		switch responses := s.complete(calls); {
+		waitSideBySide(calls)
+		if hasWork && s.behind() != nil {
+			// One at a time, or all would see the same room and overfill it.
+			s.catchingUp.Lock()
+			defer s.catchingUp.Unlock()
+		}
+		switch responses := s.respond(calls); {
 		case len(responses) == 0:
 		case batch:
 			s.send(encodeJSON(responses, ""))
@@ -205,7 +221,7 @@ func (s *session) receive(line message) bool {
 			s.send(encodeJSON(responses[0], ""))
 		}
 	}
-	if slices.ContainsFunc(calls, func(c *call) bool { return c.ctx != nil }) {
+	if hasWork {
 		go reply()
 	} else {
 		reply()
@@ -280,10 +296,7 @@ func (c *call) step(part func()) {
 	}
 }
 
-// complete lets the calls wait side by side. Only when all have finished does it
-// ask for the replies of those that were not cancelled, because a reply takes
-// output away from a job, and so has to be sent.
-func (s *session) complete(calls []*call) (responses []*response) {
+func waitSideBySide(calls []*call) {
 	var waits []<-chan struct{}
 	for i, c := range calls {
 		if i == len(calls)-1 {
@@ -295,6 +308,12 @@ func (s *session) complete(calls []*call) (responses []*response) {
 	for _, done := range waits {
 		<-done
 	}
+}
+
+// respond returns the responses of the calls that were not cancelled. A reply
+// takes output away from a job, and so has to be sent. That is why none is asked
+// for until every call of a batch has finished waiting.
+func (s *session) respond(calls []*call) (responses []*response) {
 	for _, c := range calls {
 		if c.ctx == nil {
 			responses = append(responses, c.response)

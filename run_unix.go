@@ -123,15 +123,18 @@ func (r *reaper) kill(pid int) {
 	}
 }
 
+// A server runs Go code on at most maxRunningThreads, and has spareThreads for
+// that and for system calls that block.
+const maxRunningThreads, spareThreads = 4, 14
+
 // reserveThreads makes the runtime start all the threads that it will need. A
 // limit on processes counts threads too, and Go crashes if it cannot start one,
 // so they must exist before commands can use up that limit. Idle threads stay.
 func reserveThreads() {
-	const running, spare = 4, 14
-	runtime.GOMAXPROCS(min(running, runtime.GOMAXPROCS(0)))
+	runtime.GOMAXPROCS(min(maxRunningThreads, runtime.GOMAXPROCS(0)))
 	var started sync.WaitGroup
-	started.Add(spare)
-	for range spare {
+	started.Add(spareThreads)
+	for range spareThreads {
 		go func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()

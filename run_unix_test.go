@@ -201,6 +201,8 @@ func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
 	cmd.Path, cmd.Args = must(exec.LookPath("bash")), []string{"bash", "-c", "ulimit -u 60; exec ./shellproxy serve --wait 0"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(1<<20 + os.Getpid()), Gid: 1 << 20}}
 	c := connectTo(t, cmd)
+	c.reply(c.send("ping", nil))
+	equal(t, "threads are started beforehand", len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", cmd.Process.Pid)))) > spareThreads, true)
 	var calls []int
 	for range 100 {
 		calls = append(calls, c.begin("run_command", args{"command": "echo up; read -r", "until": "up"}))

@@ -198,7 +198,7 @@ func (s *server) start(c *commandCall) (*entry, error) {
 	select {
 	case s.starting <- struct{}{}:
 		defer func() { <-s.starting }()
-		s.client.waitForClient(ctx)
+		s.client.waitToBegin(ctx)
 	case <-ctx.Done():
 	}
 	return s.jobs.admit(c, func() (*job, error) {
