@@ -277,6 +277,18 @@ func (e environment) withUsualPath() environment {
 	return e.with("PATH=" + strings.Join(path, string(filepath.ListSeparator)))
 }
 
+// withProgramExtensions adds to PATHEXT those of Windows' programs that it lacks.
+// PowerShell turns a missing PATHEXT into .CPL alone, and passes that on.
+func (e environment) withProgramExtensions() environment {
+	have := strings.FieldsFunc(e.get("PATHEXT"), func(r rune) bool { return r == ';' })
+	for _, extension := range []string{".COM", ".EXE", ".BAT", ".CMD"} {
+		if !slices.ContainsFunc(have, func(other string) bool { return strings.EqualFold(other, extension) }) {
+			have = append(have, extension)
+		}
+	}
+	return e.with("PATHEXT=" + strings.Join(have, ";"))
+}
+
 func (e environment) path() []string {
 	if path := e.get("PATH"); path != "" || e.windows() {
 		return filepath.SplitList(path)
@@ -331,8 +343,11 @@ func (e environment) forCommand(terminal bool, callers []string) environment {
 	merged := e.with(callers...)
 	switch {
 	case e.windows():
-		// Some MCP clients drop the last three, and PowerShell then finds no program.
-		e = e.withDefault("PYTHONIOENCODING", "utf-8").withDefault("PATHEXT", ".COM;.EXE;.BAT;.CMD").
+		if terminal { // there is no cat, and on a console programs do start their pager
+			e = e.with(`PAGER=findstr "^"`, `MANPAGER=findstr "^"`)
+		}
+		// Without WSL_UTF8, wsl.exe writes UTF-16. Some MCP clients drop the last three.
+		e = e.withDefault("PYTHONIOENCODING", "utf-8").with("WSL_UTF8=1").withProgramExtensions().
 			withDefault("COMSPEC", e.system32("cmd.exe")).withDefault("WINDIR", e.windowsFolder())
 	case merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != "":
 	case e.goos == "darwin":

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -156,17 +157,26 @@ func isLinuxPath(path string) bool {
 }
 
 // wslGuard runs the command on the Linux side, which Windows cannot reach into.
+//
+// It changes directory itself, because WSL runs a command in the Linux home when
+// it cannot translate the directory that it was started in.
+//
 // Its stdin is a lifeline: when that closes, because we stop the command or have
 // died, it ends the command's processes. So the command's own input must come
 // inside it, as the lines that frameInput makes. They wait in a file, so that a
 // command that reads nothing cannot hide the lifeline's end.
 //
+// It reports to us on stderr: see guardReports.
+//
 // It has no double quote or backslash, which argument quoting could damage.
 // Instead, with IFS empty and globbing off, a bare $name is one literal word.
 const wslGuard = `IFS=; set -f
-marker=$1 dir=$2 input=$3 command=$4 guard=$$
+marker=$1 system=$2 given=$3 input=$4 command=$5 guard=$$ dir=$3
+printf %s ` + reportPrefix + `${marker}S >&2
 [[ $dir == '~'* ]] && dir=$HOME${dir:1}
-cd -- $dir 2>/dev/null || { printf 'shellproxy: cannot work in %s; cwd must be a directory that exists' $dir; echo; exit 125; } >&2
+[[ $system == linux ]] || dir=$(wslpath -u $given 2>/dev/null) || dir=
+[[ $dir ]] && cd -- $dir 2>/dev/null || {
+  printf 'shellproxy: WSL cannot work in %s, so nothing was run; give a cwd that exists and is mounted there, or set shell to cmd' $given; echo; exit 125; } >&2
 exec 3<&0 4>/dev/null 5</dev/null </dev/null
 if [[ $input == input ]]; then
   spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
@@ -179,17 +189,48 @@ if [[ $input == input ]]; then
 fi
 (trap - INT QUIT; export $marker=1; exec setsid bash --norc --noprofile -c -- $command) <&0 3<&- 4>&- 5<&- &
 shell=$!
-exec </dev/null >/dev/null 2>&1
+exec 6>&2 </dev/null >/dev/null 2>&1
 (trap '' HUP; cat <&3 >&4; trap '' TERM
   for signal in TERM KILL; do
     kill -$signal -- -$shell
     (set +f; grep -lsz ^$marker= /proc/[0-9]*/environ) | cut -d/ -f3 | xargs -r kill -$signal
     [[ $signal == TERM ]] && sleep 1
-  done) &
+  done) 6>&- &
 watcher=$!
 wait $shell; code=$?
 kill $watcher
+kill -0 -- -$shell && printf %s ` + reportPrefix + `${marker}C >&6
 exit $code`
+
+// reportPrefix begins a report of wslGuard's. The command's marker follows, and then one letter.
+const reportPrefix = "␞"
+
+// guardReports takes the reports of wslGuard out of a command's stderr.
+type guardReports struct {
+	prefix    []byte // reportPrefix and the marker
+	partial   []byte // the end of stderr so far, if that may begin a report
+	started   bool   // S: WSL has started the guard
+	leftChild bool   // C: the shell has exited, and a process of its group is left
+}
+
+// filter returns the next bytes of stderr, less any reports.
+func (g *guardReports) filter(data []byte) (kept []byte) {
+	data = append(g.partial, data...)
+	for {
+		before, after, found := bytes.Cut(data, g.prefix)
+		if !found || len(after) == 0 {
+			break
+		}
+		g.started, g.leftChild = g.started || after[0] == 'S', g.leftChild || after[0] == 'C'
+		kept, data = append(kept, before...), after[1:]
+	}
+	n := min(len(data), len(g.prefix))
+	for !bytes.HasSuffix(data, g.prefix[:n]) {
+		n--
+	}
+	g.partial = slices.Clone(data[len(data)-n:])
+	return append(kept, data[:len(data)-n]...)
+}
 
 // The last line of a command's input on a lifeline.
 const endOfInput = ".\n"
@@ -212,9 +253,16 @@ func frameInput(data []byte) []byte {
 const maxWSLCommand = 14 << 10
 
 func prepareWSL(l *launch, call invocation) error {
-	dir, input, command := ".", "none", call.command
-	if isLinuxPath(call.dir) {
-		dir = call.dir // not with --cd, whose failure would run the command elsewhere
+	if call.terminal { // the guard needs stdin for its lifeline
+		return errors.New("pty does not work with the shell wsl; set shell to cmd or pwsh, or run the command without pty")
+	}
+	system, dir, input, command := "linux", call.dir, "none", call.command
+	if !isLinuxPath(dir) {
+		var err error
+		if dir, err = filepath.Abs(l.dir); err != nil {
+			return fmt.Errorf("cannot tell the working directory: %w; give a cwd", err)
+		}
+		system = "windows"
 	}
 	if call.hasInput {
 		input = "input"
@@ -223,8 +271,9 @@ func prepareWSL(l *launch, call invocation) error {
 	var crossing []string // a variable reaches Linux only if WSLENV names it
 	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
 	for _, entry := range slices.Concat(unattended, gitConfig, call.env) {
-		name, _, _ := strings.Cut(entry, "=")
-		crossing = append(crossing, name+"/u")
+		if name, _, set := strings.Cut(entry, "="); set {
+			crossing = append(crossing, name+"/u")
+		}
 	}
 	if len(command) > maxWSLCommand {
 		path, err := call.script(".sh", command)
@@ -237,9 +286,9 @@ func prepareWSL(l *launch, call invocation) error {
 	if have := strings.Trim(env.get("WSLENV"), ":"); have != "" {
 		crossing = slices.Insert(crossing, 0, have)
 	}
-	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_UTF8=1", "WSL_DISABLE_WARNINGS=1")
+	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_DISABLE_WARNINGS=1")
 	// Without --exec, the user's login shell would expand the text first.
-	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, dir, input, command}
+	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, system, dir, input, command}
 	l.lifeline = true
 	return nil
 }

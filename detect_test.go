@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -114,6 +115,8 @@ func TestDetectEnvironment(t *testing.T) {
 		{"windows", "PythonIOEncoding=gbk", "", "PYTHONIOENCODING", "gbk"},
 		{"windows", "Path=a", "PATH=b", "path", "b"},
 		{"windows", "", "", "PATHEXT", ".COM;.EXE;.BAT;.CMD"},
+		{"windows", "PathExt=.CPL;.exe", "", "PATHEXT", ".CPL;.exe;.COM;.BAT;.CMD"},
+		{"windows", "", "", "WSL_UTF8", "1"},
 		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
 	} {
 		env := environment{c.goos, strings.Fields(c.have)}.forCommand(false, strings.Fields(c.callers))
@@ -211,9 +214,25 @@ func TestDetectScriptsInPlaceOfArguments(t *testing.T) {
 func TestDetectWSLLaunch(t *testing.T) {
 	l, _, _ := prepared(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1"}})
 	equal(t, "start", strings.Join(l.args[1:6], " "), "--exec bash --norc --noprofile -c")
-	equal(t, "end", strings.Join(l.args[8:], " "), "MARK /srv none echo $A")
+	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none echo $A")
 	equal(t, "Windows directory", l.dir, "")
 	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":GIT_PAGER/u:", ":GIT_CONFIG_KEY_0/u:")
+
+	l, _, _ = prepared(t, "wsl", invocation{command: "ls"})
+	equal(t, "our own directory", strings.Join(l.args[9:11], " "), "windows "+must(os.Getwd()))
+	_, _, err := prepared(t, "wsl", invocation{command: "ls", terminal: true})
+	contains(t, fmt.Sprint(err), "pty does not work with the shell wsl")
+}
+
+func TestDetectWSLReportsLeaveNoTrace(t *testing.T) {
+	const stderr = "␞MARKSa␞MAb␞MARKC␞M"
+	for _, pieces := range [][]string{{stderr}, bytewise(stderr)} {
+		g, got := guardReports{prefix: []byte("␞MARK")}, ""
+		for _, piece := range pieces {
+			got += string(g.filter([]byte(piece)))
+		}
+		equal(t, "stderr and reports", fmt.Sprint(got, string(g.partial), " ", g.started, g.leftChild), "a␞MAb␞M true true")
+	}
 }
 
 func TestDetectSpellsPathsForTheShell(t *testing.T) {

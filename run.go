@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -133,7 +134,8 @@ type job struct {
 	processes *processManager
 	process   *process
 	pipes     pipes
-	outputs   []*output // one for each in its request
+	reports   *guardReports // nil except under WSL; it belongs to the reader of stderr while that runs
+	outputs   []*output     // one for each in its request
 
 	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
 	stopping atomic.Bool
@@ -189,6 +191,9 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	if err := j.pipes.connect(req, l.lifeline); err != nil {
 		return nil, err
 	}
+	if l.lifeline {
+		j.reports = &guardReports{prefix: []byte(reportPrefix + req.marker)}
+	}
 	j.began, j.path = time.Now(), l.env.get("PATH")
 	if j.process, err = r.processes.start(l, req.marker, &j.pipes); err != nil {
 		return nil, explainStart(l, err)
@@ -206,7 +211,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	for _, note := range l.notes {
 		j.note("%s", note)
 	}
-	if req.terminal && seemsToDetach(req.command) {
+	if req.terminal && j.shell.posix() && seemsToDetach(req.command) {
 		j.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. If it must live on, start it without pty.")
 	}
 	ctx, j.stop = context.WithCancelCause(ctx)
@@ -289,9 +294,14 @@ func (j *job) supervise(ctx context.Context) {
 		stopped = j.stopTree(errTimeout, readers)
 		if j.pipes.lacksEnter() {
 			j.note("The input did not end with a newline, so the command may have been waiting for Enter.")
+		} else if runtime.GOOS == "windows" && !j.terminal && j.reports == nil {
+			j.note("A prompt on the console, as for a password, is not shown and waits until the timeout. If that may be the cause, run the command with pty.")
 		}
 	case <-ctx.Done():
 		stopped = j.stopTree(context.Cause(ctx), readers)
+	}
+	if j.reports != nil {
+		j.explainWSL(stopped)
 	}
 	leftChild := stopped == nil && j.pipes.haveWriter()
 	if leftChild {
@@ -302,6 +312,19 @@ func (j *job) supervise(ctx context.Context) {
 	j.removeScript()
 	j.stop(nil)
 	j.outcome = outcome{j.age(), stopped, leftChild}
+}
+
+// explainWSL turns what the guard has or has not reported into notes.
+func (j *job) explainWSL(stopped error) {
+	for _, o := range j.outputs {
+		o.write(stderr, j.reports.partial)
+	}
+	switch {
+	case !j.reports.started && (stopped == errTimeout || stopped == nil && j.exit.code != 0):
+		j.note("WSL did not get as far as starting the command, so its default distribution may be broken. Set shell to cmd or pwsh to do without it.")
+	case j.reports.leftChild && stopped == nil:
+		j.note("Something was left running in the background. WSL closes its output when the shell exits, so it ends at its next write unless that is redirected. To follow it, run it without & and set background.")
+	}
 }
 
 // followChildren reads on after the shell has exited: briefly, or to the end if

@@ -227,6 +227,9 @@ func (j *job) copyPipe(ctx context.Context, pipe *outputPipe) {
 
 // write passes bytes from the command to every output. If one fails, the command is stopped.
 func (j *job) write(s stream, data []byte) {
+	if s == stderr && j.reports != nil {
+		data = j.reports.filter(data)
+	}
 	for _, o := range j.outputs {
 		if err := o.write(s, data); err != nil {
 			j.stop(err)

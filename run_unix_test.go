@@ -86,13 +86,20 @@ func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *job {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt)
 	t.Cleanup(func() { signal.Stop(signals) })
-	check(os.WriteFile(w.path("wsl.exe"), []byte("#!/bin/sh\nshift; exec \"$@\"\n"), 0o700))
+	if !exists(w.path("wsl.exe")) { // it starts in the Linux home, as when it cannot translate a directory
+		standIn(w, "wsl.exe", `cd; shift; exec "$@"`)
+		standIn(w, "wslpath", `printf '%s\n' "$2"`)
+	}
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
 	t.Cleanup(r.close)
 	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
 	req.Shell, req.StripANSI, req.outputs = "wsl", true, []outputOptions{{}}
 	return must(r.start(context.Background(), req))
+}
+
+func standIn(w workplace, program, script string) {
+	check(os.WriteFile(w.path(program), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
 }
 
 func finished(j *job) result {
@@ -113,10 +120,35 @@ func TestDetectWSLGuardRunsTheCommand(t *testing.T) {
 
 	res = finished(asInWSL(t, w, invocation{command: "echo ran", dir: "/nowhere"}, nil))
 	equal(t, "in a missing directory", *res.ExitCode, statusFailed)
-	contains(t, res.Stdout+"|"+res.Stderr, "|shellproxy: cannot work in /nowhere")
+	contains(t, res.Stdout+"|"+res.Stderr, "|shellproxy: WSL cannot work in /nowhere")
 
 	res = finished(asInWSL(t, w, invocation{command: "kill -INT $$; echo ignored"}, nil))
 	equal(t, "after SIGINT", *res.ExitCode, 130)
+}
+
+func TestDetectWSLGuardNeverRunsInAnotherDirectory(t *testing.T) {
+	w := newWorkplace(t)
+	equal(t, "a directory that translates", finished(asInWSL(t, w, invocation{command: "pwd"}, nil)).Stdout, must(os.Getwd())+"\n")
+	for _, wslpath := range []string{"echo /; exit 1", "exit 0", "echo /nowhere"} {
+		standIn(w, "wslpath", wslpath)
+		res := finished(asInWSL(t, w, invocation{command: "echo ran"}, nil))
+		equal(t, wslpath, fmt.Sprint(*res.ExitCode, res.Stdout, res.Notes), "125[]")
+		contains(t, res.Stderr, "nothing was run", must(os.Getwd()))
+	}
+}
+
+func TestDetectWSLExplainsItsOwnFailures(t *testing.T) {
+	w := newWorkplace(t)
+	res := finished(asInWSL(t, w, invocation{command: "child live it >/dev/null 2>&1 & printf e >&2", dir: string(w)}, nil))
+	equal(t, "stderr", res.Stderr, "e")
+	contains(t, strings.Join(res.Notes, ""), "left running", "set background")
+
+	standIn(w, "wsl.exe", "echo The virtual machine could not be started.; exit 255")
+	contains(t, strings.Join(finished(asInWSL(t, w, invocation{command: "true"}, nil)).Notes, ""), "shell to cmd")
+	standIn(w, "wsl.exe", "cd; exec child live stuck")
+	j := asInWSL(t, w, invocation{command: "true"}, nil)
+	j.stop(errTimeout)
+	contains(t, strings.Join(finished(j).Notes, ""), "shell to cmd")
 }
 
 func TestDetectWSLGuardPassesEveryByte(t *testing.T) {

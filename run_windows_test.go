@@ -67,7 +67,7 @@ func TestDetectWSLFromTheRegistry(t *testing.T) {
 	equal(t, "shell", res.Shell, "wsl")
 	equal(t, "guard", report.Args[5], wslGuard)
 	equal(t, "command", report.Args[len(report.Args)-1], command)
-	equal(t, "directory", report.Dir, w.path("文 档"))
+	equal(t, "directory", strings.Join(report.Args[8:10], " "), "windows "+w.path("文 档"))
 	contains(t, "\n"+strings.Join(report.Env, "\n"), "\nA=值\n", ":A/u", "WSL_UTF8=1")
 }
 
