@@ -50,7 +50,7 @@ func (s shell) posix() bool {
 
 // reportedName tells Windows PowerShell, whose syntax is older, from pwsh.
 func (s shell) reportedName() string {
-	if strings.EqualFold(filepath.Base(s.path), "powershell.exe") {
+	if isWindowsPowerShell(s.path) {
 		return "powershell"
 	}
 	return s.name

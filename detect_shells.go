@@ -72,6 +72,11 @@ func findPowerShell(m machine) (string, error) {
 	return m.firstProgram(paths, "it is not on PATH")
 }
 
+// isWindowsPowerShell reports whether a program is the 5.1 that comes with Windows.
+func isWindowsPowerShell(path string) bool {
+	return strings.EqualFold(filepath.Base(path), "powershell.exe")
+}
+
 // maxVariable is the longest command that is passed in a variable. Windows
 // allows one 32,767 characters.
 const maxVariable = 16 << 10
@@ -85,16 +90,31 @@ const layoutWidth = "4096"
 // It is ASCII without double quotes, which no argument quoting can damage, and
 // one line, since errors would otherwise quote it. It runs on 5.1 and 7.
 var powerShellWrapper = []string{
-	// Plain UTF-8 text, with no progress displays and no shortened lists.
-	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); [Console]::OutputEncoding = $OutputEncoding } catch { }`,
-	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
+	// No progress displays and no shortened lists. 5.1 would read UTF-8 files as the ANSI code page.
 	`$ProgressPreference = 'SilentlyContinue'`,
 	`$FormatEnumerationLimit = -1`,
 	`$PSDefaultParameterValues['Out-String:Width'] = ` + layoutWidth,
+	`if ($PSVersionTable.PSVersion.Major -lt 6) { $PSDefaultParameterValues['Get-Content:Encoding'] = 'UTF8' }`,
+
+	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { Get-Content -Raw -LiteralPath $env:SHELLPROXY_COMMAND_FILE } else { $env:SHELLPROXY_COMMAND }`,
+	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
+	`$LASTEXITCODE = $_spSucceeded = $null`, // strict mode refuses to read what was never set
+
+	// With 2>&1, 5.1 makes an error of each line on a program's stderr, though the program succeeded.
+	`$_spIsStderr = { $args[0] -is [Management.Automation.ErrorRecord] -and $args[0].FullyQualifiedErrorId -like 'NativeCommandError*' }`,
+	`$_spStatus = { if ($_spSucceeded -or ($LASTEXITCODE -eq 0 -and $Error.Count -and (& $_spIsStderr $Error[0]))) { 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 } }`,
+
+	// Under AppLocker, most of what follows is forbidden, so the text runs plainly.
+	// If it returns early, its last line is not reached.
+	`if ($ExecutionContext.SessionState.LanguageMode -ne 'FullLanguage') { ` +
+		`Invoke-Expression ($_spText + [char]10 + [char]10 + '$_spSucceeded = $?') | Out-Default; $_spRan = $?; ` +
+		`if ($null -eq $_spSucceeded) { $_spSucceeded = $_spRan -and -not $LASTEXITCODE }; exit (& $_spStatus) }`,
+
+	// Plain UTF-8 text.
+	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); [Console]::OutputEncoding = $OutputEncoding } catch { }`,
+	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
 
 	// The text is compiled by itself, so that param and using can come first.
-	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { [IO.File]::ReadAllText($env:SHELLPROXY_COMMAND_FILE) } else { $env:SHELLPROXY_COMMAND }`,
-	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
 	`try { $_spCode = [scriptblock]::Create($_spText) } catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
 
 	// Objects are laid out wide enough to keep every column. The layout is ended
@@ -104,22 +124,28 @@ var powerShellWrapper = []string{
 	`$_spLayout.Begin($true)`,
 	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
 
-	// Under this name a stage leaves programs their own stdout, unbuffered and
-	// undecoded. It gives the name back before the text runs. Its end is the last
-	// moment at which $? tells how the text's last statement went.
-	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { $_spLayout.Process($_) } end { $global:_spSucceeded = $? } }`,
+	// If the last stage of a pipeline is named Out-Default, programs write straight
+	// to our stdout, unbuffered and undecoded. This one gives that name back before
+	// the text runs. In its end block, $? still tells how the last statement went.
+	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { if ($_ -is [Management.Automation.ErrorRecord] -and (& $_spIsStderr $_)) { $_spLayout.Process($_.Exception.Message) } else { $_spLayout.Process($_) } } end { $global:_spSucceeded = $? } }`,
 	`$_spSucceeded = $true`,
-	`$LASTEXITCODE = $null`, // strict mode refuses to read what was never set
 
 	// As with -Command, stdin is left to programs unless the text reads $input.
 	`$_spReads = $_spCode.Ast.ProcessBlock -or $_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
 	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); while (-not $in.EndOfStream) { $in.ReadLine() } }`,
 	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
-	`exit $(if ($_spSucceeded) { 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 })`,
+	`exit (& $_spStatus)`,
 }
 
 func preparePowerShell(l *launch, call invocation) error {
-	l.args = []string{l.path, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", strings.Join(powerShellWrapper, "; ")}
+	l.args = []string{l.path, "-NoLogo", "-NoProfile"}
+	if !call.terminal {
+		l.args = append(l.args, "-NonInteractive")
+	}
+	if isWindowsPowerShell(l.path) { // its own default refuses npm.ps1; this is that of 7
+		l.args = append(l.args, "-ExecutionPolicy", "RemoteSigned")
+	}
+	l.args = append(l.args, "-Command", strings.Join(powerShellWrapper, "; "))
 	if len(call.command) <= maxVariable {
 		l.env = l.env.with("SHELLPROXY_COMMAND=" + call.command)
 		return nil

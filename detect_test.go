@@ -168,6 +168,8 @@ func TestDetectGitBashAndPowerShell(t *testing.T) {
 	_, err := m.choose("bash")
 	contains(t, errors.Join(err, errors.New("")).Error(), "Git for Windows", "present: cmd, pwsh")
 	equal(t, "name", must(m.choose("pwsh")).reportedName(), "powershell")
+	l := must(must(m.choose("pwsh")).launch(m.environment, invocation{command: "npm"}))
+	contains(t, strings.Join(l.args, " "), "-NonInteractive -ExecutionPolicy RemoteSigned -Command")
 
 	m, root := fakeWindows(t, distribution{}, "System32/bash.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
 	equal(t, "path", must(m.choose("bash")).path, filepath.Join(root, "Git", "bin", "bash.exe"))
