@@ -130,12 +130,13 @@ const (
 
 // A decoder passes on valid UTF-8, in whole characters.
 type decoder struct {
-	next     io.Writer
-	oem      codePage
-	encoding encoding
-	partial  []byte // the end of the input, which cannot be decoded until more has come
-	scratch  []byte
-	stats    decodeStats
+	next       io.Writer
+	oem        codePage
+	encoding   encoding
+	doubleByte bool   // a line was in a code page with two-byte characters, such as GBK
+	partial    []byte // the end of the input, which cannot be decoded until more has come
+	scratch    []byte
+	stats      decodeStats
 }
 
 func (d *decoder) Write(p []byte) (int, error) {
@@ -265,13 +266,16 @@ func (d *decoder) line(p []byte, unfinished bool) int {
 	if unfinished {
 		n = wholeCharacters(p)
 	}
-	if !utf8.Valid(p[:n]) {
+	// Some of such a page is also valid UTF-8, as 目录 is. It then reads as
+	// two-byte characters only, while Chinese in UTF-8 has three bytes.
+	if !utf8.Valid(p[:n]) || d.doubleByte && n > 0 && slices.Max(p) < 0xe0 {
 		text, ok := d.oem(p)
 		if !ok && unfinished {
 			p = p[:len(p)-1] // perhaps the first half of a double-byte character
 			text, ok = d.oem(p)
 		}
 		if ok {
+			d.doubleByte = d.doubleByte || utf8.RuneCount(text) < len(p)
 			if d.count(p) > 0 {
 				d.stats.garbage += int64(len(p) - len(bytes.ToValidUTF8(p, nil)))
 			}

@@ -208,15 +208,26 @@ func TestStripDecoding(t *testing.T) {
 
 // twoWordsOfGBK stands in for a code page on any system.
 func twoWordsOfGBK(line []byte) ([]byte, bool) {
-	text := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误").Replace(string(line))
+	text := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误", "\xc4\xbf", "目", "\xc2\xbc", "录").Replace(string(line))
 	return []byte(text), strings.ToValidUTF8(text, "") == text
 }
 
 func TestStripCodePage(t *testing.T) {
 	testCleaning(t, cleanOptions{strip: true, oem: twoWordsOfGBK}, []cleanCase{
 		{"line by line", "a \xb4\xed\xce\xf3\r\n成功\r\n\xb4\xed", "a 错误\n成功\n错"},
+		{"GBK that is also UTF-8", "\xc4\xbf\xc2\xbc\n\xb4\xed\n\xc4\xbf\xc2\xbc\n成功 ¼\n", "Ŀ¼\n错\n目录\n成功 ¼\n"},
 		{"not in the page", "\x81\n", `\x81` + "\n"},
 	})
+}
+
+func TestStripSingleByteCodePageLeavesUTF8Alone(t *testing.T) {
+	latin1 := func(line []byte) (text []byte, ok bool) {
+		for _, b := range line {
+			text = utf8.AppendRune(text, rune(b))
+		}
+		return text, true
+	}
+	equal(t, "text", clean(cleanOptions{strip: true, oem: latin1}, "caf\xe9\ncafé\n"), "café\ncafé\n")
 }
 
 // asSeen returns text as the eye compares it: tabs expanded, no trailing blanks.
@@ -266,7 +277,7 @@ var (
 	}
 	colourTokens  = []string{"\x1b[0m", "\x1b[m", "\x1b[1;38;5;208m", "\x1b[4:3m"}
 	controlTokens = []string{
-		"\r", "\r", "\r\n", "\b", "\b中", "\a", "\x00", "\x0e", "\x0f", "\x18", "\xff", "\xe4\xb8", "\xb4\xed",
+		"\r", "\r", "\r\n", "\b", "\b中", "\a", "\x00", "\x0e", "\x0f", "\x18", "\xff", "\xe4\xb8", "\xb4\xed", "\xc4\xbf",
 		"\x1b", "\x1b[", "\x1b]0;", "\x1bP", "\x1b\\", "\x1b7", "\x1b8", "\x1bD", "\x1bE", "\x1bM", "\x1bc", "\x1b(0", "\x1b(B",
 		"\x1b[?1049h", "\x1b[?1049l", "\x1b[?7l", "\x1b[?7h", "\x1b[4h", "\x1b[4l", "\x1b[3;9r", "\x1b[5;118H",
 	}
