@@ -47,7 +47,8 @@ fetch() {
 		if have curl; then
 			curl -fsSL --globoff --connect-timeout 30 --speed-time 60 -o "$work/$1" -- "$from"
 		elif have wget; then
-			wget -q -T 60 -O "$work/$1" -- "$from"
+			# No -T for a timeout: it crashes Debian's BusyBox wget.
+			wget -q -O "$work/$1" -- "$from"
 		else
 			fail "neither curl nor wget is installed; download the release, and set SHELLPROXY_RELEASE_URL to its folder"
 		fi

@@ -234,6 +234,23 @@ func TestInstallAndUpgrade(t *testing.T) {
 	})
 }
 
+func TestInstallWithOnlyBusyBox(t *testing.T) {
+	linuxOnly(t)
+	need(t, "busybox")
+	forEachInstaller(t, func(in installation) {
+		if in.installer != "install.sh" {
+			return
+		}
+		for _, applet := range strings.Fields("wget sha256sum grep sed cat mv rm mkdir mktemp chmod dirname") {
+			check(os.Symlink(must(exec.LookPath("busybox")), in.path("tools/"+applet)))
+		}
+		in.publish("first")
+		said, ok := in.piped("SHELLPROXY_RELEASE_URL="+in.serveRelease(), "PATH="+in.path("tools"))
+		equal(in, said, ok, true)
+		in.checkInstalled("first")
+	})
+}
+
 func TestInstallFailureKeepsTheOldCopy(t *testing.T) {
 	forEachInstaller(t, func(in installation) {
 		in.write(installFolder+"/"+filepath.Base(in.target), "old")
