@@ -51,7 +51,7 @@ Flags of run:
   --env KEY=VALUE      set a variable; may be repeated
   --cwd DIR            work in DIR
   --stdin FILE         the command's input; - is our own stdin
-  --pty                run on a pseudo-terminal (Linux, macOS)
+  --pty                run on a pseudo-terminal
 
 Examples:
   shellproxy run "git status"
@@ -96,13 +96,12 @@ func (h host) print(text []byte) error {
 }
 
 func (h host) dispatch(args []string) (int, error) {
-	switch strings.Join(args, " ") {
-	case drainCommand:
+	if len(args) == 1 && args[0] == drainCommand {
 		_, err := io.Copy(io.Discard, h.stdin)
 		return 0, err
-	case guardCommand:
-		runGuard(h.stdin)
-		return 0, nil
+	}
+	if status, isHelper, err := runHelper(args, h.stdin); isHelper {
+		return status, err
 	}
 	line, err := parseCommandLine(args)
 	switch {
@@ -445,7 +444,7 @@ func statusAfter(cause error) (int, error) {
 	switch {
 	case errors.As(cause, &signalled):
 		return signalled.status(), nil
-	case errors.As(cause, &broken) && errors.Is(broken.error, syscall.EPIPE):
+	case errors.As(cause, &broken) && isBrokenPipe(broken.error):
 		return interruption{syscall.SIGPIPE}.status(), nil // quietly, as in `| head`
 	}
 	return statusFailed, cause

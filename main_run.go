@@ -234,6 +234,8 @@ const (
 	maxLinks = 40
 	// fifoWait is how long a result waits for a FIFO to get a reader.
 	fifoWait = 10 * time.Second
+	// renameWait is how long Windows gets to let a file be replaced, before it is overwritten.
+	renameWait = time.Second
 )
 
 // A resultFile is where --file puts the JSON result. With an empty path, its
@@ -254,7 +256,9 @@ func (f resultFile) check() error {
 			return nil
 		}
 		var file *os.File
-		if file, err = os.OpenFile(f.path, os.O_WRONLY, 0); err != nil || file.Close() != nil || !info.Mode().IsRegular() {
+		if file, err = os.OpenFile(f.path, os.O_WRONLY, 0); isBusy(err) {
+			return nil // whoever has it open may have closed it by then
+		} else if err != nil || file.Close() != nil || !info.Mode().IsRegular() {
 			return f.explain(err)
 		}
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -321,6 +325,14 @@ func (f resultFile) replace(res result, old fs.FileInfo) error {
 	}
 	if err = cmp.Or(err, temporary.Close()); err == nil {
 		err = os.Rename(temporary.Name(), target)
+		// Windows refuses that while anything, such as an editor, has the file open.
+		for end := time.Now().Add(renameWait); err != nil && f.host.env.windows(); err = os.Rename(temporary.Name(), target) {
+			if time.Now().After(end) {
+				os.Remove(temporary.Name())
+				return f.writeInto(res)
+			}
+			time.Sleep(renameWait / 50)
+		}
 	}
 	if err != nil {
 		os.Remove(temporary.Name())
@@ -347,11 +359,12 @@ func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, targe
 	return temporary, target, err
 }
 
-// writeInto writes to a device or a FIFO.
+// writeInto writes to what cannot be replaced: a device, a FIFO, or an open file
+// on Windows.
 func (f resultFile) writeInto(res result) error {
 	var file *os.File
 	var err error
-	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY, 0) }) // if it is left waiting, we exit
+	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_TRUNC, 0) }) // if it is left waiting, we exit
 	if !closesWithin(opened, fifoWait) {
 		return fmt.Errorf("nothing opened it for reading within %v", fifoWait)
 	}

@@ -53,7 +53,7 @@ func testVariables(home string) []string {
 	if onWindows {
 		vars = append(vars, "SHELLPROXY_SHELL=cmd") // whether or not the machine has WSL
 	}
-	for _, name := range []string{"PATH", "SYSTEMROOT", "PROGRAMFILES", "DOTNET_ROOT", "GOCOVERDIR"} {
+	for _, name := range []string{"PATH", "PATHEXT", "COMSPEC", "WINDIR", "LOCALAPPDATA", "SYSTEMROOT", "PROGRAMFILES", "DOTNET_ROOT", "GOCOVERDIR"} {
 		if value := os.Getenv(name); value != "" {
 			vars = append(vars, name+"="+value)
 		}
@@ -259,6 +259,11 @@ func childMain() {
 			eventually(impatient{}, value, func() bool { return exists(value) })
 		case "converse": // sends a file of requests to a server, and waits for each reply
 			converseWithServer(value)
+		case "ask": // prompts on the terminal, whatever stdin is
+			fmt.Print(value + "? ")
+			terminal := must(os.Open(map[bool]string{true: "CONIN$", false: "/dev/tty"}[onWindows]))
+			answer, _ := bufio.NewReader(terminal).ReadString('\n')
+			fmt.Printf("got %q\n", strings.TrimSpace(answer))
 		case "touch":
 			check(os.WriteFile(value, nil, 0o600))
 		case "ignore":

@@ -65,11 +65,9 @@ const (
 	statusSignal  = 128 // plus the signal's number
 )
 
-// The subcommands of the copies that this program starts of itself.
-const (
-	drainCommand = "__drain" // reads a background child's pipe to its end
-	guardCommand = "__guard" // ends our commands if we are killed
-)
+// drainCommand is the hidden subcommand of a copy of this program that reads a
+// background child's pipe to its end.
+const drainCommand = "__drain"
 
 // stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
 const stopGrace = time.Second
@@ -353,12 +351,14 @@ func (j *job) stopTree(why error, r *readers) error {
 		j.pipes.input.close()
 		closesWithin(j.exited, stopGrace+stopGrace/2)
 	}
-	survivors := j.process.stop()
+	survivors, unlisted := j.process.stop()
 	if len(survivors) == 0 {
 		closesWithin(j.exited, stopGrace)
 	}
 	j.finishReading(context.Background(), r)
-	if len(survivors) > 0 {
+	if unlisted != nil {
+		j.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.", unlisted)
+	} else if len(survivors) > 0 {
 		j.note("These processes could not be ended, perhaps because they run as another user: %v.", survivors[:min(len(survivors), 10)])
 	} else if j.pipes.haveWriter() {
 		j.note("A process that could not be traced to the command still held its output, and may be running.")

@@ -3,12 +3,11 @@ package main
 import (
 	"bytes"
 	"os"
-	"os/exec"
-	"strconv"
-	"strings"
 	"syscall"
 	"unsafe"
 )
+
+// This file has the system calls in which macOS differs from Linux.
 
 const (
 	ioctlGetMode     = syscall.TIOCGETA
@@ -48,22 +47,23 @@ func adjustMode(mode *syscall.Termios) {
 	mode.Oflag |= syscall.ONOEOT
 }
 
-// listProcesses asks ps. It cannot see markers.
-func listProcesses() (all []processInfo, err error) {
-	const pid, parent, group, state, started = 0, 1, 2, 3, 4
-	table, err := exec.Command("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "state=", "-o", "lstart=").Output()
-	for line := range strings.Lines(string(table)) {
-		fields := strings.Fields(line)
-		if len(fields) <= started || fields[state][0] == 'Z' {
+// listProcesses asks the kernel, since agents' sandboxes refuse to run ps, which
+// is setuid. It cannot see markers.
+func listProcesses() ([]processInfo, error) {
+	name := [...]int32{1, 14, 0} // CTL_KERN, KERN_PROC, KERN_PROC_ALL
+	for size := uintptr(1 << 20); ; size *= 2 {
+		records, used := make([]byte, size), size
+		_, _, errno := syscall.Syscall6(syscall.SYS___SYSCTL, uintptr(unsafe.Pointer(&name)), uintptr(len(name)),
+			uintptr(unsafe.Pointer(&records[0])), uintptr(unsafe.Pointer(&used)), 0, 0)
+		if errno == syscall.ENOMEM && size < 1<<28 { // the buffer is too small
 			continue
+		} else if errno != 0 {
+			return nil, errno
 		}
-		var p processInfo
-		p.pid, _ = strconv.Atoi(fields[pid])
-		p.parent, _ = strconv.Atoi(fields[parent])
-		p.group, _ = strconv.Atoi(fields[group])
-		p.session, _ = syscall.Getsid(p.pid)
-		p.started = strings.Join(fields[started:], " ")
-		all = append(all, p)
+		all, err := decodeDarwinProcesses(records[:used])
+		for i := range all {
+			all[i].session, _ = syscall.Getsid(all[i].pid)
+		}
+		return all, err
 	}
-	return all, err
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -54,7 +55,7 @@ type outputPipe struct {
 
 // pipes are the files between us and a command.
 type pipes struct {
-	child     [3]*os.File // the command's stdin, stdout and stderr
+	child     [3]*os.File // the command's stdin, stdout and stderr, unless it has a terminal
 	childEnds []*os.File  // those of child that we opened, and close once it has started
 	outputs   []*outputPipe
 	input     *input    // nil if we write nothing to the command
@@ -110,16 +111,15 @@ func (p *pipes) connectPipes(req request, lifeline bool) error {
 }
 
 func (p *pipes) connectTerminal(stdin io.Reader) (err error) {
-	if err := checkTypable(stdin); err != nil {
-		return err
-	}
 	if p.pty, err = openPTY(); err != nil {
 		return fmt.Errorf("cannot open a terminal: %w; run the command without pty", err)
 	}
-	p.child = [3]*os.File{p.pty.slave, p.pty.slave, p.pty.slave}
 	p.outputs = []*outputPipe{{stream: stdout, file: p.pty.master}}
 	p.keyboard = &keyboard{pty: p.pty}
 	p.input = newInput(p.pty.keyboard, p.keyboard)
+	if p.pty.inLineMode() {
+		return checkTypable(stdin)
+	}
 	return nil
 }
 
@@ -144,7 +144,13 @@ func (p *pipes) close() {
 // haveWriter reports whether a process can still write to the command's output.
 // It must not be called while readers are running.
 func (p *pipes) haveWriter() bool {
-	return slices.ContainsFunc(p.outputs, func(pipe *outputPipe) bool { return !pipe.ended })
+	return !p.isConsole() && slices.ContainsFunc(p.outputs, func(pipe *outputPipe) bool { return !pipe.ended })
+}
+
+// isConsole reports whether the output comes from a Windows pseudo-console. Then
+// it is the console that holds the pipe, for a while after it was closed.
+func (p *pipes) isConsole() bool {
+	return p.pty != nil && runtime.GOOS == "windows"
 }
 
 // lacksEnter reports whether the last thing typed on a terminal was not Enter.
@@ -240,6 +246,9 @@ func (j *job) write(s stream, data []byte) {
 // finishReading ends the readers once the shell has gone. Its children get a
 // moment to finish writing, and then whatever is in the pipes is taken.
 func (j *job) finishReading(ctx context.Context, r *readers) {
+	if j.pipes.isConsole() { // it draws its last frame as it closes
+		closesWithin(r.done, lingerLimit)
+	}
 	o := j.output()
 	end, deadline, flood := o.clock.elapsed()+lingerLimit, time.Now().Add(lingerLimit), o.written.Load()+lingerBytes
 	for wait := lingerSilence; wait > 0; wait = min(lingerSilence-o.silence(), end-o.clock.elapsed()) {
@@ -491,7 +500,7 @@ func (k *keyboard) Write(data []byte) (int, error) {
 }
 
 func (k *keyboard) end() (bool, error) {
-	keys := "\x04"
+	keys := endOfFileKeys
 	if k.line.length > 0 && k.pty.inLineMode() {
 		keys += keys // the first only hands over the unfinished line
 	}

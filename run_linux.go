@@ -10,6 +10,8 @@ import (
 	"unsafe"
 )
 
+// This file has the system calls in which Linux differs from macOS.
+
 const (
 	ioctlGetMode     = syscall.TCGETS
 	ioctlSetMode     = syscall.TCSETS

@@ -4,6 +4,9 @@ package main
 
 import (
 	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -49,6 +52,8 @@ type processInfo struct {
 // same time share its lists, since stopping hundreds would otherwise take
 // quadratic time.
 type processLister struct {
+	read func() ([]processInfo, error) // listProcesses, unless a test sets it
+
 	mu    sync.Mutex
 	taken time.Time
 	all   []processInfo
@@ -62,9 +67,29 @@ func (c *processLister) list() ([]processInfo, error) {
 	defer c.mu.Unlock()
 	if !c.taken.After(asked) {
 		c.taken = time.Now()
-		c.all, c.err = listProcesses()
+		c.all, c.err = c.read()
 	}
 	return c.all, c.err
+}
+
+// decodeDarwinProcesses reads what macOS's sysctl returns: a kinfo_proc for each
+// process, which has no session and no environment. It is here so that it can be
+// tested on Linux. The offsets follow from xnu's sys/proc.h and sys/sysctl.h, and
+// are the same on amd64 and arm64.
+func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
+	const size, startTimeEnd, state, pid, parent, group = 648, 12, 36, 40, 560, 564
+	const zombie = 5 // SZOMB
+	for record := range slices.Chunk(records[:len(records)-len(records)%size], size) {
+		number := func(offset int) int { return int(int32(binary.LittleEndian.Uint32(record[offset:]))) }
+		if record[state] != zombie {
+			all = append(all, processInfo{identity: identity{number(pid), string(record[:startTimeEnd])}, parent: number(parent), group: number(group)})
+		}
+	}
+	// Signals go by these numbers, so a layout that has changed must not be trusted.
+	if !slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == os.Getpid() && p.group == syscall.Getpgrp() }) || len(records)%size != 0 {
+		return nil, errors.New("the system's records have an unknown layout")
+	}
+	return all, nil
 }
 
 // members returns the processes of the tree's session, those with its marker,
@@ -107,12 +132,13 @@ func (t tree) signal(members []processInfo, sig syscall.Signal) {
 	}
 }
 
-// stop ends the tree, and returns the pids of any processes that outlast it.
-func (t tree) stop(c *processLister) (survivors []int) {
+// stop ends the tree. It returns the pids of any processes that outlast it, and
+// an error if processes could not be listed, so that some may have been missed.
+func (t tree) stop(c *processLister) (survivors []int, unlisted error) {
 	var members []processInfo
 	remain := func() bool {
 		all, err := c.list()
-		if err != nil && t.shell > 1 && syscall.Kill(-t.shell, 0) == nil {
+		if unlisted = cmp.Or(unlisted, err); err != nil && t.shell > 1 && syscall.Kill(-t.shell, 0) == nil {
 			// With no list, the shell's group is all that can be reached.
 			all, t.reaped = []processInfo{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}, false
 		}
@@ -120,7 +146,7 @@ func (t tree) stop(c *processLister) (survivors []int) {
 		return len(members) > 0
 	}
 	if !remain() {
-		return nil
+		return nil, unlisted
 	}
 	// Only once, so that what a trap starts in order to clean up can run.
 	t.signal(members, syscall.SIGTERM)
@@ -135,8 +161,11 @@ func (t tree) stop(c *processLister) (survivors []int) {
 	for _, p := range members {
 		survivors = append(survivors, p.pid)
 	}
-	return survivors
+	return survivors, unlisted
 }
+
+// guardCommand is the hidden subcommand of the guard.
+const guardCommand = "__guard"
 
 // guardAfter is the age at which a command gets a guard. Quicker ones do not
 // pay for starting it.
@@ -167,7 +196,7 @@ type processManager struct {
 }
 
 func newProcessManager() *processManager {
-	return &processManager{children: newReaper(), guarded: make(map[*process]bool)}
+	return &processManager{children: newReaper(), lister: processLister{read: listProcesses}, guarded: make(map[*process]bool)}
 }
 
 // close may be called once every command has ended.
@@ -257,13 +286,21 @@ func (m *processManager) endGuard() {
 	}
 }
 
-// stop ends p's tree, and returns the pids of any processes that outlast it.
-func (p *process) stop() []int {
+// stop ends p's tree, as tree.stop does.
+func (p *process) stop() (survivors []int, unlisted error) {
 	m := p.manager
 	m.mu.Lock()
 	t := p.tree
 	m.mu.Unlock()
 	return t.stop(&m.lister)
+}
+
+// runHelper runs this system's hidden subcommand, if args name that.
+func runHelper(args []string, stdin *os.File) (status int, isHelper bool, err error) {
+	if isHelper = slices.Equal(args, []string{guardCommand}); isHelper {
+		runGuard(stdin)
+	}
+	return 0, isHelper, nil
 }
 
 // runGuard is the guard process. It reads the states of trees until orders ends,
@@ -278,7 +315,7 @@ func runGuard(orders io.Reader) {
 			delete(trees, t.marker)
 		}
 	}
-	var shared processLister
+	shared := processLister{read: listProcesses}
 	var stopping sync.WaitGroup
 	for _, t := range trees {
 		stopping.Add(1)

@@ -24,6 +24,9 @@ import (
 // prompt on but the one that we may give it.
 func (m *processManager) start(l launch, marker string, pipes *pipes) (*process, error) {
 	files := pipes.child
+	if pipes.pty != nil {
+		files = [3]*os.File{pipes.pty.slave, pipes.pty.slave, pipes.pty.slave}
+	}
 	pid, status, err := m.children.start(l.path, l.args, &syscall.ProcAttr{
 		Dir:   l.dir,
 		Env:   l.env.list(),
@@ -261,6 +264,13 @@ func hasLostReader(file *os.File) bool {
 	return poll(file, pollOut, false)&(pollError|pollHangUp) != 0
 }
 
+func isBrokenPipe(err error) bool {
+	return errors.Is(err, syscall.EPIPE)
+}
+
+// isBusy is always false: on Unix, having a file open keeps no one else out.
+func isBusy(error) bool { return false }
+
 // hasUnreadBytes reports whether file is a pipe with something in it.
 func hasUnreadBytes(file *os.File) bool {
 	info, err := file.Stat()
@@ -301,6 +311,8 @@ func defaultDistribution() (distribution, error) {
 func systemCodePage() codePage {
 	return nil
 }
+
+const endOfFileKeys = "\x04" // Ctrl-D
 
 // A pty is a pseudo-terminal.
 type pty struct {

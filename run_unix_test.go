@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -295,4 +296,49 @@ func TestRunThatFinishedWhileWeWereSuspendedHasNotTimedOut(t *testing.T) {
 			equal(t, "status", cmd.ProcessState.ExitCode(), 3)
 		})
 	}
+}
+
+func TestRunDecodesDarwinProcesses(t *testing.T) {
+	// The fields of kinfo_proc as xnu's headers have them, up to the last that we read.
+	type kinfoProc struct {
+		StartSeconds       int64
+		StartMicroseconds  int32
+		_                  int32
+		VMSpace, Sigacts   uint64
+		Flag               int32
+		Stat               int8
+		_                  [3]byte
+		PID                int32
+		_                  [296 - 44]byte // the rest of extern_proc
+		Address, Session   uint64
+		Credentials        [104]byte
+		CurrentCredentials [76 + 4]byte
+		VM                 [64]byte
+		Parent, Group      int32
+		_                  [80]byte
+	}
+	records := must(binary.Append(nil, binary.LittleEndian, []kinfoProc{
+		{StartSeconds: 9, Stat: 2, PID: int32(os.Getpid()), Parent: 7, Group: int32(syscall.Getpgrp())},
+		{Stat: 5, PID: 11},
+		{StartSeconds: 9, StartMicroseconds: 1, Stat: 3, PID: 12, Parent: 13, Group: 14},
+	}))
+	all := must(decodeDarwinProcesses(records))
+	equal(t, "the living", fmt.Sprint(len(all), all[0].parent, all[1].pid, all[1].parent, all[1].group), "2 7 12 13 14")
+	equal(t, "their start times are alike", all[0].started == all[1].started, false)
+	for _, shifted := range [][]byte{records[4:], slices.Concat(records[4:], records[:4])} {
+		_, err := decodeDarwinProcesses(shifted)
+		equal(t, "another layout is refused", err != nil, true)
+	}
+}
+
+func TestRunSaysWhenProcessesCannotBeListed(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	srv.runner.processes.lister.read = func() ([]processInfo, error) { return nil, syscall.EPERM }
+	c := connectInProcess(t, srv)
+	id := c.background(w, "exec child live it", args{"cwd": w})
+	w.awaitAlive(t, "it")
+	contains(t, strings.Join(c.result("stop_job", args{"job_id": id}).Notes, ""), "could not be listed", "some may be left")
+	w.awaitGone(t, "it")
 }

@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -47,19 +52,16 @@ type process struct {
 // start lets a shell run only once it is in its Job Object, or an early
 // child would escape.
 func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error) {
-	files := pipes.child
 	tree, _, err := createJobObject.Call(0, 0)
 	if tree == 0 {
 		return nil, fmt.Errorf("no Job Object: %w", err)
 	}
-	_, shell, err := syscall.StartProcess(l.path, l.args, &syscall.ProcAttr{
-		Dir:   l.dir,
-		Env:   l.env.list(),
-		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
-		Sys:   &syscall.SysProcAttr{CmdLine: l.commandLine, CreationFlags: createSuspended | createNoWindow},
-	})
-	runtime.KeepAlive(files)
-	p := &process{shell: syscall.Handle(shell), tree: syscall.Handle(tree)}
+	p := &process{tree: syscall.Handle(tree)}
+	if pipes.pty != nil {
+		p.shell, err = pipes.pty.startSuspended(l)
+	} else {
+		p.shell, err = startOn(pipes.child, l, createSuspended|createNoWindow)
+	}
 	if err == nil {
 		if err = p.confineAndResume(); err != nil {
 			syscall.TerminateProcess(p.shell, statusFailed)
@@ -71,6 +73,17 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 		return nil, err
 	}
 	return p, nil
+}
+
+func startOn(files [3]*os.File, l launch, flags uint32) (syscall.Handle, error) {
+	defer runtime.KeepAlive(files)
+	_, shell, err := syscall.StartProcess(l.path, l.args, &syscall.ProcAttr{
+		Dir:   l.dir,
+		Env:   l.env.list(),
+		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
+		Sys:   &syscall.SysProcAttr{CmdLine: l.commandLine, CreationFlags: flags},
+	})
+	return syscall.Handle(shell), err
 }
 
 func (p *process) confineAndResume() error {
@@ -149,16 +162,13 @@ func (p *process) hasExited() bool {
 
 // stop ends p's tree at once, since Windows has no SIGTERM, and returns the
 // pids of any processes that outlast it.
-func (p *process) stop() []int {
+func (p *process) stop() (survivors []int, unlisted error) {
 	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	for end := time.Now().Add(stopGrace); len(p.members()) > 0 && time.Now().Before(end); {
 		time.Sleep(retryEvery)
 	}
-	return p.members()
+	return p.members(), nil
 }
-
-// runGuard has nothing to do: Windows ends a Job Object's processes when we die.
-func runGuard(*os.File) {}
 
 // startDrain starts a reader for a pipe, which discards all that comes. It is a
 // copy of this program that can outlive it, and holds none of our caller's
@@ -206,13 +216,24 @@ func ownedByUser(fs.FileInfo) bool { return true }
 func markInUse(*os.File) {}
 
 func isInUse(path string) bool {
-	const unshared, sharingViolation = 0, syscall.Errno(32)
+	const unshared = 0
 	name, _ := syscall.UTF16PtrFromString(path)
 	file, err := syscall.CreateFile(name, syscall.GENERIC_READ, unshared, nil, syscall.OPEN_EXISTING, 0, 0)
 	if err == nil {
 		syscall.CloseHandle(file)
 	}
-	return err == sharingViolation
+	return isBusy(err)
+}
+
+// isBusy reports whether a file could not be opened because another process has it open.
+func isBusy(err error) bool {
+	const sharingViolation = syscall.Errno(32)
+	return errors.Is(err, sharingViolation)
+}
+
+func isBrokenPipe(err error) bool {
+	const noData, notConnected = syscall.Errno(232), syscall.Errno(233)
+	return errors.Is(err, syscall.ERROR_BROKEN_PIPE) || errors.Is(err, noData) || errors.Is(err, notConnected)
 }
 
 // Windows has no need of these.
@@ -223,16 +244,6 @@ func reserveThreads()            {}
 
 // keepOwner has nothing to do: a new file takes its access from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}
-
-// A pty cannot be opened on Windows.
-type pty struct{ master, keyboard, slave *os.File }
-
-func openPTY() (*pty, error)      { return nil, errors.New("pty is not supported on Windows") }
-func (*pty) shellExited()         {}
-func (*pty) answer(string)        {}
-func (*pty) echoMode() echoMode   { return programEcho }
-func (*pty) inLineMode() bool     { return false }
-func (*pty) hasUnreadInput() bool { return false }
 
 // Windows always loads these two from System32, never from the search path.
 var (
@@ -293,3 +304,149 @@ func systemCodePage() codePage {
 		return []byte(string(utf16.Decode(wide[:int32(n)]))), int32(n) > 0
 	}
 }
+
+var (
+	createPseudoConsole     = kernel32.NewProc("CreatePseudoConsole")
+	closePseudoConsole      = kernel32.NewProc("ClosePseudoConsole")
+	initializeAttributeList = kernel32.NewProc("InitializeProcThreadAttributeList")
+	updateAttribute         = kernel32.NewProc("UpdateProcThreadAttribute")
+	deleteAttributeList     = kernel32.NewProc("DeleteProcThreadAttributeList")
+	setConsoleCP            = kernel32.NewProc("SetConsoleCP")
+	setConsoleOutputCP      = kernel32.NewProc("SetConsoleOutputCP")
+	setConsoleCtrlHandler   = kernel32.NewProc("SetConsoleCtrlHandler")
+)
+
+const (
+	// consoleCommand is the hidden subcommand of a pseudo-console's first process.
+	consoleCommand = "__console"
+	// endOfFileKeys are Ctrl-Z and Enter. Closing the input would close the console.
+	endOfFileKeys = "\x1a\r"
+)
+
+// A pty is a pseudo-console.
+type pty struct {
+	master, keyboard *os.File // its output and its input
+	console          uintptr
+	closing          sync.Once
+}
+
+func openPTY() (_ *pty, err error) {
+	if createPseudoConsole.Find() != nil {
+		return nil, errors.New("this Windows has no pseudo-console, which came with Windows 10 version 1809")
+	}
+	p := new(pty)
+	var theirInput, theirOutput *os.File
+	if theirInput, p.keyboard, err = os.Pipe(); err == nil {
+		p.master, theirOutput, err = os.Pipe()
+	}
+	defer theirInput.Close() // the console has its own copies
+	defer theirOutput.Close()
+	if err == nil {
+		const size = terminalColumns | terminalRows<<16
+		if status, _, _ := createPseudoConsole.Call(size, theirInput.Fd(), theirOutput.Fd(), 0, uintptr(unsafe.Pointer(&p.console))); uint32(status) != 0 {
+			err = fmt.Errorf("CreatePseudoConsole gave %#x", uint32(status))
+		}
+	}
+	if err != nil {
+		p.keyboard.Close()
+		p.master.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// startSuspended starts a copy of this program in the console, which then starts
+// the shell: see runHelper. syscall.StartProcess cannot name a console.
+func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
+	const pseudoConsoleAttribute, extendedStartupInfo = 0x00020016, 0x00080000
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	var size uintptr
+	initializeAttributeList.Call(0, 1, 0, uintptr(unsafe.Pointer(&size))) // this only asks for the size
+	attributes := &make([]uintptr, size/unsafe.Sizeof(size)+1)[0]
+	if ok, _, err := initializeAttributeList.Call(uintptr(unsafe.Pointer(attributes)), 1, 0, uintptr(unsafe.Pointer(&size))); ok == 0 {
+		return 0, err
+	}
+	defer deleteAttributeList.Call(uintptr(unsafe.Pointer(attributes)))
+	if ok, _, err := updateAttribute.Call(uintptr(unsafe.Pointer(attributes)), 0, pseudoConsoleAttribute, p.console, unsafe.Sizeof(p.console), 0, 0); ok == 0 {
+		return 0, err
+	}
+	startup := struct { // STARTUPINFOEX
+		syscall.StartupInfo
+		attributes *uintptr
+	}{attributes: attributes}
+	// The handles are null. Without this flag the child would take our own stdin
+	// and stdout, which may be the MCP channel.
+	startup.Cb, startup.Flags = uint32(unsafe.Sizeof(startup)), syscall.STARTF_USESTDHANDLES
+
+	wide := func(text string) *uint16 { return &utf16.Encode([]rune(text + "\x00"))[0] }
+	var dir *uint16
+	if l.dir != "" {
+		dir = wide(l.dir)
+	}
+	line := commandLineOf([]string{programName, consoleCommand, l.path, cmp.Or(l.commandLine, commandLineOf(l.args))})
+	variables := l.env.list()
+	slices.SortFunc(variables, func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }) // as Windows asks
+	var started syscall.ProcessInformation
+	if err := syscall.CreateProcess(wide(self), wide(line), nil, nil, false, createSuspended|extendedStartupInfo|syscall.CREATE_UNICODE_ENVIRONMENT,
+		wide(strings.Join(variables, "\x00")+"\x00"), dir, &startup.StartupInfo, &started); err != nil {
+		return 0, err
+	}
+	syscall.CloseHandle(started.Thread)
+	return started.Process, nil
+}
+
+func commandLineOf(args []string) string {
+	quoted := make([]string, len(args))
+	for i, arg := range args {
+		quoted[i] = syscall.EscapeArg(arg)
+	}
+	return strings.Join(quoted, " ")
+}
+
+// runHelper runs this system's hidden subcommand, if args name that. As the first
+// process of a pseudo-console, it does what only a process inside can: it opens
+// the console for the shell, sets it to UTF-8, and turns Ctrl-C on, which our
+// caller may have turned off for its children.
+func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error) {
+	if len(args) != 3 || args[0] != consoleCommand {
+		return 0, false, nil
+	}
+	const utf8Page = 65001
+	setConsoleCP.Call(utf8Page)
+	setConsoleOutputCP.Call(utf8Page)
+	setConsoleCtrlHandler.Call(0, 0)
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C is for the command, not for us
+	in, inErr := os.OpenFile("CONIN$", os.O_RDWR, 0)
+	out, outErr := os.OpenFile("CONOUT$", os.O_RDWR, 0)
+	var shell syscall.Handle
+	if err = cmp.Or(inErr, outErr); err == nil {
+		shell, err = startOn([3]*os.File{in, out, out}, launch{path: args[1], commandLine: args[2], env: environment{runtime.GOOS, os.Environ()}}, 0)
+	}
+	if err != nil {
+		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr
+		return statusFailed, true, nil
+	}
+	return (&process{shell: shell}).wait().code, true, nil
+}
+
+// shellExited closes the console, since its output does not end by itself. It
+// may be called on nil, and more than once. Nothing waits for the closing, which
+// on some versions lasts until the output has been read or closed.
+func (p *pty) shellExited() {
+	if p != nil {
+		p.closing.Do(func() { go closePseudoConsole.Call(p.console) })
+	}
+}
+
+// answer types the reply to a query. The write ends, at the latest, with the console.
+func (p *pty) answer(reply string) {
+	go p.keyboard.WriteString(reply)
+}
+
+// From outside, a console's mode and its queue of input cannot be seen.
+func (*pty) echoMode() echoMode   { return programEcho }
+func (*pty) inLineMode() bool     { return false }
+func (*pty) hasUnreadInput() bool { return false }

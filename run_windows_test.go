@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -73,8 +74,8 @@ func TestDetectWSLFromTheRegistry(t *testing.T) {
 
 func TestDetectCodePage936(t *testing.T) {
 	wineOnly(t, "the code page is the machine's")
-	res := runForResult(t, newWorkplace(t), `child out \xb4\xed\xce\xf3\r\n成功\r\n`)
-	equal(t, "stdout", res.Stdout, "错误\n成功\n")
+	res := runForResult(t, newWorkplace(t), `child out \xb4\xed\xce\xf3\r\n\xc4\xbf\xc2\xbc\r\n成功\r\n`)
+	equal(t, "stdout", res.Stdout, "错误\n目录\n成功\n")
 	equal(t, "notes", len(res.Notes), 0)
 }
 
@@ -90,4 +91,35 @@ func TestDetectCmdRefusesUNC(t *testing.T) {
 	if err := prepareCmd(&launch{dir: `\\server\share`}, invocation{command: "dir"}); err == nil {
 		t.Error("cmd would have run in the Windows folder")
 	}
+}
+
+func TestServeCtrlCOnAConsole(t *testing.T) {
+	if underWine() {
+		t.Skip("Wine's pseudo-console does not deliver Ctrl-C")
+	}
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.result("run_command", args{"command": "child live it", "pty": true, "background": true}).JobID
+	w.awaitAlive(t, "it")
+	equal(t, "running after Ctrl-C", c.typeUntil(id, "\x03", "never").Running, false)
+	w.awaitGone(t, "it")
+}
+
+func TestRunWritesAResultFileThatIsOpen(t *testing.T) {
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("result"), []byte(strings.Repeat("old ", 1000)), 0o600))
+	reader := must(os.Open(w.path("result")))
+	defer reader.Close()
+	equal(t, "the file", string(must(w.command("run", "--file", "result", "echo new").Output())), readFile(t, w.path("result")))
+	equal(t, "files", len(must(os.ReadDir(string(w)))), 1)
+}
+
+func TestRunEndsQuietlyWhenItsReaderHasGone(t *testing.T) {
+	cmd, said := newWorkplace(t).command("run", "--stream", "child count 100000"), new(strings.Builder)
+	out := must(cmd.StdoutPipe())
+	cmd.Stderr = said
+	start(t, cmd)
+	out.Close()
+	cmd.Wait()
+	equal(t, "status and stderr", fmt.Sprint(cmd.ProcessState.ExitCode(), said), "141 ")
 }

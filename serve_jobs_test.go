@@ -376,3 +376,15 @@ func FuzzServeArguments(f *testing.F) {
 		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
 	})
 }
+
+func TestServeConversationOnAnySystemsTerminal(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	res := c.result("run_command", args{"command": "child ask name ask town spawn - live orphan&& child live plain", "cwd": w, "pty": true, "until": `name\?`})
+	contains(t, c.typeUntil(res.JobID, "世界\n", `town\?`).Stdout, `got "世界"`)
+	contains(t, c.typeUntil(res.JobID, "Oslo\n", `Oslo`).Stdout, `got "Oslo"`) // the echo does not count
+	w.awaitAlive(t, "orphan", "plain")
+	equal(t, "running after a stop", c.result("stop_job", args{"job_id": res.JobID}).Running, false)
+	w.awaitGone(t, "orphan", "plain")
+}

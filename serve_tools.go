@@ -34,7 +34,7 @@ func (s *server) service() service {
 		background = switchParameter("background", "Return within a second with a job_id, and keep stdin open.", func(a *arguments) *bool { return &a.background })
 		until      = newParameter("until", "string", "RE2 regex, multi-line: return once new output matches; the job runs on.", (*arguments).setUntil)
 		runWait    = newParameter("wait_seconds", "number", "Return a job_id after this long.", (*arguments).setOwnWait)
-		pty        = switchParameter("pty", "Run on a 120x40 terminal (not on Windows), for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
+		pty        = switchParameter("pty", "Run on a 120x40 terminal, for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
 
 		jobID      = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
 		readWait   = newParameter("wait_seconds", "number", fmt.Sprintf("Longest wait. Default %v.", s.defaultWait), (*arguments).setOwnWait)
