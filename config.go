@@ -38,6 +38,7 @@ type settings struct {
 	OutputFile    string     `json:"output_file"`
 	TruncateBytes int        `json:"truncate_bytes"` // 0 leaves the limit to the kind of output
 	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
+	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
 }
 
 func defaultSettings() settings {
@@ -80,6 +81,7 @@ var settingTable = []setting{
 	{"output_file", "SHELLPROXY_OUTPUT_FILE", (*settings).setOutputFile},
 	{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", (*settings).setTruncateBytes},
 	{"wait_seconds", "SHELLPROXY_WAIT", (*settings).setWait},
+	{"writable", "SHELLPROXY_WRITABLE", (*settings).setWritable},
 }
 
 func (s *settings) setShell(text string) (err error) {
@@ -119,6 +121,40 @@ func (s *settings) setTruncateBytes(text string) error {
 func (s *settings) setWait(text string) (err error) {
 	s.Wait, err = parseSeconds(text)
 	return err
+}
+
+// setWritable takes a list like PATH.
+func (s *settings) setWritable(text string) error {
+	s.Writable = slices.DeleteFunc(filepath.SplitList(text), func(folder string) bool { return folder == "" })
+	return nil
+}
+
+// setWritableJSON takes the file's form, an array, in which a name may hold any character.
+func (s *settings) setWritableJSON(value json.RawMessage) error {
+	if json.Unmarshal(value, &s.Writable) != nil || slices.Contains(s.Writable, "") {
+		return errors.New(`it must be a list of folders, such as [".", "~/.cache"]`)
+	}
+	return nil
+}
+
+// resolveWritable replaces each writable folder by its real path, so that neither
+// a later cwd nor a changed link can make it mean another.
+func (s *settings) resolveWritable(env environment) error {
+	for i, folder := range s.Writable {
+		path := env.expandHome(folder)
+		if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
+			path = dir + string(filepath.Separator) + path // not Join, which would cancel ".." against a link
+		}
+		real, err := filepath.EvalSymlinks(path)
+		if info, _ := os.Stat(real); err == nil && (info == nil || !info.IsDir()) {
+			err = errors.New("it is not a folder")
+		}
+		if err != nil {
+			return fmt.Errorf("writable: cannot use %q: %w; name a folder that exists", folder, withoutPath(err))
+		}
+		s.Writable[i] = real
+	}
+	return nil
 }
 
 // folded returns text in the form in which values compare: trimmed, in lower
@@ -232,7 +268,12 @@ func (c *config) readJSON(data []byte) error {
 		if s.key == "output_file" { // the one setting that any text would satisfy
 			text, err = stringText(value)
 		}
-		if err = cmp.Or(err, s.set(&c.settings, text)); err != nil {
+		if s.key == "writable" {
+			err = c.setWritableJSON(value)
+		} else if err == nil {
+			err = s.set(&c.settings, text)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", s.key, err)
 		}
 	}

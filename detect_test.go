@@ -20,6 +20,11 @@ func loadFile(t *testing.T, text string, vars ...string) (config, error) {
 	return loadConfig(environment{runtime.GOOS, append(vars, configVariable+"="+path)})
 }
 
+func sameSettings(t *testing.T, got, want settings) {
+	t.Helper()
+	equal(t, "settings", string(encodeJSON(got, "")), string(encodeJSON(want, "")))
+}
+
 // This file is the settings format: every later release must read it alike.
 const everySetting = `{
 	"shell": "pwsh", "timeout_seconds": 0.5, "strip_ansi": false, "output_mode": "file",
@@ -29,8 +34,15 @@ const everySetting = `{
 func TestConfigFile(t *testing.T) {
 	sh := defaultSettings()
 	sh.Shell = "sh"
+	writable := func(folders ...string) settings {
+		s := defaultSettings()
+		s.Writable = append([]string{}, folders...)
+		return s
+	}
 	for text, want := range map[string]settings{
-		everySetting:                          {"pwsh", 0.5, false, modeFile, "结果.json", 4096, 0},
+		everySetting:                          {"pwsh", 0.5, false, modeFile, "结果.json", 4096, 0, nil},
+		`{"writable": ["~/a:b", "."]}`:        writable("~/a:b", "."),
+		`{"writable": []}`:                    writable(),
 		"":                                    defaultSettings(),
 		"\ufeff \r\n":                         defaultSettings(),
 		`{"shell": null}`:                     defaultSettings(),
@@ -39,7 +51,7 @@ func TestConfigFile(t *testing.T) {
 	} {
 		got, err := loadFile(t, text)
 		equal(t, text, err, nil)
-		equal(t, text, got.settings, want)
+		sameSettings(t, got.settings, want)
 	}
 }
 
@@ -53,6 +65,8 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 		"\xff\xfe{\x00}\x00":          "not UTF-8",
 		`{"shell": ["sh"]}`:           "shell: it must be a single value",
 		`{"output_file": 5}`:          "output_file: it must be a string",
+		`{"writable": "."}`:           "writable: it must be a list",
+		`{"writable": [".", null]}`:   "writable: it must be a list",
 		`{"truncate_bytes": -1}`:      "truncate_bytes",
 		`{"wait_seconds": "forever"}`: "wait_seconds",
 	} {
@@ -66,9 +80,10 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 
 func TestConfigVariablesBeatTheFile(t *testing.T) {
 	got, err := loadFile(t, everySetting, "SHELLPROXY_SHELL=cmd", "SHELLPROXY_TIMEOUT=2m", "SHELLPROXY_STRIP_ANSI=1",
-		"SHELLPROXY_OUTPUT_MODE=Stream", "SHELLPROXY_OUTPUT_FILE=~/r", "SHELLPROXY_TRUNCATE_BYTES=", "SHELLPROXY_WAIT=9", "HOME=/h", "USERPROFILE=/h")
+		"SHELLPROXY_OUTPUT_MODE=Stream", "SHELLPROXY_OUTPUT_FILE=~/r", "SHELLPROXY_TRUNCATE_BYTES=", "SHELLPROXY_WAIT=9", "SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
+		"HOME=/h", "USERPROFILE=/h")
 	equal(t, "error", err, nil)
-	equal(t, "settings", got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9})
+	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}})
 }
 
 func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
@@ -86,7 +101,7 @@ func FuzzConfig(f *testing.F) {
 			return
 		}
 		equal(t, "error", second.readJSON(encodeJSON(first.settings, "")), nil)
-		equal(t, "settings", second.settings, first.settings)
+		sameSettings(t, second.settings, first.settings)
 		equal(t, "negative", first.Timeout.duration() < 0 || first.Wait.duration() < 0 || first.TruncateBytes < 0, false)
 	})
 }

@@ -40,6 +40,8 @@ Flags, before or after the subcommand:
 
 Flags of run and serve:
   --truncate BYTES     cut longer output to the cause of a failure, and save the whole
+  --writable DIR       let commands write only here and in temporary folders; may be
+                       repeated (Linux)
 
 Flags of serve:
   --wait TIME          how long a call waits before it becomes a job (default 58)
@@ -62,7 +64,8 @@ Examples:
 
 The exit status is the command's own: 124 after a timeout, 128+n after signal n,
 and 125 if shellproxy itself fails. Defaults come from ~/.shellproxy.json and
-SHELLPROXY_* variables. This is not a sandbox: a command has all your rights.
+SHELLPROXY_* variables. This is not a sandbox: a command has all your rights,
+less what --writable takes away.
 `
 
 // A host is the process's streams and environment.
@@ -119,13 +122,17 @@ func (h host) dispatch(args []string) (int, error) {
 	for _, warning := range conf.warnings {
 		h.say(warning)
 	}
+	if line.subcommand == "strip" {
+		return h.strip(conf.settings)
+	}
+	if err := conf.resolveWritable(h.env); err != nil {
+		return 0, err
+	}
 	switch line.subcommand {
 	case "run":
 		return h.run(line, conf.settings)
 	case "serve":
 		return h.serve(conf.settings)
-	case "strip":
-		return h.strip(conf.settings)
 	}
 	return 0, h.detect(conf)
 }
@@ -160,7 +167,7 @@ func (h host) detect(conf config) error {
 var (
 	subcommands = []string{"run", "serve", "strip", "detect", "version", "help"}
 	globalFlags = []string{"shell", "timeout", "strip-ansi", "version"}
-	sharedFlags = []string{"truncate"} // of run and serve
+	sharedFlags = []string{"truncate", "writable"} // of run and serve
 )
 
 const seeHelp = "see `shellproxy --help`"
@@ -171,7 +178,8 @@ type commandLine struct {
 	invocation // for run: the command, --cwd, --env and --pty
 
 	overrides []override
-	output    string // "json", "text", or "" if not given
+	writable  []string // if not nil, it replaces the setting
+	output    string   // "json", "text", or "" if not given
 	stream    *bool
 	file      string
 	stdin     string
@@ -187,6 +195,9 @@ type override struct {
 }
 
 func (c *commandLine) apply(s *settings) error {
+	if c.writable != nil {
+		s.Writable = c.writable
+	}
 	for _, o := range c.overrides {
 		if err := o.set(s, o.text); err != nil {
 			return fmt.Errorf("--%s: %w", o.flag, err)
@@ -229,6 +240,10 @@ func (c *commandLine) flags() *flag.FlagSet {
 	define(flags.Func, "file", path(&c.file))
 	define(flags.Func, "cwd", path(&c.dir))
 	define(flags.Func, "stdin", path(&c.stdin))
+	define(flags.Func, "writable", func(text string) error {
+		c.writable = append(c.writable, "")
+		return path(&c.writable[len(c.writable)-1])(text)
+	})
 	define(flags.Func, "output", func(text string) (err error) {
 		c.output, err = parseChoice(text, "json", "text")
 		return err
@@ -488,6 +503,9 @@ func (h host) serve(s settings) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
 	runner.rememberDir()
 	defer runner.close()
+	if err := runner.limitWrites(s.Writable); err != nil {
+		return 0, err
+	}
 	reserveThreads()
 	h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		newServer(s, runner, currentVersion()).serve(ctx, blockingFile{h.stdin}, out)

@@ -75,7 +75,7 @@ func TestDocsOfSettings(t *testing.T) {
 	check(json.Unmarshal(encodeJSON(defaultSettings(), ""), &defaults))
 	var want []string
 	for _, s := range settingTable {
-		want = append(want, s.key+" "+s.variable+" "+must(scalarText(defaults[s.key])))
+		want = append(want, s.key+" "+s.variable+" "+strings.TrimSuffix(must(scalarText(defaults[s.key])), "null"))
 	}
 	sameRows(t, documented("cli.md", "key"), 3, want)
 	page := string(must(os.ReadFile("docs/cli.md")))

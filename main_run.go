@@ -75,6 +75,9 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
+	if err := runner.limitWrites(req.Writable); err != nil {
+		return 0, err
+	}
 	errOut := &lineTracker{Writer: blockingFile{h.stderr}}
 	limit := cmp.Or(req.TruncateBytes, maxJSON)
 	lines := newTranscript(out, runner.store, req.TruncateBytes)

@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -85,6 +86,16 @@ func need(t *testing.T, programs ...string) {
 	}
 }
 
+// haveLandlock reports whether this kernel can limit writes, and says so if it cannot.
+var haveLandlock = sync.OnceValue(func() bool {
+	said, _ := exec.Command("shellproxy", "run", "--writable", ".", "exit 0").CombinedOutput()
+	if bytes.Contains(said, []byte("cannot be enforced")) {
+		fmt.Printf("skipping the tests that need Landlock: %s", said)
+		return false
+	}
+	return true
+})
+
 func runScripts(t *testing.T, family string) {
 	files, _ := filepath.Glob(filepath.Join("testdata", family+"_*.txtar"))
 	if len(files) == 0 {
@@ -101,6 +112,9 @@ func runScripts(t *testing.T, family string) {
 		Condition: func(name string) (bool, error) {
 			if program, ok := strings.CutPrefix(name, "have:"); ok {
 				return have(program)
+			}
+			if name == "landlock" {
+				return haveLandlock(), nil
 			}
 			return false, errors.New("unknown condition")
 		},
@@ -264,6 +278,8 @@ func childMain() {
 			terminal := must(os.Open(map[bool]string{true: "CONIN$", false: "/dev/tty"}[onWindows]))
 			answer, _ := bufio.NewReader(terminal).ReadString('\n')
 			fmt.Printf("got %q\n", strings.TrimSpace(answer))
+		case "truncate": // without opening it
+			check(os.Truncate(value, 0))
 		case "touch":
 			check(os.WriteFile(value, nil, 0o600))
 		case "ignore":

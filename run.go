@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -89,6 +90,8 @@ type runner struct {
 	store     *store
 	processes *processManager
 	dir       string // if set, commands start here, and not in our own working directory
+	// writeLimit says where commands may write. It is empty if that is not limited.
+	writeLimit string
 }
 
 func newRunner(env environment) *runner {
@@ -113,6 +116,20 @@ func (r *runner) rememberDir() {
 	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
 		r.dir = dir
 	}
+}
+
+// limitWrites lets all later commands change files only beneath folders, which
+// are real paths, and in temporary folders. With nil it does nothing.
+func (r *runner) limitWrites(folders []string) error {
+	if folders == nil {
+		return nil
+	}
+	temporary, _ := filepath.EvalSymlinks(r.store.dir)
+	if err := r.processes.limitWrites(append(slices.Clone(folders), temporary)); err != nil {
+		return fmt.Errorf("writable cannot be enforced: %w; leave that setting out to run without a limit", err)
+	}
+	r.writeLimit = "Commands can write only in " + strings.Join(append(slices.Clone(folders), r.store.dir), ", ")
+	return nil
 }
 
 // A job is a command that has started. A caller that waits for its end reads it
@@ -203,6 +220,9 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		clean.answer, clean.cursorKeys = j.pipes.pty.answer, j.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
+		if r.writeLimit != "" {
+			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why permission was denied. Work there, or ask the user to add a folder."
+		}
 		j.outputs = append(j.outputs, newOutput(options, clean, r.store, j.shell))
 		clean.answer, clean.cursorKeys = nil, nil // a query gets one reply
 	}

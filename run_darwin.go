@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"syscall"
 	"unsafe"
@@ -66,4 +67,8 @@ func listProcesses() ([]processInfo, error) {
 		}
 		return all, err
 	}
+}
+
+func (*processManager) limitWrites([]string) error {
+	return errors.New("it needs Linux's Landlock, which macOS lacks")
 }

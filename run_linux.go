@@ -2,15 +2,22 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"unsafe"
 )
 
-// This file has the system calls in which Linux differs from macOS.
+// This file has the system calls in which Linux differs from macOS, and the
+// limit on writes, which only Linux can enforce.
 
 const (
 	ioctlGetMode     = syscall.TCGETS
@@ -88,4 +95,141 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		}
 	}
 	return p, true
+}
+
+// Landlock's system calls and rights, from the kernel's linux/landlock.h.
+const (
+	sysLandlockCreateRuleset = 444
+	sysLandlockAddRule       = 445
+	sysLandlockRestrictSelf  = 446
+
+	landlockWriteFile = 1 << 1
+	// Bits 4 to 12 are the rights to remove folders and files, and to make each kind of file.
+	landlockRemoveAndMake = 1<<13 - 1<<4
+	landlockRefer         = 1 << 13 // to move or link between folders; since ABI 2
+	landlockTruncate      = 1 << 14 // since ABI 3, before which any file could be emptied
+	landlockChange        = landlockWriteFile | landlockRemoveAndMake | landlockRefer | landlockTruncate
+
+	minLandlockABI = 3
+)
+
+// A writeLimit starts processes that can change files only beneath some folders.
+//
+// Landlock binds the thread that asks for it, for good, and all that the thread
+// starts. So one thread is set aside for starting shells, and the rest of
+// shellproxy stays free. It is kept between commands, since at a limit on
+// processes no new thread could be made.
+type writeLimit struct {
+	folders []string // real paths
+
+	mu     sync.Mutex
+	bound  []fs.FileInfo // what each folder was when the thread was bound; nil if it was missing
+	thread chan<- func()
+}
+
+func (m *processManager) limitWrites(folders []string) error {
+	const askVersion = 1 // LANDLOCK_CREATE_RULESET_VERSION
+	if abi, _, errno := syscall.Syscall(sysLandlockCreateRuleset, 0, 0, askVersion); errno != 0 {
+		return fmt.Errorf("this kernel has no Landlock, or it is turned off (%w)", errno)
+	} else if abi < minLandlockABI {
+		return fmt.Errorf("this kernel's Landlock has ABI %d, and %d is needed (Linux 6.2)", abi, minLandlockABI)
+	}
+	shared, _ := filepath.EvalSymlinks("/dev/shm")
+	limit := &writeLimit{folders: append(folders, shared)}
+	m.withLimits = limit.run
+	return limit.run(func() error { return nil })
+}
+
+// run calls start on the bound thread. A rule belongs to a folder and not to its
+// name, so a new thread is bound if a folder was removed and made again.
+func (l *writeLimit) run(start func() error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := make([]fs.FileInfo, len(l.folders))
+	for i, folder := range l.folders {
+		// A command may have put a link in the place of a folder within another.
+		if real, _ := filepath.EvalSymlinks(folder); real == folder {
+			now[i], _ = os.Stat(folder)
+		}
+	}
+	if !slices.EqualFunc(now, l.bound, func(a, b fs.FileInfo) bool { return a == nil || os.SameFile(a, b) }) {
+		if l.thread != nil {
+			close(l.thread)
+		}
+		l.thread, l.bound = startOwnThread(), nil
+		if err := l.onThread(func() error { return bindThread(l.folders, now) }); err != nil {
+			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
+		}
+		l.bound = now
+	}
+	return l.onThread(start)
+}
+
+func (l *writeLimit) onThread(work func() error) error {
+	done := make(chan error)
+	l.thread <- func() { done <- work() }
+	return <-done
+}
+
+// startOwnThread returns a channel whose functions run on one thread, which runs
+// nothing else and ends when the channel is closed.
+func startOwnThread() chan<- func() {
+	work := make(chan func())
+	go func() {
+		runtime.LockOSThread() // never unlocked, so that the runtime does not reuse it
+		for do := range work {
+			do()
+		}
+	}()
+	return work
+}
+
+// bindThread lets this thread write only beneath the folders, if each is still
+// the one described, and to the null, zero and terminal devices.
+func bindThread(folders []string, described []fs.FileInfo) error {
+	handled := uint64(landlockChange)
+	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset, uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
+	if errno != 0 {
+		return errno
+	}
+	defer syscall.Close(int(ruleset))
+	allow := func(path string, rights uint64, wanted fs.FileInfo) error {
+		const pathOnly, pathBeneath = 0x200000, 1 // O_PATH, LANDLOCK_RULE_PATH_BENEATH
+		file, err := os.OpenFile(path, pathOnly, 0)
+		if err != nil {
+			return nil // what is not there is not allowed
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err != nil || !os.SameFile(info, wanted) {
+			return nil
+		}
+		rule := struct {
+			rights uint64
+			fd     int32
+		}{rights, int32(file.Fd())}
+		if _, _, errno := syscall.Syscall6(sysLandlockAddRule, ruleset, pathBeneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
+			return fmt.Errorf("%s: %w", path, errno)
+		}
+		return nil
+	}
+	var err error
+	for i, folder := range folders {
+		err = cmp.Or(err, allow(folder, landlockChange, described[i]))
+	}
+	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
+		info, _ := os.Stat(device)
+		err = cmp.Or(err, allow(device, landlockWriteFile, info))
+	}
+	if err != nil {
+		return err
+	}
+	// Landlock demands this, so that a setuid program such as sudo cannot be misled.
+	const noNewPrivileges = 38 // PR_SET_NO_NEW_PRIVS
+	if _, _, errno = syscall.Syscall6(syscall.SYS_PRCTL, noNewPrivileges, 1, 0, 0, 0, 0); errno == 0 {
+		_, _, errno = syscall.Syscall(sysLandlockRestrictSelf, ruleset, 0, 0)
+	}
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -32,6 +32,8 @@ type outputOptions struct {
 	// data is then not cut short, and with stripping off it is not even decoded.
 	asText bool
 	limit  int // the largest limit that a read will use, if that is over maxReply
+	// denialNote, if set, is given when the command fails and its output speaks of permission.
+	denialNote string
 }
 
 // An output is both streams of a command, from the bytes that it writes to the
@@ -58,6 +60,7 @@ type output struct {
 	line     []byte    // the last line that a cleaner passed on
 	broken   bool      // a cleaner has panicked
 	ended    bool      // the last text has been read
+	denied   bool      // the text has spoken of permission; followed only for a denialNote
 
 	// Each of these notes is given once.
 	mentionCRLF, mentionUndecoded bool
@@ -120,6 +123,10 @@ func (o *output) useCleaner(use func()) {
 
 // keep takes text from a cleaner. The lock is held.
 func (o *output) keep(s stream, text []byte) {
+	if o.options.denialNote != "" && !o.denied {
+		o.denied = slices.ContainsFunc([]string{"ermission", "EACCES", "not permitted", "no new privileges", "权限"},
+			func(word string) bool { return bytes.Contains(text, []byte(word)) })
+	}
 	if line := lastLineOf(text); len(line) > 0 {
 		o.line = append(o.line[:0], line...)
 	}
@@ -228,6 +235,10 @@ func (o *output) take(status result) *readout {
 	}
 	r.Notes, o.notes = o.notes, nil
 	o.readUpTo, o.ended = o.writes, o.ended || !status.Running
+	if o.denied && r.failed() {
+		r.Notes = append(r.Notes, o.options.denialNote)
+		o.denied, o.options.denialNote = false, ""
+	}
 	if crlf && o.mentionCRLF {
 		o.mentionCRLF = false
 		r.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")

@@ -187,6 +187,8 @@ type process struct {
 type processManager struct {
 	children *reaper
 	lister   processLister
+	// withLimits calls start so that the process which it starts has any limit on writes.
+	withLimits func(start func() error) error
 
 	mu          sync.Mutex
 	guarded     map[*process]bool
@@ -196,7 +198,12 @@ type processManager struct {
 }
 
 func newProcessManager() *processManager {
-	return &processManager{children: newReaper(), lister: processLister{read: listProcesses}, guarded: make(map[*process]bool)}
+	return &processManager{
+		children:   newReaper(),
+		lister:     processLister{read: listProcesses},
+		withLimits: func(start func() error) error { return start() },
+		guarded:    make(map[*process]bool),
+	}
 }
 
 // close may be called once every command has ended.

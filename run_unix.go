@@ -27,14 +27,18 @@ func (m *processManager) start(l launch, marker string, pipes *pipes) (*process,
 	if pipes.pty != nil {
 		files = [3]*os.File{pipes.pty.slave, pipes.pty.slave, pipes.pty.slave}
 	}
-	pid, status, err := m.children.start(l.path, l.args, &syscall.ProcAttr{
+	attr := &syscall.ProcAttr{
 		Dir:   l.dir,
 		Env:   l.env.list(),
 		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: pipes.pty != nil},
+	}
+	defer runtime.KeepAlive(files)
+	p := &process{manager: m, tree: tree{marker: marker}}
+	return p, m.withLimits(func() (err error) {
+		p.shell, p.status, err = m.children.start(l.path, l.args, attr)
+		return err
 	})
-	runtime.KeepAlive(files)
-	return &process{manager: m, tree: tree{shell: pid, marker: marker}, status: status}, err
 }
 
 // wait returns once the shell has exited. Only one goroutine may call it.

@@ -74,7 +74,7 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 	check(os.Mkdir(w.path("home"), 0))
 	conf, err := loadConfig(environment{vars: []string{"HOME=" + w.path("home")}})
 	equal(t, "error", err, nil)
-	equal(t, "settings", conf.settings, defaultSettings())
+	sameSettings(t, conf.settings, defaultSettings())
 }
 
 // asInWSL starts a request as on Windows, with a wsl.exe that is the rest of its

@@ -133,6 +133,10 @@ type processManager struct{}
 func newProcessManager() *processManager { return new(processManager) }
 func (*processManager) close()           {}
 
+func (*processManager) limitWrites([]string) error {
+	return errors.New("it needs Linux's Landlock, which Windows lacks")
+}
+
 // watch has nothing to start: the Job Object kills p's tree if shellproxy dies.
 // Call release once the command has ended.
 func (p *process) watch(func(string, ...any)) (release func()) {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -22,9 +23,10 @@ func TestServeToolList(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
-	equal(t, fmt.Sprint(len(list), " bytes leave room for a long directory"), len(list)-2*len(w)+2*maxQuote < 6000, true)
-	contains(t, list, filepath.Base(string(w)), "new shell", "literal", `"required":["command"]`, `"readOnlyHint":true`)
-	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`, "{machine}", "{timeout}", "{limit}"} {
+	longest := len(list) + 2*(maxQuote-len(w)+maxWriteLimit+20)
+	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"), longest < 6<<10, true)
+	contains(t, list, filepath.Base(string(w)), "new shell", "literal", "cursor keys", `"required":["command"]`, `"readOnlyHint":true`)
+	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`} {
 		equal(t, word, strings.Contains(list, word), false)
 	}
 }
@@ -540,4 +542,32 @@ func TestServeHoldsCommandsForAClientThatDoesNotRead(t *testing.T) {
 		defer srv.client.mu.Unlock()
 		return srv.client.unread == 0
 	})
+}
+
+func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {
+	if !haveLandlock() {
+		t.Skip("this kernel has no Landlock")
+	}
+	t.Parallel()
+	w := newWorkplace(t)
+	for _, folder := range []string{"in/inner", "out", "tmp"} {
+		check(os.MkdirAll(w.path(folder), 0o700))
+	}
+	c := connect(t, w, "TMPDIR="+w.path("tmp"), "SHELLPROXY_WRITABLE=in:in/inner")
+	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), filepath.Base(string(w))+"/in/inner")
+	contains(t, c.failure("run_command", args{"command": "touch out/x", "writable": "/"}), "unknown argument")
+	equal(t, "replacing a folder by a link", *c.result("run_command", args{"command": "rmdir in/inner && ln -s ../out in/inner"}).ExitCode, 0)
+	var calls []int
+	for i := range 20 {
+		calls = append(calls, c.begin("run_command", args{
+			"command": "touch x", "cwd": "out", "pty": i%2 == 0, "env": args{"SHELLPROXY_WRITABLE": "/", "TMPDIR": w.path("out")},
+		}))
+	}
+	for _, id := range calls {
+		contains(t, strings.Join(c.resultOf(id).Notes, ""), "can write only in")
+	}
+
+	check(errors.Join(os.RemoveAll(w.path("in")), os.Mkdir(w.path("in"), 0o700)))
+	equal(t, "in a folder that was made again", *c.result("run_command", args{"command": "touch in/x; touch out/x; test -e in/x"}).ExitCode, 0)
+	equal(t, "files outside", len(must(os.ReadDir(w.path("out")))), 0)
 }

@@ -15,6 +15,11 @@ import (
 // This file describes each tool, once. The listing that a model reads, and the
 // checks on a call's arguments, both come from that description.
 
+// instructions say only what no tool's description does. Some clients show them
+// in place of the tools, until the model searches for one.
+const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything interactive. " +
+	"A non-zero exit_code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next."
+
 func (s *server) service() service {
 	machine := s.describeMachine()
 	defaultLimit := fmt.Sprintf("%d, and longer output is cut to %d", wholeReply, cutReply)
@@ -52,11 +57,11 @@ func (s *server) service() service {
 				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
 		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty, runWait),
 		s.offer(tool{
-			Name: "run_command_stream", Title: "Run a shell command, streaming", Annotations: doesAnything,
-			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival (for the exact order use 2>&1), then the exit code. Lines are also sent live as progress. " + machine + " Each call is a new shell.",
+			Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything,
+			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival (for the exact order use 2>&1), then the exit code. " + machine + " Each call is a new shell.",
 		}, s.runCommandStream, command.bare(), shell, cwd.bare(), timeout.bare(), env, limit.bare(), stdin.bare(), strip.bare()),
 		s.offer(tool{
-			Name: "read_job", Title: "Read a job's new output", Annotations: readsOnly,
+			Name: "read_job", Title: "Read a job", Annotations: readsOnly,
 			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
 				fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
 		}, s.readJob, jobID, readWait, until, readLimit),
@@ -73,9 +78,6 @@ func (s *server) service() service {
 			Description: "List running commands and recently finished jobs, with exit codes.",
 		}, s.listJobs),
 	}
-	instructions := "Runs shell commands with the user's rights and returns clean, bounded output. " + machine +
-		" Use run_command for most things. A non-zero exit_code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next. " +
-		"Start servers and long builds with background or until, then use read_job, write_job and stop_job. Jobs end with this server."
 	return service{implementation{programName, s.version}, instructions, tools}
 }
 
@@ -102,6 +104,10 @@ func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork,
 	return t
 }
 
+// maxWriteLimit is how much a description says of the writable folders. It keeps
+// the list of tools under 6 KB; the note after a denial has them all.
+const maxWriteLimit = 280
+
 func (s *server) describeMachine() string {
 	system := strings.NewReplacer("linux", "Linux", "darwin", "macOS", "windows", "Windows").Replace(s.runner.goos)
 	name := "missing"
@@ -109,7 +115,13 @@ func (s *server) describeMachine() string {
 		name = strings.Replace(sh.reportedName(), "wsl", `wsl (Linux bash, where C:\ is /mnt/c)`, 1)
 	}
 	dir, _ := os.Getwd()
-	return fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, quote([]byte(dir)))
+	text := fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, quote([]byte(dir)))
+	if limit := []byte(s.runner.writeLimit); len(limit) > maxWriteLimit {
+		text += " " + string(clip(limit, maxWriteLimit)) + "… and more."
+	} else if len(limit) > 0 {
+		text += " " + string(limit) + "."
+	}
+	return text
 }
 
 // arguments are those of one call to any tool, laid over the server's settings.
