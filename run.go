@@ -292,7 +292,7 @@ func (j *job) send(ctx context.Context, input string, last bool, c condition) (<
 // supervise owns the command from its start to its end.
 func (j *job) supervise(ctx context.Context) {
 	defer close(j.done)
-	release := j.process.watch(j.note)
+	release := j.process.startGuard(j.note)
 	go func() {
 		j.exit = j.process.wait()
 		j.pipes.pty.shellExited()
@@ -410,6 +410,9 @@ func (j *job) removeScript() {
 func (j *job) status() result {
 	res := result{Shell: j.shell.reportedName(), DurationMS: j.age().Milliseconds(), Running: !isClosed(j.done)}
 	code, exited := statusFailed, isClosed(j.exited) // as it stays for a shell that cannot be ended
+	if res.Running && j.stopping.Load() && !isClosed(j.adopted) {
+		exited = false // the exit code depends on why it was stopped, which outcome will say
+	}
 	if exited {
 		code, res.Signal = j.exit.code, j.exit.signal
 	}

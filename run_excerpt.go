@@ -76,6 +76,7 @@ func (e *excerpter) survey() (parts []span) {
 		previous []byte
 		repeated int
 		run      span
+		strong   strongCounter
 	)
 	for _, part := range e.text.available() {
 		n, reach = 0, 0
@@ -95,10 +96,7 @@ func (e *excerpter) survey() (parts []span) {
 				e.addRun(run)
 				previous, repeated, run = append(previous[:0], text...), 0, span{}
 			}
-			if isStrong(text) {
-				if s.startsLine {
-					e.strong++
-				}
+			if strong.add(s, text) {
 				if kind := shapeOf(text, nil); budget > 0 && !kinds[kind] {
 					budget -= min(n+segmentsAfter-reach, segmentsBefore+segmentsAfter)
 					kinds[kind], reach = true, n+segmentsAfter
@@ -115,7 +113,24 @@ func (e *excerpter) survey() (parts []span) {
 			parts = append(parts, span{starts[max(0, n-ring)%ring], part.end})
 		}
 	}
+	e.strong = strong.lines
 	return joinSpans(parts, 0)
+}
+
+// A strongCounter counts the lines that have a strong sign in any of their segments.
+type strongCounter struct {
+	lines   int
+	counted bool // the current line is among them
+}
+
+// add takes the next segment, and reports whether it has a strong sign.
+func (c *strongCounter) add(s segment, text []byte) bool {
+	c.counted = c.counted && !s.startsLine
+	strong := isStrong(text)
+	if strong && !c.counted {
+		c.lines, c.counted = c.lines+1, true
+	}
+	return strong
 }
 
 func (e *excerpter) addRun(run span) {
@@ -216,7 +231,10 @@ func (e *excerpter) ends(head, tail, printed int64) (pieces []span) {
 			pieces, head, start = append(pieces, span{start, run.start}), head-(run.start-start)-e.marker, run.end
 		}
 	}
-	pieces = append(pieces, span{start, max(e.pieceEnd(span{start, min(start+head, parts[0].end)}), printed)})
+	// The room that is left beyond a run may be too little for a whole line.
+	if end := max(e.pieceEnd(span{start, min(start+head, parts[0].end)}), printed); start == 0 || head >= maxSegment || e.text.startsLine(end) {
+		pieces = append(pieces, span{start, end})
+	}
 
 	end, first := e.text.size, parts[len(parts)-1].start
 	for _, run := range slices.Backward(e.repeats) {
@@ -224,7 +242,10 @@ func (e *excerpter) ends(head, tail, printed int64) (pieces []span) {
 			pieces, tail, end = append(pieces, span{run.end, end}), tail-(end-run.end)-e.marker, run.start
 		}
 	}
-	return append(pieces, span{e.pieceStart(span{max(first, end-tail, 1), end}), end})
+	if start := e.pieceStart(span{max(first, end-tail, 1), end}); end == e.text.size || tail >= maxSegment || e.text.startsLine(start) {
+		pieces = append(pieces, span{start, end})
+	}
+	return pieces
 }
 
 // pieceEnd returns where a piece that may fill room ends: after a line, if one
@@ -306,15 +327,15 @@ func (e *excerpter) render(pieces []span) excerpt {
 	return result
 }
 
-func (e *excerpter) countStrong(pieces []span) (n int) {
+func (e *excerpter) countStrong(pieces []span) int {
+	var strong strongCounter
 	for _, p := range pieces {
-		for s, line := range segments(e.text, p) {
-			if s.startsLine && isStrong(line) {
-				n++
-			}
+		strong.counted = false
+		for s, text := range segments(e.text, p) {
+			strong.add(s, text)
 		}
 	}
-	return n
+	return strong.lines
 }
 
 // A lineCounter finds the line numbers of offsets, which must not decrease.

@@ -309,13 +309,15 @@ type input struct {
 
 	writeMu sync.Mutex // held during a write, so that close does not race with it
 	ended   bool       // end-of-file was sent for good
+	feeding bool       // feed is writing, piece by piece; only the queue's current entry uses it
 }
 
 // An inputWriter puts input into the form that one kind of stdin takes.
 type inputWriter interface {
 	// prepare sees a whole piece of input before any of it is written. It returns
-	// the bytes to write, as many as it was given, or refuses them.
-	prepare(data []byte) ([]byte, error)
+	// the bytes to write, as many as it was given, or refuses them. continues is
+	// set for a later piece of the same text.
+	prepare(data []byte, continues bool) ([]byte, error)
 	io.Writer
 	// end sends end-of-file, and reports whether more input may follow it.
 	end() (staysOpen bool, err error)
@@ -359,9 +361,9 @@ func (in *input) enqueue(work func()) {
 // after which no more of data is written.
 func (in *input) send(ctx context.Context, data []byte, last bool) <-chan delivery {
 	outcome := make(chan delivery, 1)
-	claim := context.AfterFunc(ctx, func() { outcome <- delivery{0, ctx.Err()} })
+	stopWatchingContext := context.AfterFunc(ctx, func() { outcome <- delivery{0, ctx.Err()} })
 	in.enqueue(func() {
-		if claim() { // ctx did not end while this was in the queue
+		if stopWatchingContext() { // false if ctx ended while this was in the queue
 			outcome <- in.deliver(ctx, data, last)
 		}
 	})
@@ -376,6 +378,7 @@ func (in *input) feed(source io.Reader, last bool, note func(string, ...any)) {
 		source = blockingFile{file}
 	}
 	in.enqueue(func() {
+		in.feeding = true
 		for buffer, err := make([]byte, 32<<10), error(nil); source != nil && err == nil; {
 			var n int
 			n, err = source.Read(buffer)
@@ -383,7 +386,7 @@ func (in *input) feed(source io.Reader, last bool, note func(string, ...any)) {
 				note("The input was cut short: %v.", err)
 			}
 		}
-		if last {
+		if in.feeding = false; last {
 			in.endForEveryReader()
 		}
 	})
@@ -411,7 +414,7 @@ func (in *input) deliver(ctx context.Context, data []byte, last bool) (d deliver
 	if in.ended {
 		return delivery{0, errInputClosed}
 	}
-	if data, d.err = in.writer.prepare(data); d.err != nil {
+	if data, d.err = in.writer.prepare(data, in.feeding); d.err != nil {
 		return d
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -442,14 +445,14 @@ func (in *input) deliver(ctx context.Context, data []byte, last bool) (d deliver
 // A pipeWriter writes input as it is.
 type pipeWriter struct{ *os.File }
 
-func (pipeWriter) prepare(data []byte) ([]byte, error) { return data, nil }
-func (w pipeWriter) end() (bool, error)                { return false, w.Close() }
+func (pipeWriter) prepare(data []byte, _ bool) ([]byte, error) { return data, nil }
+func (w pipeWriter) end() (bool, error)                        { return false, w.Close() }
 
 // A lifelineWriter writes input as the lines that wslGuard decodes. It never
 // closes the pipe, since that would stop the command.
 type lifelineWriter struct{ file *os.File }
 
-func (lifelineWriter) prepare(data []byte) ([]byte, error) { return data, nil }
+func (lifelineWriter) prepare(data []byte, _ bool) ([]byte, error) { return data, nil }
 
 func (w lifelineWriter) Write(data []byte) (int, error) {
 	return writeEncoded(w.file, frameInput(data), len(data))
@@ -478,7 +481,8 @@ type keyboard struct {
 	applicationKeys atomic.Bool
 }
 
-func (k *keyboard) prepare(data []byte) ([]byte, error) {
+func (k *keyboard) prepare(data []byte, continues bool) ([]byte, error) {
+	k.line.afterCR = k.line.afterCR && continues // a newline in the next call is an Enter of its own
 	if preview := k.line; k.pty.inLineMode() && preview.overruns(data) {
 		return nil, errLongLine
 	}

@@ -52,15 +52,16 @@ type output struct {
 	mu       sync.Mutex
 	options  outputOptions
 	cleaners [2]*cleaner
-	unread   [2]*spool // the text that the cleaners have passed on since the last read
-	notes    []string  // for the next read
-	writes   int64     // how many there have been
-	readUpTo int64     // how many there had been at the last read
-	latest   stream    // the stream that was written last
-	line     []byte    // the last line that a cleaner passed on
-	broken   bool      // a cleaner has panicked
-	ended    bool      // the last text has been read
-	denied   bool      // the text has spoken of permission; followed only for a denialNote
+	unread   [2]*spool  // the text that the cleaners have passed on since the last read
+	notes    []string   // for the next read
+	writes   int64      // how many there have been
+	readUpTo int64      // how many there had been at the last read
+	latest   stream     // the stream that was written last
+	line     []byte     // the last line that a cleaner passed on
+	typed    typedInput // the last input, on a terminal
+	broken   bool       // a cleaner has panicked
+	ended    bool       // the last text has been read
+	denied   bool       // the text has spoken of permission; followed only for a denialNote
 
 	// Each of these notes is given once.
 	mentionCRLF, mentionUndecoded bool
@@ -347,7 +348,7 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 		name = "output"
 	}
 	if shown.hiddenStrong > 0 {
-		res.note("The excerpt of %s had no room for %d of the lines with signs of failure; search the saved file for them.", name, shown.hiddenStrong)
+		res.note("The excerpt of %s had no room for %d of the lines with signs of failure.", name, shown.hiddenStrong)
 	}
 	if shown.hidesRepeats {
 		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)

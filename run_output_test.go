@@ -94,6 +94,8 @@ func TestRunUntilClaimsOnlyWhatItSearched(t *testing.T) {
 	}
 	equal(t, "text that came after the wait", verdictOn(testOutput(t, "late"), "late"), matched)
 	equal(t, "no match", verdictOn(testOutput(t, "other"), "late"), unmatched)
+	equal(t, "a match longer than a piece", verdictOn(testOutput(t, "START\n"+strings.Repeat("\n", matchPiece+matchOverlap)+"END"), `START\n+END`) != unmatched, true)
+	equal(t, "the edge of a piece", verdictOn(testOutput(t, strings.Repeat("x", 2*matchPiece)+"y\n"), "x$") != matched, true)
 	// To the end, this search would take many minutes.
 	equal(t, "a slow pattern", verdictOn(testOutput(t, numberedLines(1_000_000)), strings.Repeat("(?s:.{900})", 20)+"zz"), unsure)
 	unsaved := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
@@ -119,6 +121,8 @@ func TestRunOnlyTheAnswerCounts(t *testing.T) {
 		{"completion", "$ ", "ech\tDONE\n", programEcho, "\r$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
 		{"typing ahead", "", "echo DONE\n", terminalEcho, "echo DONE\r\n$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
 		{"a program that does not echo", "", "Ann\n", programEcho, "", "got Ann\r\n", "Ann"},
+		{"an answer that looks like a prompt", "", "5\n", terminalEcho, "5\r\n", "=> 5\r\n", "5"},
+		{"an answer that ends in the input", "", "5\n", terminalEcho, "5\r\n", "total: $5\r\n", "5"},
 		{"a password", "Password: ", "same\n", noEcho, "\r\n", "same\r\n", "same"},
 		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
 	} {
@@ -464,4 +468,33 @@ func TestRunFileThatFillsTheDiskGoesAtOnce(t *testing.T) {
 	res := readCut(o, 0, 1000)
 	checkExcerpt(t, res.Stdout, numberedLines(200_000)+numberedLines(1000))
 	contains(t, res.StdoutFile+"|"+strings.Join(res.Notes, ""), "|The whole stdout could not be saved")
+}
+
+func TestRunEchoOfEarlierInputIsNoAnswer(t *testing.T) {
+	o := newOutput(outputOptions{}, onTerminal, nil, shell{})
+	o.watchAnswer(condition{}, "one\n", terminalEcho)
+	w := o.watchAnswer(until("one|two"), "two\n", terminalEcho)
+	o.write(stdout, []byte("one\r\ntwo\r\n"))
+	equal(t, "a match of the echoes", look(w), false)
+	o.write(stdout, []byte("got one\r\n"))
+	equal(t, "a match of the answer", look(w), true)
+}
+
+func TestRunExcerptCutsNoShortLineBesideARun(t *testing.T) {
+	whole := strings.Repeat("the first line\n", 50) + numberedLines(300) + strings.Repeat("the same line again\n", 100) + "end\n"
+	files := newStore(t.TempDir())
+	for limit := minExcerpt; limit < 700; limit++ {
+		text := newSpool(files, 0)
+		text.Write([]byte(whole))
+		for line := range strings.Lines(newExcerpter(text, false).cut(limit, 0).text) {
+			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
+		}
+	}
+}
+
+func TestRunCountsTheFailuresThatDidNotFit(t *testing.T) {
+	for _, start := range []string{"", strings.Repeat("0", maxSegment+9) + " "} {
+		res := readCut(testOutput(t, strings.Repeat(start+"error: the same\nfiller\n", 500)), 1, 4000)
+		contains(t, strings.Join(res.Notes, ""), fmt.Sprintf("no room for %d of", 500-strings.Count(res.Stdout, "error:")))
+	}
 }

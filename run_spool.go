@@ -89,9 +89,10 @@ type span struct{ start, end int64 }
 
 func (p span) size() int64 { return p.end - p.start }
 
-// lost returns the part of the text that is neither in memory nor in the file,
-// widened to at least a chunk. If there is none, it is the empty span at the
-// text's end.
+// lost returns the part of the text that is neither in memory nor in the file.
+// If there is none, it is the empty span at the text's end. It is at least a
+// chunk long, so that an excerpt never takes it for a gap that is small enough
+// to show.
 func (s *spool) lost() span {
 	head := int64(s.headChunks) * spoolChunk
 	if s.dropped == 0 || s.file.size >= head+s.dropped {
@@ -119,7 +120,8 @@ func (s *spool) startsLine(offset int64) bool {
 	return offset == 0 || string(s.bytes(span{offset - 1, offset})) == "\n"
 }
 
-// ReadAt reads the text as io.ReaderAt does. A part that is lost reads as its end.
+// ReadAt reads the text as io.ReaderAt does. At a part that is lost it returns
+// io.EOF.
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	head := int64(s.headChunks) * spoolChunk
 	for n < len(p) && err == nil {

@@ -211,9 +211,9 @@ func (m *processManager) close() {
 	m.children.close()
 }
 
-// watch makes sure that p's process tree is killed if shellproxy dies. Call
+// startGuard makes sure that p's process tree is killed if shellproxy dies. Call
 // release once the command has ended.
-func (p *process) watch(note func(string, ...any)) (release func()) {
+func (p *process) startGuard(note func(string, ...any)) (release func()) {
 	m := p.manager
 	timer := time.AfterFunc(guardAfter, func() {
 		if err := m.guardTree(p); err != nil {

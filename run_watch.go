@@ -27,7 +27,9 @@ const (
 	// A pattern sees the output in pieces of matchPiece bytes, each after the last
 	// matchOverlap bytes of the one before, so that a match can span two pieces.
 	matchPiece   = 128 << 10
-	matchOverlap = 16 << 10
+	matchOverlap = 64 << 10
+	// matchNewest is how much of the end is searched ahead of a backlog.
+	matchNewest = 16 << 10
 )
 
 // A condition is what a read waits for, beside the job's end. At most one is set.
@@ -57,7 +59,10 @@ type searchPlace struct {
 	offset  int64
 	overlap []byte
 	filter  answerFilter
-	skipped bool // some text could not be searched, since it was not saved
+	// from and fromFilter are offset and filter as they were at the start.
+	from       int64
+	fromFilter answerFilter
+	skipped    bool // some text could not be searched, since it was not saved
 }
 
 // A streamEnd is the state of a stream: its unread text is the first size bytes
@@ -66,6 +71,13 @@ type streamEnd struct {
 	text    *spool
 	size    int64
 	pending []byte
+}
+
+// typedInput is what an output remembers of the input that it will echo.
+type typedInput struct {
+	input  string
+	writes int64  // the output's count of writes when that was sent
+	prompt string // the last one at which anything was typed, without blanks
 }
 
 // watch starts to follow all the unread text.
@@ -86,7 +98,16 @@ func (o *output) watchAnswer(c condition, input string, echo echoMode) *watch {
 		w.places[s] = searchPlace{text: end.text, offset: end.size, filter: answerFilter{earlier: end.pending}}
 	}
 	if echo != noEcho && !o.cleaners[stdout].onAlternate() {
-		w.places[stdout].filter.expectEcho(input, o.cleaners[stdout].cursorLine(), echo)
+		if o.writes == o.typed.writes { // the echo of the last input is yet to come too
+			input = o.typed.input + input
+		}
+		filter := &w.places[stdout].filter
+		filter.expectEcho(input, o.cleaners[stdout].cursorLine(), echo)
+		o.typed = typedInput{input, o.writes, cmp.Or(filter.prompt, o.typed.prompt)}
+		filter.lastPrompt = o.typed.prompt
+	}
+	for s := range w.places {
+		w.places[s].from, w.places[s].fromFilter = w.places[s].offset, w.places[s].filter
 	}
 	return w
 }
@@ -142,11 +163,18 @@ func (w *watch) read(status result) (*readout, verdict) {
 	w.ends = &[2]streamEnd{w.end(stdout), w.end(stderr)}
 	r, searchedAll := o.take(status), w.searched == o.writes
 	o.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), lastSearch)
+	defer cancel()
 	if !searchedAll {
-		ctx, cancel := context.WithTimeout(context.Background(), lastSearch)
-		defer cancel()
 		w.searched = -1
 		searchedAll = w.search(ctx)
+	}
+	// A reply can hold more than a piece, so a longer match must not be denied.
+	for s, p := range w.places {
+		if end := w.ends[s]; !w.found && p.text == end.text && end.size-p.from > matchOverlap/2 && end.size-p.from <= maxReply {
+			w.found = w.satisfies(ctx, p.fromFilter.apply(append(p.text.bytes(span{p.from, end.size}), end.pending...)))
+			searchedAll = searchedAll && ctx.Err() == nil
+		}
 	}
 	switch {
 	case w.found:
@@ -183,17 +211,19 @@ func (w *watch) nextTexts(places *[2]searchPlace) (texts [][]byte, writes int64,
 	if o.writes == w.searched || w.pause && o.writes == w.before {
 		return nil, o.writes, false
 	}
-	if w.pause && o.cleaners[stdout].onAlternate() { // a moved cursor is an answer there
-		return [][]byte{[]byte("changed")}, o.writes, false
+	if w.pause && o.cleaners[stdout].onAlternate() {
+		// There even a moved cursor is news, so return some text that is not blank.
+		return [][]byte{[]byte("news")}, o.writes, false
 	}
 	for s := range stderr + 1 {
 		p, end := &places[s], w.end(s)
 		if p.text != end.text { // at first, or after another call's read
-			p.text, p.offset, p.overlap, p.filter.earlier = end.text, 0, nil, nil
+			p.filter.earlier = nil
+			*p = searchPlace{text: end.text, filter: p.filter, fromFilter: p.filter}
 		}
 		if end.size-p.offset > 2*matchPiece+int64(len(p.filter.earlier)) {
 			// What is awaited is most often the newest text, so that goes first.
-			newest := lastLines(end.text.bytes(span{end.size - matchOverlap, end.size}), matchOverlap-1)
+			newest := lastLines(end.text.bytes(span{end.size - matchNewest, end.size}), matchNewest-1)
 			texts = slices.Insert(texts, 0, append(newest, end.pending...))
 		}
 		text, atEnd := p.advance(end)
@@ -219,7 +249,9 @@ func (p *searchPlace) advance(end streamEnd) (text []byte, atEnd bool) {
 	if len(text) > matchOverlap {
 		p.overlap = lastLines(text, matchOverlap)
 	}
-	if atEnd {
+	if !atEnd && !endsWith(text, "\n") {
+		text = append(slices.Clip(text), 0) // so that $ does not match within the line
+	} else if atEnd {
 		preview := p.filter // the rest may still change
 		text = slices.Concat(text, preview.apply(append(piece[whole:], end.pending...)))
 	}
@@ -274,6 +306,7 @@ type answerFilter struct {
 	// typedAhead is the lines that the terminal echoed while no prompt was showing.
 	// A shell shows each of them again after its next prompt.
 	typedAhead []string
+	lastPrompt string
 }
 
 func (f *answerFilter) expectEcho(input string, prompt []byte, echo echoMode) {
@@ -332,7 +365,9 @@ func (f *answerFilter) isEcho(line []byte) bool {
 		}
 	}
 	if len(f.typedAhead) > 0 && finished {
-		if prompt, ok := strings.CutSuffix(shown, f.typedAhead[0]); ok && endsWith([]byte(prompt), "$", "#", ">", "%") {
+		// The prompt is the one that was seen before, or else the first of a new shell.
+		prompt, ok := strings.CutSuffix(shown, f.typedAhead[0])
+		if isUsual := prompt == ">>>" || endsWith([]byte(prompt), "$", "#") && bytes.Contains(line, []byte(prompt[len(prompt)-1:]+" ")); ok && prompt != "" && (prompt == f.lastPrompt || isUsual) {
 			f.typedAhead = f.typedAhead[1:]
 			return true
 		}

@@ -137,9 +137,9 @@ func (*processManager) limitWrites([]string) error {
 	return errors.New("it needs Linux's Landlock, which Windows lacks")
 }
 
-// watch has nothing to start: the Job Object kills p's tree if shellproxy dies.
+// startGuard has nothing to start: the Job Object kills p's tree if shellproxy dies.
 // Call release once the command has ended.
-func (p *process) watch(func(string, ...any)) (release func()) {
+func (p *process) startGuard(func(string, ...any)) (release func()) {
 	return func() {
 		p.setLimits(0) // what is left in the background lives on
 		syscall.CloseHandle(p.tree)

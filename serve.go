@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -121,18 +122,19 @@ type commandCall struct {
 	read   jobRead       // set by then
 
 	// stop_job returns this call's result too, so whichever is first takes it.
-	once   sync.Once
-	result result
-	reply  toolResult
+	stopLimit atomic.Int64 // the truncate_bytes of that stop_job, or 0
+	once      sync.Once
+	result    result
+	reply     toolResult
 }
 
 func (s *server) beginCommand(c *commandCall) toolWork {
 	wait := c.settleWait()
 	c.waited = make(chan struct{})
 	var (
-		e        *entry
-		err      error
-		answered func() bool // keeps the end of the call's context from stopping the command
+		e           *entry
+		err         error
+		keepCommand func() bool // after this, the end of the call's context no longer stops the command
 	)
 	return toolWork{
 		wait: func() {
@@ -140,7 +142,8 @@ func (s *server) beginCommand(c *commandCall) toolWork {
 			if e, err = s.start(c); err != nil {
 				return
 			}
-			answered = context.AfterFunc(c.ctx, func() { s.abandon(e) })
+			c.invocation, c.stdin = invocation{}, nil // they may be large, and the call is kept as long as its job
+			keepCommand = context.AfterFunc(c.ctx, func() { s.abandon(e) })
 			defer reportProgress(c.progress, e.output(), c.live)()
 			if c.read = (jobRead{watch: e.output().watch(condition{})}); c.interactive {
 				c.read = s.firstRead(e, c.arguments)
@@ -161,7 +164,7 @@ func (s *server) beginCommand(c *commandCall) toolWork {
 				return errorReply(err)
 			}
 			s.readFirst(e)
-			answered()
+			keepCommand()
 			s.jobs.endFirstCall(e, c.result.Running)
 			return c.reply
 		},
@@ -173,8 +176,7 @@ func (s *server) beginCommand(c *commandCall) toolWork {
 func (a *arguments) settleWait() time.Duration {
 	a.adopts, a.interactive = true, a.background || a.until != nil
 	wait := a.Wait
-	ownIsShorter := a.ownWait != nil && (wait == 0 || *a.ownWait < wait)
-	if ownIsShorter {
+	if a.ownWait != nil && (wait == 0 || *a.ownWait < wait) {
 		wait = max(*a.ownWait, 0.001)
 	}
 	switch {
@@ -183,7 +185,7 @@ func (a *arguments) settleWait() time.Duration {
 	case a.interactive, a.Timeout == 0, wait == 0:
 	case a.Timeout <= wait:
 		return 0
-	case !a.timeoutGiven && !ownIsShorter && a.Timeout <= wait+timeoutReach:
+	case !a.timeoutGiven && a.Timeout <= wait+timeoutReach:
 		a.Timeout = wait
 		return 0
 	}
@@ -225,10 +227,14 @@ func (s *server) readFirst(e *entry) {
 			adviseOfNewJob(&r.result, e)
 		}
 		if e.readEarly.Load() && c.lines == nil {
-			r.note("Some of the output has already been returned by another call that read this job.")
+			r.note("Another call has read this job, and returned any output up to then.")
+		}
+		limit := c.TruncateBytes
+		if asked := int(c.stopLimit.Load()); asked > 0 {
+			limit = min(asked, cmp.Or(limit, cutReply))
 		}
 		if c.result = r.result; c.ctx.Err() == nil {
-			c.result, c.reply = fitReply(r, c.TruncateBytes, c.format)
+			c.result, c.reply = fitReply(r, limit, c.format)
 		}
 	})
 }

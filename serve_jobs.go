@@ -194,8 +194,10 @@ func explainDelivery(d delivery, size int, id string) ([]string, error) {
 		return nil, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", id, d.err)
 	case errors.Is(d.err, errInputClosed):
 		return []string{fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", d.sent, size)}, nil
+	case d.sent == size:
+		return []string{"End-of-file was not sent within the wait, because the job has not read its earlier input. stdin is still open."}, nil
 	}
-	return []string{fmt.Sprintf("The job took only %d of %d bytes of input, since it is not reading. The rest was not sent, and stdin is still open.", d.sent, size)}, nil
+	return []string{fmt.Sprintf("The job took only %d of %d bytes of input within the wait: it reads slowly, or is not reading. The rest was not sent, and stdin is still open.", d.sent, size)}, nil
 }
 
 func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
@@ -210,6 +212,7 @@ func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
 	case e.isJob.Load():
 		e.stop(errStopJob)
 	default:
+		e.firstCall.stopLimit.Store(int64(a.ownLimit))
 		e.stop(errStopEarly)
 	}
 	return toolWork{
@@ -219,7 +222,9 @@ func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
 			// both calls return the output.
 			if s.readFirst(e); !e.firstCall.result.Running {
 				res := e.firstCall.result
-				res.JobID = e.id
+				if res.JobID = e.id; e.firstCall.lines != nil {
+					res.Notes = append(slices.Clip(res.Notes), "stdout has the labelled lines of both streams, as run_command_stream returns them.")
+				}
 				return jsonReply(res)
 			}
 			return s.jobReply(e, a, read)
@@ -247,12 +252,14 @@ func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
 
 // jobReply reads a job for read_job, write_job or stop_job.
 func (s *server) jobReply(e *entry, a arguments, read jobRead) toolResult {
+	early := !e.isJob.Load()
+	if early {
+		e.readEarly.Store(true)
+	}
 	r := s.read(e, read)
 	defer r.close()
-	if r.JobID = e.id; !e.isJob.Load() {
-		if e.readEarly.Store(true); e.firstCall.lines != nil {
-			r.note("The run_command_stream call that started this is still waiting, and gets the output.")
-		}
+	if r.JobID = e.id; early && e.firstCall.lines != nil {
+		r.note("The run_command_stream call that started this is still waiting, and gets the output.")
 	}
 	_, reply := fitReply(r, cmp.Or(a.ownLimit, e.firstCall.TruncateBytes), jsonReply)
 	return reply

@@ -213,12 +213,13 @@ func TestServeListsAndStopsAWaitingCall(t *testing.T) {
 	c := connect(t, w)
 	c.readUntil(c.background(w, "child exit 4", args{}), "never")
 	for _, tool := range []string{"run_command", "run_command_stream"} {
-		call := c.begin(tool, args{"command": "child out started live " + tool})
+		call := c.begin(tool, args{"command": "child count 999 out started live " + tool})
 		w.awaitAlive(t, tool)
 		var list struct{ Jobs []result }
 		check(json.Unmarshal(c.reply(c.begin("list_jobs", nil)).Result.StructuredContent, &list))
 		equal(t, "the list", fmt.Sprint(len(list.Jobs), *list.Jobs[0].ExitCode, list.Jobs[1].ExitCode, list.Jobs[1].Running), "2 4 <nil> true")
-		res := c.result("stop_job", args{"job_id": list.Jobs[1].JobID})
+		res := c.result("stop_job", args{"job_id": list.Jobs[1].JobID, "truncate_bytes": 300})
+		equal(t, "within its limit", len(res.Stdout) <= 300, true)
 		contains(t, fmt.Sprint(*res.ExitCode, res.Stdout), "143", "started")
 		contains(t, c.reply(call).text(), "143", "started", "stop_job was called")
 	}
@@ -387,4 +388,21 @@ func TestServeConversationOnAnySystemsTerminal(t *testing.T) {
 	w.awaitAlive(t, "orphan", "plain")
 	equal(t, "running after a stop", c.result("stop_job", args{"job_id": res.JobID}).Running, false)
 	w.awaitGone(t, "orphan", "plain")
+}
+
+func TestServeEachCallsNewlineIsAnEnter(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "{ read a; echo first; read b; echo second; }", args{"pty": true})
+	c.typeUntil(id, "a\r", "first")
+	contains(t, c.typeUntil(id, "\n", "second").Stdout, "second")
+}
+
+func TestServeHasNoExitCodeWhileItStopsATree(t *testing.T) {
+	j := &job{exited: make(chan struct{}), done: make(chan struct{}), exit: exit{143, "SIGTERM"}}
+	j.stopping.Store(true)
+	close(j.exited)
+	equal(t, "exit code and signal", fmt.Sprint(j.status().ExitCode, j.status().Signal), "<nil>")
 }
