@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -294,4 +295,16 @@ func TestInstallFromSource(t *testing.T) {
 		}
 		contains(in, string(must(exec.Command(in.target, "version").Output())), "shellproxy ")
 	})
+}
+
+func TestDocsRecipesStartAServer(t *testing.T) {
+	for _, page := range []string{"README.md", "docs/mcp.md"} {
+		for _, recipe := range regexp.MustCompile(`(?m)(-- shellproxy serve|"serve")[^\]\n]*`).FindAllString(readFile(t, page), -1) {
+			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "-- shellproxy", "").Replace(recipe))
+			s := defaultSettings()
+			line, err := parseCommandLine(words)
+			equal(t, recipe, errors.Join(err, line.apply(&s)), nil)
+			equal(t, recipe+": timeout", s.Timeout, 600)
+		}
+	}
 }
