@@ -186,10 +186,11 @@ type excerpt struct {
 
 // cut returns an excerpt of at most share bytes, which is at least minExcerpt
 // and less than the text has. It starts with the text's first printed bytes,
-// which a stream has already sent; those are at most a third of share.
-func (e *excerpter) cut(share int, printed int64) excerpt {
+// which a stream has already sent; those are at most a third of share. byCause,
+// which needs a command that failed, chooses by worth and not by position.
+func (e *excerpter) cut(share int, printed int64, byCause bool) excerpt {
 	room := int64(share) - e.marker
-	if e.failed && e.strong > 0 {
+	if byCause {
 		// The first and the last piece are small, and the rest must earn its place.
 		head, tail := min(room/8, maxFirstPiece), min(room/4, maxLastPiece)
 		if line := int64(bytes.IndexByte(e.text.beginning(maxSegment), '\n') + 1); line <= room/3 {

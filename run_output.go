@@ -329,10 +329,17 @@ func (r *readout) show(s stream, share int) excerpt {
 		return excerpt{text: string(r.texts[s].beginning(max(0, share-1)))}
 	case share < minExcerpt:
 		return excerpt{text: string(r.texts[s].beginning(share))}
-	case r.excerpters[s] == nil:
+	}
+	// If either stream states the failure, the other need not fill its share.
+	byCause := r.failed() && (r.excerpter(s).strong > 0 || !r.binary[stderr-s] && r.excerpter(stderr-s).strong > 0)
+	return r.excerpter(s).cut(share, r.printed, byCause)
+}
+
+func (r *readout) excerpter(s stream) *excerpter {
+	if r.excerpters[s] == nil {
 		r.excerpters[s] = newExcerpter(r.texts[s], r.failed())
 	}
-	return r.excerpters[s].cut(share, r.printed)
+	return r.excerpters[s]
 }
 
 func noteBinary(res *result, s stream) {

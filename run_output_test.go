@@ -486,7 +486,7 @@ func TestRunExcerptCutsNoShortLineBesideARun(t *testing.T) {
 	for limit := minExcerpt; limit < 700; limit++ {
 		text := newSpool(files, 0)
 		text.Write([]byte(whole))
-		for line := range strings.Lines(newExcerpter(text, false).cut(limit, 0).text) {
+		for line := range strings.Lines(newExcerpter(text, false).cut(limit, 0, false).text) {
 			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
 		}
 	}
@@ -496,5 +496,14 @@ func TestRunCountsTheFailuresThatDidNotFit(t *testing.T) {
 	for _, start := range []string{"", strings.Repeat("0", maxSegment+9) + " "} {
 		res := readCut(testOutput(t, strings.Repeat(start+"error: the same\nfiller\n", 500)), 1, 4000)
 		contains(t, strings.Join(res.Notes, ""), fmt.Sprintf("no room for %d of", 500-strings.Count(res.Stdout, "error:")))
+	}
+}
+
+func TestRunNoiseIsShortWhenTheOtherStreamHasTheCause(t *testing.T) {
+	for stderrText, wantShort := range map[string]bool{"a.c:3: error: no such type\n": true, "": false} {
+		o := testOutput(t, numberedLines(50_000))
+		o.write(stderr, []byte(stderrText))
+		res := readCut(o, 1, cutReply)
+		equal(t, fmt.Sprintf("%d bytes are few, beside %q", len(res.Stdout), stderrText), len(res.Stdout) < cutReply/8, wantShort)
 	}
 }
