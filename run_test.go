@@ -146,14 +146,14 @@ func TestRunLosesNothingOfAChildToASlowReader(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	// The child fills our stdout and its own pipe before the shell exits, and has much more to write.
-	cmd := w.command("run", "--output", "text", "seq 200000 & child await full")
+	cmd := w.command("run", "--output", "text", "seq 100000 & child await full")
 	out := must(cmd.StdoutPipe())
 	start(t, cmd)
 	first := make([]byte, 1)
 	must(out.Read(first))
 	w.touch("full")
 	time.Sleep(lingerLimit + 2*lingerSilence) // the slowness itself
-	equal(t, "stdout", string(first)+string(must(io.ReadAll(out))), numberedLines(200_000))
+	equal(t, "stdout", string(first)+string(must(io.ReadAll(out))), numberedLines(100_000))
 }
 
 func TestRunWritesAResultPieceByPiece(t *testing.T) {

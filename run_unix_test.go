@@ -233,6 +233,10 @@ func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
 	cmd := w.command()
 	cmd.Path, cmd.Args = must(exec.LookPath("bash")), []string{"bash", "-c", "ulimit -u 60; exec ./shellproxy serve --wait 0"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(1<<20 + os.Getpid()), Gid: 1 << 20}}
+	probe := exec.Command(w.path("shellproxy"), "version")
+	if probe.SysProcAttr = cmd.SysProcAttr; probe.Run() != nil {
+		t.Skip("another user cannot run a program in the temporary folder")
+	}
 	c := connectTo(t, cmd)
 	c.reply(c.send("ping", nil))
 	equal(t, "threads are started beforehand", len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", cmd.Process.Pid)))) > spareThreads, true)

@@ -236,7 +236,10 @@ func TestServeWaitsForAShellsAnswer(t *testing.T) {
 		w.await(t, "began"+gate)
 		time.Sleep(2 * pause) // the echo has paused, which must not end the wait
 		w.touch(gate)
-		contains(t, c.resultOf(call).Stdout, "\nDONE 0")
+		said := c.resultOf(call).Stdout
+		if contains(t, said, "\nDONE 0"); !strings.HasSuffix(said, "> ") {
+			c.readUntil(id, " $") // a late prompt would be an answer to the next line
+		}
 	}
 }
 
