@@ -29,6 +29,10 @@ func TestMain(m *testing.M) {
 		reportLaunch()
 		return
 	}
+	// Under nohup, all that the tests start would ignore SIGHUP, unless it is caught here.
+	if strings.HasSuffix(os.Args[0], ".test") && signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	testscript.Main(m, map[string]func(){"shellproxy": main, "child": childMain})
 }
 
