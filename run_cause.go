@@ -324,17 +324,23 @@ func wordSign(before, word, after []byte, isFirst bool) strength {
 		if endsWith(before, " 0 ") || string(before) == "0 " || startsWith(after, ": 0") {
 			return noSign // a count of none
 		}
-		if isFirst || isLabel(before, word, after) || endsWith(before, ": ") && string(lower) == "error" {
+		isLevel := endsWith(before, "level=", `level":"`) // of a line in a structured log
+		if isFirst || isLevel || isLabel(before, word, after) || endsWith(before, ": ") && string(lower) == "error" {
 			found = strongSign
 		}
-	case "traceback", "panicked", "segmentation", "segfault":
+	case "traceback": // in lower case it is mostly prose, or the name of a test
+		if found = weakSign; word[0] == 'T' || isLabel(before, word, after) {
+			found = strongSign
+		}
+	case "panicked", "segmentation", "segfault":
 		found = strongSign
 	case "e": // as the first column of an assertion's lines
 		if len(before) == 0 && word[0] == 'E' && startsWith(after, "  ") {
 			found = strongSign
 		}
 	case "not", "undefined":
-		if found = weakSign; startsWith(after, " reference") || isFirst && startsWith(after, " ok") {
+		unknownCommand := endsWith(before, ": ", ": command ") && startsWith(after, " found") // a script goes on after it
+		if found = weakSign; unknownCommand || startsWith(after, " reference") || isFirst && startsWith(after, " ok") {
 			found = strongSign
 		}
 	case "expected", "unexpected", "actual", "received", "got", "want", "wanted", "cannot", "can", "could", "couldn", "unable",
@@ -349,8 +355,8 @@ func wordSign(before, word, after []byte, isFirst bool) strength {
 		if (isFirst || word[1] < 'a' || indentOf(after) < 0) && !startsWith(after, ", but") {
 			found = goodSign
 		}
-	default: // the name of an exception, as in KeyError: or (IOException)
-		if len(word) > 5 && endsWith(word, "Error", "Exception") {
+	default: // the name of an exception, as in KeyError: or (IOException), but not that of its test
+		if len(word) > 5 && endsWith(word, "Error", "Exception") && !startsWith(word, "Test", "test") {
 			if len(after) == 0 || startsWith(after, ":", ")", "\n") {
 				return strongSign
 			}
@@ -366,13 +372,13 @@ func wordSign(before, word, after []byte, isFirst bool) strength {
 // isLabel reports whether a word stands out as the label of its line: in capitals,
 // before a colon or a bracket, or in a column of its own.
 func isLabel(before, word, after []byte) bool {
-	return word[len(word)-1] < 'a' || startsWith(after, ":", "[", "]", "!") || endsWith(before, "  ") && startsWith(after, "  ")
+	return word[len(word)-1] < 'a' || startsWith(after, ":", "):", "[", "]", "!") || endsWith(before, "  ") && startsWith(after, "  ")
 }
 
 // isPartOfName reports whether the word between before and after belongs to a
 // path, a flag or an identifier, as in error.c, -Werror=x and test_failure.
 func isPartOfName(before, after []byte) bool {
-	return endsWith(before, "/", "\\", "_", "-", ".", "=", "::") && !endsWith(before, "..", "--") || startsWith(after, "::") ||
+	return endsWith(before, "/", "\\", "_", "-", ".", "=", "::") && !endsWith(before, "..", "--", "==", "level=") || startsWith(after, "::") ||
 		len(after) > 1 && startsWith(after, "/", "_", "-", ".", "=") && (isLetter(after[1]) || isDigit(after[1]))
 }
 

@@ -326,13 +326,16 @@ func TestRunSigns(t *testing.T) {
 			"E   assert 1 == 2", "  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "[stderr] Error in a", "Segmentation fault",
 			"Exception in thread main", "CRITICAL x", "Aborted (core dumped)", "thread panicked at a.rs", "npm ERR! x", "a.IOException: x",
 			"✘ a", "✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "[stdout] ! a",
+			"a.sh: line 3: x: command not found", "sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
+			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
 		},
 		fairSign: {"npm error code 1", "the build failed", "    x = error"},
-		weakSign: {"expected 1, got 2", "sh: x: not found", "raise ValueError as usual"},
+		weakSign: {"expected 1, got 2", "the page was not found", "raise ValueError as usual", "prints a traceback once"},
 		goodSign: {"a.c:3:1: warning: error: ignored", "ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
 		noSign: {
 			"0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
 			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
+			"=== RUN   TestParseError", "on_failure=abort",
 		},
 	} {
 		for _, line := range lines {
