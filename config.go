@@ -139,8 +139,8 @@ func (s *settings) setWritableJSON(value json.RawMessage) error {
 
 // resolveWritable replaces each writable folder by its real path, so that neither
 // a later cwd nor a changed link can make it mean another.
-func (s *settings) resolveWritable(env environment) error {
-	for i, folder := range s.Writable {
+func (c *config) resolveWritable(env environment) error {
+	for i, folder := range c.Writable {
 		path := env.expandHome(folder)
 		if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
 			path = dir + string(filepath.Separator) + path // not Join, which would cancel ".." against a link
@@ -150,9 +150,9 @@ func (s *settings) resolveWritable(env environment) error {
 			err = errors.New("it is not a folder")
 		}
 		if err != nil {
-			return fmt.Errorf("writable: cannot use %q: %w; name a folder that exists", folder, withoutPath(err))
+			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists", c.writableSource, folder, withoutPath(err))
 		}
-		s.Writable[i] = real
+		c.Writable[i] = real
 	}
 	return nil
 }
@@ -202,6 +202,8 @@ type config struct {
 	settings
 	file     string // where the file is looked for; empty if there is no home
 	warnings []string
+	// writableSource is the file, variable or flag that set Writable, whose folders are checked last.
+	writableSource string
 }
 
 // loadConfig returns the defaults, overridden by the file and then by the
@@ -223,10 +225,14 @@ func loadConfig(env environment) (config, error) {
 	case isVisible(c.file):
 		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s", c.file, withoutPath(err), configVariable)
 	}
+	c.writableSource = c.file
 	for _, s := range settingTable {
 		if text := env.get(s.variable); strings.TrimSpace(text) != "" {
 			if err := s.set(&c.settings, text); err != nil {
 				return c, fmt.Errorf("%s: %w", s.variable, err)
+			}
+			if s.key == "writable" {
+				c.writableSource = s.variable
 			}
 		}
 	}

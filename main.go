@@ -40,8 +40,8 @@ Flags, before or after the subcommand:
 
 Flags of run and serve:
   --truncate BYTES     cut longer output to the cause of a failure, and save the whole
-  --writable DIR       let commands write only here and in temporary folders; may be
-                       repeated (Linux)
+  --writable DIR       let commands write only here and in the temporary folder; may
+                       be repeated (Linux)
 
 Flags of serve:
   --wait TIME          how long a call waits before it becomes a job (default 58)
@@ -116,7 +116,7 @@ func (h host) dispatch(args []string) (int, error) {
 		return 0, h.print(fmt.Appendln(nil, programName, currentVersion()))
 	}
 	conf, err := loadConfig(h.env)
-	if err = cmp.Or(err, line.apply(&conf.settings)); err != nil {
+	if err = cmp.Or(err, line.apply(&conf)); err != nil {
 		return 0, err
 	}
 	for _, warning := range conf.warnings {
@@ -194,12 +194,12 @@ type override struct {
 	set        func(*settings, string) error
 }
 
-func (c *commandLine) apply(s *settings) error {
+func (c *commandLine) apply(conf *config) error {
 	if c.writable != nil {
-		s.Writable = c.writable
+		conf.Writable, conf.writableSource = c.writable, "--writable"
 	}
 	for _, o := range c.overrides {
-		if err := o.set(s, o.text); err != nil {
+		if err := o.set(&conf.settings, o.text); err != nil {
 			return fmt.Errorf("--%s: %w", o.flag, err)
 		}
 	}

@@ -301,7 +301,7 @@ func TestDocsRecipesStartAServer(t *testing.T) {
 	for _, page := range []string{"README.md", "docs/mcp.md"} {
 		for _, recipe := range regexp.MustCompile(`(?m)(-- shellproxy serve|"serve")[^\]\n]*`).FindAllString(readFile(t, page), -1) {
 			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "-- shellproxy", "").Replace(recipe))
-			s := defaultSettings()
+			s := config{settings: defaultSettings()}
 			line, err := parseCommandLine(words)
 			equal(t, recipe, errors.Join(err, line.apply(&s)), nil)
 			equal(t, recipe+": timeout", s.Timeout, 600)
