@@ -78,14 +78,14 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	if err := runner.limitWrites(req.Writable); err != nil {
 		return 0, err
 	}
-	errOut := &lineTracker{Writer: blockingFile{h.stderr}}
+	textOut, errOut := &lineTracker{Writer: out}, &lineTracker{Writer: blockingFile{h.stderr}}
 	limit := cmp.Or(req.TruncateBytes, maxJSON)
 	lines := newTranscript(out, runner.store, req.TruncateBytes)
 	switch {
 	case how == formatStream:
 		req.outputs = []outputOptions{lines.options()}
 	case how == formatText && req.TruncateBytes == 0:
-		req.outputs = []outputOptions{{asText: true, sinks: [2]io.Writer{out, errOut}}}
+		req.outputs = []outputOptions{{asText: true, sinks: [2]io.Writer{textOut, errOut}}}
 	case how == formatText:
 		req.outputs = []outputOptions{{asText: true, limit: limit}}
 	}
@@ -116,9 +116,9 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	case formatStream:
 		io.WriteString(out, streamText(printed)[lines.printed:])
 	case formatText:
-		io.WriteString(out, printed.Stdout)
+		io.WriteString(textOut, printed.Stdout)
 		errOut.Write([]byte(printed.Stderr))
-		if errOut.midLine && (len(printed.Notes) > 0 || err != nil) {
+		if (len(printed.Notes) > 0 || err != nil) && (errOut.midLine || textOut.midLine && areSameFile(h.stdout, h.stderr)) {
 			errOut.Write([]byte{'\n'})
 		}
 		for _, note := range printed.Notes {
@@ -170,12 +170,19 @@ func (w *lineTracker) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
+// areSameFile reports whether two streams lead to one place, as on a terminal or with 2>&1.
+func areSameFile(a, b *os.File) bool {
+	first, _ := a.Stat()
+	second, _ := b.Stat()
+	return os.SameFile(first, second)
+}
+
 // advise adds what a user of the command line should know of how the command ended.
 func (h host) advise(res *result, req request) {
 	var signalled interruption
 	switch {
 	case res.TimedOut:
-		res.note("The command was stopped at its timeout of %v. Raise --timeout, or set it to 0 for no limit.", req.Timeout.duration())
+		res.note("The command was stopped at its timeout of %v. Raise --timeout if it is slow (0 is no limit); no timeout helps if it waits for keys, as an editor does.", req.Timeout.duration())
 	case res.stopped != nil:
 		res.note("The command was stopped because %v.", res.stopped)
 	case res.leftChild:
