@@ -32,7 +32,7 @@ type outputOptions struct {
 	// data is then not cut short, and with stripping off it is not even decoded.
 	asText bool
 	limit  int // the largest limit that a read will use, if that is over maxReply
-	// denialNote, if set, is given when the command fails and its output speaks of permission.
+	// denialNote, if set, is given once, when the command fails and its output speaks of permission.
 	denialNote string
 }
 
@@ -236,7 +236,8 @@ func (o *output) take(status result) *readout {
 	}
 	r.Notes, o.notes = o.notes, nil
 	o.readUpTo, o.ended = o.writes, o.ended || !status.Running
-	if o.denied && r.failed() {
+	// A shell on a terminal runs on after its command has failed.
+	if o.denied && (r.failed() || status.Running && o.terminal) {
 		r.Notes = append(r.Notes, o.options.denialNote)
 		o.denied, o.options.denialNote = false, ""
 	}
@@ -264,6 +265,8 @@ type readout struct {
 	binary [2]bool
 	shell  shell
 	asText bool // the result is printed as text, so a note must name any file
+	// awaited is the line that the read has waited for, if any. A note quotes it if it is cut out.
+	awaited []byte
 
 	// If transcript is set, stdout is the labelled lines of both streams, and its
 	// first printed bytes have already gone out.
@@ -306,6 +309,9 @@ func (r *readout) cut(limit int) result {
 			*file = r.explainCut(&res, s, shown[s])
 		}
 		r.named[s] = *file != ""
+	}
+	if line := string(r.awaited); res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
+		res.note("The awaited text came, in a line that is not shown: %s", line)
 	}
 	return res
 }

@@ -44,8 +44,9 @@ type watch struct {
 	condition
 	output   *output
 	places   [2]searchPlace
-	searched int64 // the output's count of writes when it was last searched to its end, or -1
-	found    bool  // until has matched, or there is new output
+	searched int64  // the output's count of writes when it was last searched to its end, or -1
+	found    bool   // until has matched, or there is new output
+	match    []byte // the line in which until's match ends, or the part of a long one around that
 
 	afterInput bool  // only the answer to some input counts
 	before     int64 // the output's count of writes that are not new
@@ -157,7 +158,9 @@ const (
 func (w *watch) read(status result) (*readout, verdict) {
 	o := w.output
 	if w.until == nil || w.found {
-		return o.read(status), matched
+		r := o.read(status)
+		r.awaited = w.match
+		return r, matched
 	}
 	o.mu.Lock()
 	w.ends = &[2]streamEnd{w.end(stdout), w.end(stderr)}
@@ -178,6 +181,7 @@ func (w *watch) read(status result) (*readout, verdict) {
 	}
 	switch {
 	case w.found:
+		r.awaited = w.match
 		return r, matched
 	case !searchedAll || w.places[stdout].skipped || w.places[stderr].skipped:
 		return r, unsure
@@ -258,16 +262,31 @@ func (p *searchPlace) advance(end streamEnd) (text []byte, atEnd bool) {
 	return text, atEnd
 }
 
-// satisfies reports whether text matches until, or with no until, whether it is
-// something to read. It gives up when ctx ends, however slow the pattern is.
+// satisfies reports whether text matches until, and sets match if so. With no
+// until, it reports whether text is something to read. It gives up when ctx
+// ends, however slow the pattern is.
 func (w *watch) satisfies(ctx context.Context, text []byte) bool {
 	if w.until == nil {
 		// After a password, a program echoes the Enter by itself.
 		return len(text) > 0 && (!w.afterInput || !w.output.terminal || indentOf(text) >= 0)
 	}
-	prefix, _ := w.until.LiteralPrefix()
-	return len(text) > 0 && bytes.Contains(text, []byte(prefix)) &&
-		w.until.MatchReader(interruptibleText{bytes.NewReader(text), ctx.Done()}) && ctx.Err() == nil
+	if prefix, _ := w.until.LiteralPrefix(); len(text) == 0 || !bytes.Contains(text, []byte(prefix)) {
+		return false
+	}
+	place := w.until.FindReaderIndex(interruptibleText{bytes.NewReader(text), ctx.Done()})
+	if place == nil || ctx.Err() != nil {
+		return false
+	}
+	w.match = lineAround(text, max(place[0], place[1]-1))
+	return true
+}
+
+// lineAround returns a copy of the line that holds an offset, or of maxQuote
+// bytes around it if the line is longer.
+func lineAround(text []byte, offset int) []byte {
+	start := max(lineStart(text[:offset]), offset-maxQuote/2)
+	line, _, _ := bytes.Cut(text[start:min(start+maxQuote, len(text))], []byte{'\n'})
+	return bytes.ToValidUTF8(bytes.TrimRight(line, "\x00"), nil)
 }
 
 // An interruptibleText ends early once done is closed.

@@ -253,11 +253,13 @@ type jobRead struct {
 	wait       time.Duration
 	deadline   time.Time
 	afterInput bool
+	lowered    bool // the call asked for a longer wait than the setting allows
 	notes      []string
 }
 
-func newJobRead(w *watch, wait time.Duration) jobRead {
-	return jobRead{watch: w, wait: wait, deadline: time.Now().Add(wait)}
+func newJobRead(w *watch, wait time.Duration, a arguments) jobRead {
+	lowered := a.ownWait != nil && wait == a.Wait.duration() && *a.ownWait > a.Wait
+	return jobRead{watch: w, wait: wait, deadline: time.Now().Add(wait), lowered: lowered}
 }
 
 // firstRead returns the read of the call that starts an interactive job.
@@ -266,7 +268,7 @@ func (s *server) firstRead(e *entry, a arguments) jobRead {
 	if a.until == nil {
 		wait = min(wait, firstOutputWait.duration())
 	}
-	return newJobRead(e.output().watch(condition{until: a.until, pause: a.until == nil}), wait)
+	return newJobRead(e.output().watch(condition{until: a.until, pause: a.until == nil}), wait, a)
 }
 
 // condition returns what a later read waits for, beside its job's end.
@@ -295,9 +297,14 @@ func (s *server) read(e *entry, read jobRead) *readout {
 	case verdict == unmatched && !r.Running:
 		r.note("The job ended before %s matched until.", what)
 	case verdict == unmatched:
-		r.note("The wait of %v ended before %s matched until; read_job can wait longer.", read.wait, what)
+		r.note("The wait of %v ended before %s matched until; call read_job to wait again.", read.wait, what)
+	}
+	if read.lowered && r.Running && !read.watch.holds() {
+		r.note("wait_seconds was lowered to %v, the longest that this server lets a call wait.", s.settings.Wait)
 	}
 	switch {
+	case r.TimedOut && e.interactive:
+		r.note("The command timed out after %v and was stopped. Raise timeout_seconds, or leave it out: with background or until there is then no limit.", e.timeout)
 	case r.TimedOut:
 		r.note("The command timed out after %v and was stopped. Raise timeout_seconds, or set background in run_command and follow it with read_job.", e.timeout)
 	case errors.Is(r.stopped, errShutdown), errors.Is(r.stopped, errStopEarly):

@@ -134,7 +134,7 @@ func (s *server) readJob(ctx context.Context, a arguments) (toolWork, error) {
 	if err != nil {
 		return toolWork{}, err
 	}
-	read := newJobRead(e.output().watch(a.condition()), s.readWait(a))
+	read := newJobRead(e.output().watch(a.condition()), s.readWait(a), a)
 	return toolWork{
 		wait: func() {
 			defer reportProgress(a.progress, e.output(), nil)()
@@ -159,7 +159,7 @@ func (s *server) writeJob(ctx context.Context, a arguments) (toolWork, error) {
 	}
 	sending, cancel := context.WithTimeout(ctx, max(s.readWait(a), minSend))
 	delivered, answer := e.send(sending, a.input, a.closeStdin, a.condition())
-	read := newJobRead(answer, s.readWait(a))
+	read := newJobRead(answer, s.readWait(a), a)
 	read.afterInput = true
 	return toolWork{
 		wait: func() {

@@ -58,7 +58,22 @@ func TestServeUntilSeesWhatIsCut(t *testing.T) {
 	id := c.background(w, "child copy - live flooded <whole", args{"truncate_bytes": 1000})
 	w.awaitAlive(t, "flooded")
 	res := c.readUntil(id, `^100000\n100001$`)
-	equal(t, "running, cut to the job's limit, and matched", res.Running && len(res.Stdout) <= 1000 && res.Notes == nil, true)
+	equal(t, "running, and cut to the job's limit", res.Running && len(res.Stdout) <= 1000, true)
+	equal(t, "notes", strings.Join(res.Notes, ""), "The awaited text came, in a line that is not shown: 100001")
+}
+
+func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	wide := strings.Repeat("中", 2000)
+	check(os.WriteFile(w.path("whole"), []byte(wide+" on port 4711. "+wide+"\nready\n"), 0o600))
+	notes := func(until string) string {
+		return strings.Join(c.result("run_command", args{"command": "child copy - <whole", "until": until, "wait_seconds": 50, "truncate_bytes": 500}).Notes, "")
+	}
+	contains(t, notes("port"), "not shown: 中中", "中 on port 4711. 中")
+	equal(t, "a character is cut", strings.ContainsRune(notes("port "), '\ufffd'), false)
+	equal(t, "notes", notes("ready"), "")
 }
 
 func TestServeReadReturnsAtAPause(t *testing.T) {
@@ -76,7 +91,15 @@ func TestServeReadWaitsNoLongerThanTheSetting(t *testing.T) {
 	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
 	id := c.result("run_command", args{"command": "child live it", "background": true}).JobID
 	res := c.result("read_job", args{"job_id": id, "until": "never", "wait_seconds": 3600})
-	contains(t, strings.Join(res.Notes, ""), "wait of 300ms")
+	contains(t, strings.Join(res.Notes, ""), "wait of 300ms", "lowered to 0.3")
+	contains(t, strings.Join(c.result("read_job", args{"job_id": id, "wait_seconds": 3600}).Notes, ""), "lowered to 0.3")
+	equal(t, "notes of a wait that is allowed", len(c.result("read_job", args{"job_id": id, "wait_seconds": 0.3}).Notes), 0)
+}
+
+func TestServeTimeoutOfABackgroundJobDoesNotAdviseBackground(t *testing.T) {
+	t.Parallel()
+	res := connect(t, newWorkplace(t)).result("run_command", args{"command": "child live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 0.2})
+	contains(t, strings.Join(res.Notes, ""), "Raise timeout_seconds, or leave it out")
 }
 
 func TestServeReadHasItsOwnLimit(t *testing.T) {

@@ -567,6 +567,9 @@ func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {
 		contains(t, strings.Join(c.resultOf(id).Notes, ""), "can write only in")
 	}
 
+	shell := c.result("run_command", args{"command": "touch out/x; read x", "pty": true, "until": "ermission.*\n", "wait_seconds": 50})
+	contains(t, strings.Join(shell.Notes, ""), "can write only in")
+
 	check(errors.Join(os.RemoveAll(w.path("in")), os.Mkdir(w.path("in"), 0o700)))
 	equal(t, "in a folder that was made again", *c.result("run_command", args{"command": "touch in/x; touch out/x; test -e in/x"}).ExitCode, 0)
 	equal(t, "files outside", len(must(os.ReadDir(w.path("out")))), 0)

@@ -38,7 +38,7 @@ func (s *server) service() service {
 
 		background = switchParameter("background", "Return within a second with a job_id, and keep stdin open.", func(a *arguments) *bool { return &a.background })
 		until      = newParameter("until", "string", "RE2 regex, multi-line: return once new output matches; the job runs on.", (*arguments).setUntil)
-		runWait    = newParameter("wait_seconds", "number", "Return a job_id after this long.", (*arguments).setOwnWait)
+		runWait    = newParameter("wait_seconds", "number", fmt.Sprintf("Return a job_id after this long; with until, default %v.", s.defaultWait), (*arguments).setOwnWait)
 		pty        = switchParameter("pty", "Run on a 120x40 terminal, for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
 
 		jobID      = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
@@ -53,7 +53,7 @@ func (s *server) service() service {
 			Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
 			Description: "Run a command and get its exit code and output as a person would have seen it: no escape codes or progress frames. " + machine +
 				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
-				"Nothing waits on a pager, editor or prompt. Long output is cut to what explains a failure, else to its ends, and saved whole in a file that the result names; no need for head or tail. " +
+				"No pager or editor opens unasked; prompts get EOF. Long output is cut to what explains a failure, else to its ends, and saved whole in a named file; no need for head or tail. " +
 				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
 		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty, runWait),
 		s.offer(tool{
@@ -75,7 +75,7 @@ func (s *server) service() service {
 		}, s.stopJob, jobID, readLimit),
 		s.offer(tool{
 			Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
-			Description: "List running commands and recently finished jobs, with exit codes.",
+			Description: "List running commands and recent jobs, with exit codes.",
 		}, s.listJobs),
 	}
 	return service{implementation{programName, s.version}, instructions, tools}
