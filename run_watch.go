@@ -270,14 +270,15 @@ func (w *watch) satisfies(ctx context.Context, text []byte) bool {
 		// After a password, a program echoes the Enter by itself.
 		return len(text) > 0 && (!w.afterInput || !w.output.terminal || indentOf(text) >= 0)
 	}
-	if prefix, _ := w.until.LiteralPrefix(); len(text) == 0 || !bytes.Contains(text, []byte(prefix)) {
+	reader := func() interruptibleText { return interruptibleText{bytes.NewReader(text), ctx.Done()} }
+	prefix, _ := w.until.LiteralPrefix()
+	if len(text) == 0 || !bytes.Contains(text, []byte(prefix)) || !w.until.MatchReader(reader()) || ctx.Err() != nil {
 		return false
 	}
-	place := w.until.FindReaderIndex(interruptibleText{bytes.NewReader(text), ctx.Done()})
-	if place == nil || ctx.Err() != nil {
-		return false
+	// Finding the place can take much longer, and the match holds even if that is interrupted.
+	if place := w.until.FindReaderIndex(reader()); place != nil && ctx.Err() == nil {
+		w.match = lineAround(text, max(place[0], place[1]-1))
 	}
-	w.match = lineAround(text, max(place[0], place[1]-1))
 	return true
 }
 
