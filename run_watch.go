@@ -46,7 +46,7 @@ type watch struct {
 	places   [2]searchPlace
 	searched int64  // the output's count of writes when it was last searched to its end, or -1
 	found    bool   // until has matched, or there is new output
-	match    []byte // the line in which until's match ends, or the part of a long one around that
+	matching []byte // the piece of text that until matched
 
 	afterInput bool  // only the answer to some input counts
 	before     int64 // the output's count of writes that are not new
@@ -157,10 +157,8 @@ const (
 // read is output.read, with a verdict on exactly the text that it takes.
 func (w *watch) read(status result) (*readout, verdict) {
 	o := w.output
-	if w.until == nil || w.found {
-		r := o.read(status)
-		r.awaited = w.match
-		return r, matched
+	if w.until == nil {
+		return o.read(status), matched
 	}
 	o.mu.Lock()
 	w.ends = &[2]streamEnd{w.end(stdout), w.end(stderr)}
@@ -168,7 +166,7 @@ func (w *watch) read(status result) (*readout, verdict) {
 	o.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), lastSearch)
 	defer cancel()
-	if !searchedAll {
+	if !searchedAll && !w.found {
 		w.searched = -1
 		searchedAll = w.search(ctx)
 	}
@@ -181,7 +179,7 @@ func (w *watch) read(status result) (*readout, verdict) {
 	}
 	switch {
 	case w.found:
-		r.awaited = w.match
+		r.awaited = w.matchedLine(ctx)
 		return r, matched
 	case !searchedAll || w.places[stdout].skipped || w.places[stderr].skipped:
 		return r, unsure
@@ -262,7 +260,7 @@ func (p *searchPlace) advance(end streamEnd) (text []byte, atEnd bool) {
 	return text, atEnd
 }
 
-// satisfies reports whether text matches until, and sets match if so. With no
+// satisfies reports whether text matches until, and sets matching if so. With no
 // until, it reports whether text is something to read. It gives up when ctx
 // ends, however slow the pattern is.
 func (w *watch) satisfies(ctx context.Context, text []byte) bool {
@@ -270,22 +268,26 @@ func (w *watch) satisfies(ctx context.Context, text []byte) bool {
 		// After a password, a program echoes the Enter by itself.
 		return len(text) > 0 && (!w.afterInput || !w.output.terminal || indentOf(text) >= 0)
 	}
-	reader := func() interruptibleText { return interruptibleText{bytes.NewReader(text), ctx.Done()} }
 	prefix, _ := w.until.LiteralPrefix()
-	if len(text) == 0 || !bytes.Contains(text, []byte(prefix)) || !w.until.MatchReader(reader()) || ctx.Err() != nil {
+	if len(text) == 0 || !bytes.Contains(text, []byte(prefix)) ||
+		!w.until.MatchReader(interruptibleText{bytes.NewReader(text), ctx.Done()}) || ctx.Err() != nil {
 		return false
 	}
-	// Finding the place can take much longer, and the match holds even if that is interrupted.
-	if place := w.until.FindReaderIndex(reader()); place != nil && ctx.Err() == nil {
-		w.match = lineAround(text, max(place[0], place[1]-1))
-	}
+	w.matching = text
 	return true
 }
 
-// lineAround returns a copy of the line that holds an offset, or of maxQuote
-// bytes around it if the line is longer.
-func lineAround(text []byte, offset int) []byte {
-	start := max(lineStart(text[:offset]), offset-maxQuote/2)
+// matchedLine returns the line in which until's match ends, or maxQuote bytes
+// around that place if the line is longer. It returns nil if ctx ends first,
+// since a greedy pattern can take much longer to place than to match.
+func (w *watch) matchedLine(ctx context.Context) []byte {
+	text := w.matching
+	place := w.until.FindReaderIndex(interruptibleText{bytes.NewReader(text), ctx.Done()})
+	if place == nil || ctx.Err() != nil {
+		return nil
+	}
+	last := max(place[0], place[1]-1)
+	start := max(lineStart(text[:last]), last-maxQuote/2)
 	line, _, _ := bytes.Cut(text[start:min(start+maxQuote, len(text))], []byte{'\n'})
 	return bytes.ToValidUTF8(bytes.TrimRight(line, "\x00"), nil)
 }
