@@ -51,7 +51,7 @@ func (s *server) service() service {
 	tools := []tool{
 		s.offer(tool{
 			Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
-			Description: "Run a command and get its exit code and output as a person would have seen it: no escape codes or progress frames. " + machine +
+			Description: "Run a command; get its exit code and output as a person would see it: no escape codes or progress frames. " + machine +
 				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
 				"No pager or editor opens unasked; prompts get EOF. Long output is cut to what explains a failure, else to its ends, and saved whole in a named file; no need for head or tail. " +
 				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
@@ -62,7 +62,7 @@ func (s *server) service() service {
 		}, s.runCommandStream, command.bare(), shell, cwd.bare(), timeout.bare(), env, limit.bare(), stdin.bare(), strip.bare()),
 		s.offer(tool{
 			Name: "read_job", Title: "Read a job", Annotations: readsOnly,
-			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. So wait here; do not poll. " +
+			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. Do not poll. " +
 				fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
 		}, s.readJob, jobID, readWait, until, readLimit),
 		s.offer(tool{
@@ -71,7 +71,7 @@ func (s *server) service() service {
 		}, s.writeJob, jobID, readWait.bare(), until.bare(), readLimit.bare(), input, closeStdin),
 		s.offer(tool{
 			Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
-			Description: "End a job and every process it started. Returns the rest of its output and its exit code.",
+			Description: "End a job and every process it started. Returns its last output and exit code.",
 		}, s.stopJob, jobID, readLimit),
 		s.offer(tool{
 			Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
