@@ -153,6 +153,7 @@ func (s *server) beginCommand(c *commandCall) toolWork {
 				case <-e.done:
 				case <-e.adopted:
 				case <-after(wait):
+					c.read.lowered = c.lowersWait(wait)
 				}
 			}
 			if c.ctx.Err() != nil || s.lifetime.Err() != nil {
@@ -258,8 +259,12 @@ type jobRead struct {
 }
 
 func newJobRead(w *watch, wait time.Duration, a arguments) jobRead {
-	lowered := a.ownWait != nil && wait == a.Wait.duration() && *a.ownWait > a.Wait
-	return jobRead{watch: w, wait: wait, deadline: time.Now().Add(wait), lowered: lowered}
+	return jobRead{watch: w, wait: wait, deadline: time.Now().Add(wait), lowered: a.lowersWait(wait)}
+}
+
+// lowersWait reports whether wait is the setting's, in place of a longer one that the call asked for.
+func (a arguments) lowersWait(wait time.Duration) bool {
+	return a.ownWait != nil && *a.ownWait > a.Wait && wait == a.Wait.duration()
 }
 
 // firstRead returns the read of the call that starts an interactive job.

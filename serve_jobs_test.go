@@ -96,6 +96,16 @@ func TestServeReadWaitsNoLongerThanTheSetting(t *testing.T) {
 	equal(t, "notes of a wait that is allowed", len(c.result("read_job", args{"job_id": id, "wait_seconds": 0.3}).Notes), 0)
 }
 
+func TestServeSaysWhenACommandsWaitWasLowered(t *testing.T) {
+	t.Parallel()
+	c := connect(t, newWorkplace(t), "SHELLPROXY_WAIT=0.3")
+	for asked, want := range map[float64]bool{3600: true, 0.3: false, 0.1: false} {
+		res := c.result("run_command", args{"command": "child live it", "wait_seconds": asked})
+		equal(t, "running", res.Running, true)
+		equal(t, fmt.Sprint("a note for a wait of ", asked), strings.Contains(strings.Join(res.Notes, ""), "lowered to 0.3"), want)
+	}
+}
+
 func TestServeTimeoutOfABackgroundJobDoesNotAdviseBackground(t *testing.T) {
 	t.Parallel()
 	res := connect(t, newWorkplace(t)).result("run_command", args{"command": "child live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 0.2})
