@@ -171,6 +171,7 @@ func (w *lineTracker) Write(p []byte) (int, error) {
 }
 
 // areSameFile reports whether two streams lead to one place, as on a terminal or with 2>&1.
+// Windows gives pipes and consoles no identity, so there any two of them count as one.
 func areSameFile(a, b *os.File) bool {
 	first, _ := a.Stat()
 	second, _ := b.Stat()

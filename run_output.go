@@ -13,8 +13,9 @@ import (
 	"time"
 )
 
-// This file takes what a command writes, cleans it, and keeps it until it is
-// read or passes it on to be printed.
+// This file takes a command's text from its writes to a result. An output cleans
+// it, and keeps it or passes it on. A readout is what one read took, and cuts that
+// to a limit. A transcript is the text in the stream format.
 
 const (
 	// maxBinary is enough of binary data to tell its format.
