@@ -57,6 +57,7 @@ const (
 	modeBuffered outputMode = "buffered"
 	modeStream   outputMode = "stream"
 	modeFile     outputMode = "file"
+	modeBrief    outputMode = "brief"
 )
 
 type seconds float64
@@ -100,7 +101,7 @@ func (s *settings) setStripANSI(text string) (err error) {
 }
 
 func (s *settings) setOutputMode(text string) (err error) {
-	s.OutputMode, err = parseChoice(text, modeBuffered, modeStream, modeFile)
+	s.OutputMode, err = parseChoice(text, modeBuffered, modeStream, modeFile, modeBrief)
 	return err
 }
 

@@ -162,6 +162,7 @@ type invocation struct {
 	dir      string   // empty for our own
 	env      []string // NAME=value, or a bare NAME to remove it
 	terminal bool
+	joined   bool // stdout and stderr are one pipe, so that lines keep their order
 
 	// The runner fills in the rest.
 	hasInput bool

@@ -197,8 +197,9 @@ func isLinuxPath(path string) bool {
 // It has no double quote or backslash, which argument quoting could damage.
 // Instead, with IFS empty and globbing off, a bare $name is one literal word.
 const wslGuard = `IFS=; set -f
-marker=$1 system=$2 given=$3 input=$4 command=$5 guard=$$ dir=$3
+marker=$1 system=$2 given=$3 input=$4 outputs=$5 command=$6 guard=$$ dir=$3
 printf %s ` + reportPrefix + `${marker}S >&2
+[[ $outputs == joined ]] && exec 2>&1
 [[ $dir == '~'* ]] && dir=$HOME${dir:1}
 [[ $system == linux ]] || dir=$(wslpath -u $given 2>/dev/null) || dir=
 [[ $dir ]] && cd -- $dir 2>/dev/null || {
@@ -293,6 +294,10 @@ func prepareWSL(l *launch, call invocation) error {
 	if call.hasInput {
 		input = "input"
 	}
+	outputs := "apart"
+	if call.joined { // WSL relays the two streams side by side, so they are joined before that
+		outputs = "joined"
+	}
 	env := l.env
 	var crossing []string // a variable reaches Linux only if WSLENV names it
 	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
@@ -314,7 +319,7 @@ func prepareWSL(l *launch, call invocation) error {
 	}
 	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_DISABLE_WARNINGS=1")
 	// Without --exec, the user's login shell would expand the text first.
-	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, system, dir, input, command}
+	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, system, dir, input, outputs, command}
 	l.lifeline = true
 	return nil
 }

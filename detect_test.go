@@ -231,7 +231,7 @@ func TestDetectScriptsInPlaceOfArguments(t *testing.T) {
 func TestDetectWSLLaunch(t *testing.T) {
 	l, _, _ := prepared(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1"}})
 	equal(t, "start", strings.Join(l.args[1:6], " "), "--exec bash --norc --noprofile -c")
-	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none echo $A")
+	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none apart echo $A")
 	equal(t, "Windows directory", l.dir, "")
 	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":GIT_PAGER/u:", ":GIT_CONFIG_KEY_0/u:")
 

@@ -39,6 +39,7 @@ Flags, before or after the subcommand:
   -h, --help
 
 Flags of run and serve:
+  --brief              plain text for a model: long output is cut to what matters
   --truncate BYTES     cut longer output to the cause of a failure, and save the whole
   --writable DIR       let commands write only here and in the temporary folder; may
                        be repeated (Linux)
@@ -57,7 +58,7 @@ Flags of run:
 
 Examples:
   shellproxy run "git status"
-  shellproxy run --timeout 10m --truncate 8000 "go test ./..."
+  shellproxy run --brief --timeout 10m "go test ./..."
   shellproxy run --stream --cwd web --env PORT=8080 "npm run build"
   git diff | shellproxy run --stdin - --output text "wc -l"
   shellproxy strip < build.log
@@ -132,6 +133,11 @@ func (h host) dispatch(args []string) (int, error) {
 	case "run":
 		return h.run(line, conf.settings)
 	case "serve":
+		if line.brief != nil && *line.brief {
+			conf.OutputMode = modeBrief
+		} else if line.brief != nil {
+			conf.OutputMode = modeBuffered
+		}
 		return h.serve(conf.settings)
 	}
 	return 0, h.detect(conf)
@@ -167,7 +173,7 @@ func (h host) detect(conf config) error {
 var (
 	subcommands = []string{"run", "serve", "strip", "detect", "version", "help"}
 	globalFlags = []string{"shell", "timeout", "strip-ansi", "version"}
-	sharedFlags = []string{"truncate", "writable"} // of run and serve
+	sharedFlags = []string{"brief", "truncate", "writable"} // of run and serve
 )
 
 const seeHelp = "see `shellproxy --help`"
@@ -181,6 +187,7 @@ type commandLine struct {
 	writable  []string // if not nil, it replaces the setting
 	output    string   // "json", "text", or "" if not given
 	stream    *bool
+	brief     *bool
 	file      string
 	stdin     string
 	version   bool
@@ -251,6 +258,11 @@ func (c *commandLine) flags() *flag.FlagSet {
 	define(flags.BoolFunc, "stream", func(text string) error {
 		on, err := parseBool(text)
 		c.stream = &on
+		return err
+	})
+	define(flags.BoolFunc, "brief", func(text string) error {
+		on, err := parseBool(text)
+		c.brief = &on
 		return err
 	})
 	define(flags.BoolFunc, "pty", func(text string) (err error) {

@@ -29,6 +29,7 @@ const (
 	formatJSON format = iota
 	formatText
 	formatStream
+	formatBrief
 )
 
 // destination returns the format, and the file for the JSON result if there is one.
@@ -39,7 +40,17 @@ func (c *commandLine) destination(s settings) (format, string, error) {
 			return 0, "", errors.New("output_mode is file, but there is no output_file; set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
 		}
 	}
-	switch streamed := c.stream != nil && *c.stream; {
+	streamed := c.stream != nil && *c.stream
+	brief := c.brief != nil && *c.brief
+	switch {
+	case brief && streamed:
+		return 0, "", errors.New("--brief and --stream are two formats; drop one")
+	case brief && c.output == "json":
+		return 0, "", errors.New("--brief prints text, not JSON; drop --output json, and use --file for the JSON result")
+	case brief && c.output == "text":
+		return 0, "", errors.New("--brief and --output text are two formats; drop one")
+	case brief, c.brief == nil && !streamed && c.output == "" && s.OutputMode == modeBrief:
+		return formatBrief, file, nil
 	case streamed && c.output == "json":
 		return 0, "", errors.New("--stream prints lines, not JSON; drop --output json, and use --file for the JSON result")
 	case streamed, c.stream == nil && c.output == "" && s.OutputMode == modeStream:
@@ -88,8 +99,11 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		req.outputs = []outputOptions{{asText: true, sinks: [2]io.Writer{textOut, errOut}}}
 	case how == formatText:
 		req.outputs = []outputOptions{{asText: true, limit: limit}}
+	case how == formatBrief:
+		req.joined = true
+		req.outputs = []outputOptions{{brief: true, limit: req.TruncateBytes}}
 	}
-	if how == formatJSON || file.path != "" {
+	if how == formatJSON || file.path != "" && how != formatBrief {
 		req.outputs = append(req.outputs, outputOptions{limit: limit})
 	}
 	job, err := runner.start(ctx, req)
@@ -98,13 +112,19 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	}
 	encodeJSON(result{}, "") // the first use is slow, and here it overlaps with the command
 	<-job.done
+	choosing, cancel := context.WithTimeout(context.Background(), choosingTime)
+	defer cancel()
 	var results []result
 	for i, o := range job.outputs {
 		r := o.read(job.status())
 		if h.advise(&r.result, req); i == 0 && how == formatStream {
 			lines.finish(r)
 		}
-		results = append(results, r.cut(limit))
+		if how == formatBrief && req.TruncateBytes == 0 {
+			results = append(results, r.cutBriefly(choosing))
+		} else {
+			results = append(results, r.cut(choosing, limit))
+		}
 		r.close()
 	}
 
@@ -113,7 +133,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	switch how {
 	case formatJSON:
 		writeResult(out, printed)
-	case formatStream:
+	case formatStream, formatBrief:
 		io.WriteString(out, streamText(printed)[lines.printed:])
 	case formatText:
 		io.WriteString(textOut, printed.Stdout)

@@ -24,6 +24,10 @@ type service struct {
 	tools        []tool
 }
 
+func (s service) listed() []tool {
+	return slices.DeleteFunc(slices.Clone(s.tools), func(t tool) bool { return t.unlisted })
+}
+
 type implementation struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
@@ -36,6 +40,8 @@ type tool struct {
 	Description string      `json:"description"`
 	InputSchema schema      `json:"inputSchema"`
 	Annotations annotations `json:"annotations"`
+
+	unlisted bool // it can be called, but tools/list leaves it out
 
 	// begin is called for one call at a time, in the order of their arrival, so
 	// it must not block. The context ends if the client cancels the call, and in
@@ -175,7 +181,7 @@ func (s *session) dispatch(c *call, method string, raw json.RawMessage) *respons
 		reply = success(id, struct {
 			Tools []tool `json:"tools"`
 			stamp
-		}{s.service.tools, st.cacheable()})
+		}{s.service.listed(), st.cacheable()})
 	case "tools/call":
 		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
 		if i >= 0 && fault == nil {

@@ -70,6 +70,9 @@ const (
 // background child's pipe to its end.
 const drainCommand = "__drain"
 
+// maxLastPipeline is how much of the end of a command is kept with its output.
+const maxLastPipeline = 8 << 10
+
 // stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
 const stopGrace = time.Second
 
@@ -220,6 +223,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		clean.answer, clean.cursorKeys = j.pipes.pty.answer, j.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
+		options.command = strings.Clone(req.command[max(0, len(req.command)-maxLastPipeline):])
 		if r.writeLimit != "" {
 			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why permission was denied. Work there, or ask the user to add a folder."
 		}
@@ -335,7 +339,7 @@ func (j *job) supervise(ctx context.Context) {
 // explainWSL turns what the guard has or has not reported into notes.
 func (j *job) explainWSL(stopped error) {
 	for _, o := range j.outputs {
-		o.write(stderr, j.reports.partial)
+		o.write(j.pipes.last().stream, j.reports.partial)
 	}
 	switch {
 	case !j.reports.started && (stopped == errTimeout || stopped == nil && j.exit.code != 0):

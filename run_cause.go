@@ -3,392 +3,583 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
-	"strings"
-	"sync"
 	"unicode/utf8"
 )
 
-// This file has the rules that find the cause of a failure in a long text. They
-// give each line a worth, from 0 to about 1, and run_excerpt.go shows the best.
-// The rules look only at the signs and shapes of text that any tool may print.
+// This file weighs the lines of a long text against each other, to find the
+// cause of a failure or the verdict of a log. Each line gets a worth, and
+// run_excerpt.go shows the best. run_sign.go says what a line reports by itself.
 
 // What a line is worth by itself.
 const (
-	strongWorth = 1    // it states a failure: "error:", "FAIL", "KeyError:"
-	fairWorth   = 0.5  // it mentions one: "the build failed"
-	weakWorth   = 0.25 // it has words that explain one: "expected", "not found"
-	placeWorth  = 0.25 // added if it names a place, such as file.c:12
-	novelWorth  = 0.06 // added if its words are new to the log, for causes that have no sign
-	endWorth    = 0.8  // the end of the text, where tools sum up
-	// minWorth is the floor. A line below it is left out even if there is room.
-	minWorth = 0.05
-)
+	strongWorth = 1    // it has a strong sign
+	fairWorth   = 0.5  // it has a fair sign
+	weakWorth   = 0.25 // it has a weak sign
+	placeWorth  = 0.25 // added if it names a place
+	novelWorth  = 0.06 // added if its words are new to the text
+	oddWorth    = 0.9  // it is the oddest line of a uniform list
+	endWorth    = 0.7  // the end of the text or of a step, where tools sum up
 
-// A line is noise if the log has said much the same many times: if its shape
-// came noiseShapes times before, or nearly all its words noiseWords times.
-const noiseShapes, noiseWords = 8, 40
+	// These are added to lines that must come before all context, whose worth stays below 2.
+	failureRank = 2 // a distinct failure or warning, and its place
+	closingRank = 4 // a count of results at the end
+)
 
 // The share of its worth that a line passes on to the next one, so that a
 // failure comes with its block. Explanations mostly follow a failure, so worth
 // fades more slowly downwards.
 const (
 	fadeDown      = 0.9
-	fadeDownBlock = 0.97 // into an indented line, a stack frame or a blank line
+	fadeDownBlock = 0.97 // into an indented or blank line, a place or a weak sign
 	fadeUp        = 0.75
 	fadeUpFromEnd = 0.93 // a summary is read from the end backwards
 	fadeNoise     = 0.7  // into noise, in either direction
+	fadeLibrary   = 0.8  // from one library frame to the next, in a deep stack
+	fadeOverRun   = 0.6  // from the end, across a whole run of noise
+)
+
+// The share of a worth that counts, in some lines.
+const (
+	hintShare    = 0.4 // of what a line with no more than a weak sign passes on
+	noiseShare   = 0.5 // of what noise receives
+	libraryShare = 0.2 // the least, in a library frame
+)
+
+const (
+	// A stack is deep if it has more than shallowStack frames.
+	shallowStack = 10
+	// A line is noise if the text has said much the same many times: if it repeats a shape
+	// that comes over noiseShapes times, or nearly all its words came noiseWords times before.
+	noiseShapes = 8
+	noiseWords  = 20
+	// A line is odd among at least minUniform others. Only the maxOdd oddest count.
+	minUniform = 16
+	maxOdd     = 5
+	// placeReach is how many lines from a failure its place may be.
+	placeReach = 3
+	// closingLines is how many of the last lines may hold the closing count.
+	closingLines = 12
 )
 
 // A ratedLine is what the rules know of one segment.
 type ratedLine struct {
-	sign
-	shape  uint64
-	kind   uint64 // its first word, which tells one sort of failure from another
-	indent int    // -1 if it is blank
-	noise  bool
+	segment
+	reading
+	shape  uint32    // of its words: lines with the same shape say the same
+	traits [3]uint32 // see traitsOf
+	name   uint32    // of its longest field, which may be a test's name
+	worth  float32
 	source float32 // the worth that spreads from it
+	indent int16   // -1 if it is blank
+
+	isNoise    bool
+	isFrame    bool
+	isSource   bool
+	inLibrary  bool // it is part of a library's frame
+	isTally    bool // see isTally
+	isExit     bool // see reportsExit
+	isDistinct bool // no earlier line has its shape
 }
 
-// rateSegments returns the segments of parts of a text, each with its worth.
-// Unless the command failed, only strong signs and their blocks have any.
-func rateSegments(text *spool, parts []span, failed bool) []segment {
-	sample, lines := rateAlone(text, parts)
-	if len(sample) == 0 {
-		return nil
-	}
-	discountRepeats(sample, lines)
-	for i := range sample {
-		s, line := &sample[i], &lines[i]
-		// Later lines count up to twice as much: a command stops soon after its cause.
-		s.worth *= 0.5 + 0.5*float32(s.start)/float32(text.size)
-		if !failed && line.strength != strongSign {
-			s.worth = 0
-		}
-		if line.source = s.worth; line.strength < fairSign {
-			line.source *= 0.6 // a hint needs less context than a failure
-		}
-	}
-	spreadWorth(sample, lines, failed)
-	return sample
-}
+// A rating is some parts of a text, line by line and in order.
+type rating []ratedLine
 
-// rateAlone rates each segment by its own signs, and by how new its words are.
-func rateAlone(text *spool, parts []span) (sample []segment, lines []ratedLine) {
-	if len(parts) == 0 {
-		return nil, nil
-	}
+// rate reads parts of a text, and gives each line the worth that it has by itself.
+func rate(text *spool, parts []span) rating {
+	var lines rating
+	var hunk diffHunk
 	wordCounts := make([]uint16, 1<<17) // by hash, so that its size is fixed
 	for _, part := range parts {
 		for s, content := range segments(text, part) {
 			content = withoutLabel(content)
-			line := ratedLine{sign: signOf(content), indent: indentOf(content)}
-			var words, stale, novelty float32
-			line.shape = shapeOf(content, func(word uint64) {
-				count := &wordCounts[word>>47]
-				if *count = min(*count+1, math.MaxUint16-1); *count > noiseWords {
-					stale++
-				}
-				words, novelty = words+1, novelty+float32(1/math.Cbrt(float64(*count)))
-				line.kind = cmp.Or(line.kind, word)
-			})
-			novelty /= max(words, 1)
-			line.noise = line.strength == goodSign || stale > 0.8*words
-			if line.strength != goodSign { // a pass or a warning counts against all else
-				s.worth = [...]float32{weakSign: weakWorth, fairSign: fairWorth, strongSign: strongWorth}[line.strength]
-				if line.place {
-					s.worth += placeWorth
-				}
-				s.worth = s.worth*(1+novelty)/2 + novelWorth*novelty
+			line := ratedLine{segment: s, reading: readLine(content), indent: int16(indentOf(content))}
+			if s.startsLine && hunk.holds(content) {
+				line.sign = noSign
 			}
-			sample, lines = append(sample, s), append(lines, line)
+			line.isFrame = isFrame(content, line.reading)
+			line.inLibrary = line.isFrame && isInLibrary(content)
+			line.isTally = isTally(content)
+			line.isSource = isSource(content)
+			line.isExit = reportsExit(content) && !line.isSource
+			line.traits, line.name = traitsOf(content)
+			line.weighWords(content, wordCounts)
+			lines = append(lines, line)
 		}
 	}
-	return sample, lines
+	lines.excusePasses()
+	lines.discountRepeats()
+	return lines
 }
 
-// discountRepeats lowers the worth of lines that are like earlier ones, so that
-// the room goes to each distinct failure and not to one that recurs.
-func discountRepeats(sample []segment, lines []ratedLine) {
-	type tally struct{ total, seen int32 }
-	shapes, kinds := map[uint64]tally{}, map[uint64]tally{}
-	count := func(tallies map[uint64]tally, key uint64, total, seen int32) tally {
-		t := tally{tallies[key].total + total, tallies[key].seen + seen}
-		tallies[key] = t
-		return t
+// weighWords sets the line's shape and worth, and adds its words to counts.
+func (l *ratedLine) weighWords(content []byte, counts []uint16) {
+	var words, stale, novelty float32
+	l.shape = shapeOf(content, func(word uint32) {
+		count := &counts[word>>15]
+		*count = min(*count+1, math.MaxUint16-1)
+		if *count > noiseWords {
+			stale++
+		}
+		words++
+		novelty += 1 / float32(math.Cbrt(float64(*count)))
+	})
+	novelty /= max(words, 1)
+	l.isNoise = stale > 0.8*words
+	l.worth = [strongSign + 1]float32{weakSign: weakWorth, fairSign: fairWorth, strongSign: strongWorth}[l.sign]
+	if l.hasPlace {
+		l.worth += placeWorth
 	}
-	for _, line := range lines {
-		if count(shapes, line.shape, 1, 0); line.strength == strongSign {
-			count(kinds, line.kind, 1, 0)
-		}
-	}
-	for i := range lines {
-		s, line := &sample[i], &lines[i]
-		shape := count(shapes, line.shape, 0, 1)
-		if shape.seen > 1 && shape.seen == shape.total {
-			s.worth /= 2 // the last of its shape is the latest state of things
-		} else {
-			s.worth /= float32(shape.seen)
-		}
-		line.noise = (line.noise || shape.seen > noiseShapes) && line.strength != strongSign && line.indent >= 0
-		if line.strength == strongSign {
-			// Of many failures of a kind, the first and last few get their blocks
-			// before those in the middle get a line.
-			kind := count(kinds, line.kind, 0, 1)
-			s.worth /= float32(math.Cbrt(float64(min(kind.seen, kind.total+1-kind.seen))))
-		}
-		if !s.startsLine { // the rest of a long line, which must not crowd out other lines
-			line.noise = true
-		}
-		if line.noise {
-			s.worth /= 10
-		}
-	}
+	l.worth = l.worth*(1+novelty)/2 + novelWorth*novelty
 }
 
-// spreadWorth gives each segment the most that reaches it from a neighbour.
-func spreadWorth(sample []segment, lines []ratedLine, failed bool) {
-	apart := func(i int) bool { return i == 0 || i == len(sample) || sample[i-1].end != sample[i].start }
-	var carried, fromEnd float32
-	heading := -1 // the last line that is not indented
-	for i, line := range lines {
-		switch {
-		case apart(i):
-			carried, heading = 0, -1
-		case line.noise:
-			carried *= fadeNoise
-		case line.indent != 0 || line.place:
-			carried *= fadeDownBlock
-		default:
-			carried *= fadeDown
-		}
-		carried = max(carried, line.source)
-		sample[i].worth = max(sample[i].worth, carried)
-		if line.indent == 0 {
-			heading = i
-		} else if line.strength == strongSign && heading >= 0 { // it may name the file or the suite
-			sample[heading].worth = max(sample[heading].worth, line.source/2)
-		}
-	}
-	if failed {
-		fromEnd = endWorth
-	}
-	carried = 0
-	for i, line := range slices.Backward(lines) {
-		switch {
-		case i+1 == len(lines):
-		case apart(i + 1):
-			carried, fromEnd = 0, 0
-		case line.noise:
-			carried, fromEnd = carried*fadeNoise, fromEnd*fadeNoise
-		default:
-			carried, fromEnd = carried*fadeUp, fromEnd*fadeUpFromEnd
-		}
-		carried = max(carried, line.source)
-		if sample[i].worth = max(sample[i].worth, carried, fromEnd); line.noise {
-			sample[i].worth *= fadeNoise
-		}
-	}
-}
-
-// indentOf returns how many blanks a line starts with, or -1 if it has nothing else.
-func indentOf(line []byte) int {
-	return slices.IndexFunc(line, func(b byte) bool { return b > ' ' })
-}
+const hashPrime = 0x9e3779b1
 
 // shapeOf returns a hash of a line's words, and passes that of each to each, if
 // it is not nil. Words with a digit are left out, since counts, times and ids
 // differ between lines that say the same.
-func shapeOf(line []byte, each func(word uint64)) (shape uint64) {
-	const prime = 0x9e3779b97f4a7c15
-	var word uint64
+func shapeOf(line []byte, each func(word uint32)) (shape uint32) {
+	var word uint32
 	var hasDigit bool
 	for i := 0; i <= len(line); i++ {
 		switch {
 		case i < len(line) && (isLetter(line[i]) || line[i] >= utf8.RuneSelf):
-			word = (word ^ uint64(line[i])) * prime
+			word = (word ^ uint32(line[i])) * hashPrime
 		case i < len(line) && isDigit(line[i]):
 			hasDigit = true
 		default:
 			if word != 0 && !hasDigit {
-				if shape = (shape ^ word) * prime; each != nil {
+				shape = (shape ^ word) * hashPrime
+				if each != nil {
 					each(word)
 				}
 			}
-			word, hasDigit = 0, false
+			word = 0
+			hasDigit = false
 		}
 	}
 	return shape
 }
 
-// A strength is how surely a line speaks of a failure.
-type strength uint8
-
-const (
-	noSign strength = iota
-	weakSign
-	fairSign
-	goodSign // it is a pass or a warning, whatever failure it mentions
-	strongSign
-)
-
-// A sign is what a line's own text says.
-type sign struct {
-	strength strength
-	place    bool // it names a place in a file
+// traitsOf returns hashes of what the lines of a list have in common, in any
+// language: the first plain word, the last field, and the pattern of the fields.
+// It also returns a hash of the longest field.
+func traitsOf(line []byte) (traits [3]uint32, name uint32) {
+	const opening, ending, pattern = 0, 1, 2
+	var longest []byte
+	var previous byte
+	for field := range bytes.FieldsSeq(line) {
+		shape := shapeOf(field, nil)
+		class := byte('w')
+		switch {
+		case shape == 0:
+			class = '0'
+		case bytes.ContainsAny(field, `/\.`):
+			class = '/'
+		case traits[opening] == 0:
+			traits[opening] = shape
+		}
+		traits[ending] = shape
+		if class != previous {
+			traits[pattern] = (traits[pattern] ^ uint32(class)) * hashPrime
+		}
+		previous = class
+		if len(field) > len(longest) {
+			longest = field
+		}
+	}
+	for _, b := range longest {
+		name = (name ^ uint32(b)) * hashPrime
+	}
+	return traits, name
 }
 
-// signOf returns the strongest sign in a line. Between a good and a strong sign
-// the first decides, so "warning: error: x" is a warning. But FAIL always
-// counts, since it follows the name of a test, which may be anything.
-func signOf(line []byte) (s sign) {
-	line = withoutLabel(line)
-	for i, isFirst := 0, true; i < len(line); {
-		start, found := i, noSign
-		if isLetter(line[i]) {
-			for i < len(line) && isLetter(line[i]) {
+// A diffHunk follows the hunks of a unified diff, whose lines only quote a file.
+type diffHunk struct {
+	left int // of its lines, counting one that both files have twice
+}
+
+// holds takes the next line, and reports whether it belongs to a hunk.
+func (h *diffHunk) holds(line []byte) bool {
+	switch {
+	case startsWith(line, "@@ -"):
+		var start, before, after int
+		fmt.Sscanf(string(line), "@@ -%d,%d +%d,%d", &start, &before, &start, &after)
+		h.left = before + after
+	case h.left > 0 && startsWith(line, "+", "-"):
+		h.left--
+	case h.left > 0 && line[0] <= ' ':
+		h.left -= 2
+	default:
+		h.left = 0
+		return false
+	}
+	return true
+}
+
+// follows reports whether line i comes directly after the line before it in the rating.
+func (lines rating) follows(i int) bool {
+	return i > 0 && i < len(lines) && lines[i-1].end == lines[i].start
+}
+
+// inStack reports whether line i is a frame, or leads to one, as a function's name does.
+func (lines rating) inStack(i int) bool {
+	return lines[i].isFrame || lines.follows(i+1) && lines[i+1].isFrame
+}
+
+// excusePasses makes a pass of what a passing test has printed: the lines
+// that are indented under a PASS, or that lie between a test's name and its pass.
+func (lines rating) excusePasses() {
+	heading := -1 // the last line that is not indented
+	for i := range lines {
+		line := &lines[i]
+		switch {
+		case !lines.follows(i):
+			heading = -1
+		case heading < 0:
+		case line.sign == passSign && line.name == lines[heading].name && lines[heading].sign != strongSign:
+			for between := heading; between < i; between++ {
+				lines[between].sign = passSign
+			}
+		case line.indent > 1 && lines[heading].wording == wordingOf([]byte("PASS")) && lines[heading].sign == passSign:
+			line.sign = passSign
+		}
+		if line.indent == 0 || line.indent == 1 {
+			heading = i
+		}
+	}
+}
+
+// discountRepeats lowers the worth of lines that are like earlier ones, so that
+// the room goes to each distinct failure and not to one that recurs.
+func (lines rating) discountRepeats() {
+	shapes := counter{}
+	kinds := counter{}
+	for _, line := range lines {
+		shapes.expect(line.shape)
+		if line.sign == strongSign {
+			kinds.expect(line.traits[0])
+		}
+	}
+	for i := range lines {
+		line := &lines[i]
+		shape := shapes.see(line.shape)
+		line.isDistinct = shape.seen == 1
+		isPlain := line.sign == noSign && !line.hasPlace
+		isOneOfMany := shape.seen > noiseShapes || shape.total > noiseShapes && !line.isDistinct && isPlain
+		if shape.seen > 1 && shape.seen == shape.total {
+			line.worth /= 2 // the last of its shape is the latest state of things
+		} else {
+			line.worth /= float32(shape.seen)
+		}
+		switch {
+		case line.sign == passSign, line.sign == skipSign, line.sign == warningSign:
+			line.isNoise = line.sign != warningSign || !line.isDistinct
+			line.worth = 0
+		case line.sign == strongSign:
+			// Of many failures of a kind, the first and last few get their blocks first.
+			kind := kinds.see(line.traits[0])
+			line.worth /= float32(math.Cbrt(float64(min(kind.seen, kind.total+1-kind.seen))))
+			line.isNoise = false
+		case line.indent < 0, lines.inStack(i):
+			line.isNoise = false
+		case line.isNoise, isOneOfMany, !line.startsLine: // a long line must not crowd out others
+			line.isNoise = true
+			line.worth /= 10
+		}
+	}
+}
+
+// A counter counts hashes in two passes, so that each is known as the nth of so many.
+type counter map[uint32]count
+
+type count struct{ total, seen int32 }
+
+func (c counter) expect(hash uint32) {
+	c[hash] = count{total: c[hash].total + 1}
+}
+
+func (c counter) see(hash uint32) count {
+	n := c[hash]
+	n.seen++
+	c[hash] = n
+	return n
+}
+
+// isFailure reports whether the line states a failure that no earlier line has.
+func (l ratedLine) isFailure() bool {
+	return l.sign == strongSign && l.isDistinct
+}
+
+// weighForCause sets the worths for a command that has failed.
+func (lines rating) weighForCause() {
+	lines.promoteOdd()
+	lines.spread()
+	lines.spreadFromEnd()
+	lines.thinStacks()
+	lines.rankFirst(ratedLine.isFailure)
+	lines.rankClosingCount()
+}
+
+// doubtQuietSigns is for a command that did not fail. An indented line then
+// counts as a failure only if it is loud, since it is most often prose or a test's own log.
+func (lines rating) doubtQuietSigns() {
+	for i, line := range lines {
+		if line.sign == strongSign && line.indent > 1 && !line.isLoud {
+			lines[i].sign = fairSign
+		}
+	}
+}
+
+// weighForBlocks gives worth only to failures and their blocks.
+func (lines rating) weighForBlocks() {
+	lines.doubtQuietSigns()
+	for i := range lines {
+		if lines[i].sign != strongSign {
+			lines[i].worth = 0
+		}
+	}
+	lines.spread()
+	lines.thinStacks()
+	lines.rankFirst(ratedLine.isFailure)
+}
+
+// weighForVerdict gives worth only to what sums up a log, and to its distinct warnings.
+func (lines rating) weighForVerdict() {
+	const lastLines, few = 3, 12
+	lines.doubtQuietSigns()
+	type phrase struct {
+		wording byte
+		isTally bool
+	}
+	uses := map[phrase]int{}
+	for _, line := range lines {
+		uses[phrase{line.wording, line.isTally}]++
+	}
+	for i := range lines {
+		line := &lines[i]
+		used := uses[phrase{line.wording, line.isTally}]
+		switch {
+		case used > few:
+			line.worth = 0
+		case (line.sign == passSign || line.isTally) && line.indent <= 1:
+			line.worth = closingRank // among many passes, those that are worded otherwise sum up the rest
+		case line.sign == skipSign:
+			line.worth = weakWorth
+		default:
+			line.worth = 0
+		}
+		// Of the warnings, the rarest sort comes first.
+		line.source = 1 / float32(used)
+	}
+	lines.rankFirst(func(line ratedLine) bool { return line.isDistinct && line.sign >= warningSign })
+	lines.rankClosingCount()
+	for i, left := len(lines)-1, lastLines; i >= 0 && left > 0; i-- {
+		lines[i].worth = closingRank
+		if lines[i].indent >= 0 {
+			left--
+		}
+	}
+}
+
+// promoteOdd finds causes that have no sign that we know. Such a line has a rare
+// trait, amid many lines in which that trait is common.
+func (lines rating) promoteOdd() {
+	uniformAround := make([]int32, len(lines))
+	commonTraits := make([]int8, len(lines))
+	for trait := range lines[0].traits {
+		counts := counter{}
+		for _, line := range lines {
+			counts.expect(line.traits[trait])
+		}
+		isCommon := func(i int) bool { return counts[lines[i].traits[trait]].total > noiseShapes }
+		// Up to three rare lines together are one oddity, such as a message and its hint.
+		before := 0
+		for i := 0; i < len(lines); {
+			start := i
+			for i < len(lines) && !isCommon(i) {
 				i++
 			}
-			found, isFirst = wordSign(line[:start], line[start:i], line[i:], isFirst), false
-			s.place = s.place || i+1 < len(line) && isDigit(line[i+1]) && endsWithPlace(line[:i+1])
-		} else if i++; line[start] == escape { // colours are still there if stripping is off
-			i = max(i, start+colourLength(line[start:]))
-		} else if line[start] > '9' || isFirst {
-			found = symbolSign(line[:start], line[start:])
-		}
-		if s.strength < goodSign || found == strongSign && startsWith(line[start:], "FAIL") {
-			s.strength = max(s.strength, found)
-		}
-	}
-	return s
-}
-
-// isStrong reports whether signOf would find a strong sign in a line. It is asked
-// of every line of a huge text, so it first looks for three bytes that one has.
-func isStrong(line []byte) bool {
-	stems, window := strongStems(), uint32(0)
-	for _, b := range line {
-		if window = window<<8 | uint32(b); stems[stemHash(window)] {
-			return signOf(line).strength == strongSign
-		}
-	}
-	return false
-}
-
-var strongStems = sync.OnceValue(func() *[1 << 16]bool {
-	stems := new([1 << 16]bool)
-	for stem := range strings.SplitSeq("err,fai,fat,pan,exc,cri,abo,tra,seg,not,und,e  , ! ,0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●", ",") {
-		stems[stemHash(uint32(stem[0])<<16|uint32(stem[1])<<8|uint32(stem[2]))] = true
-	}
-	return stems
-})
-
-// stemHash hashes the last three bytes of window, ignoring their case.
-func stemHash(window uint32) uint16 {
-	return uint16((window&0xffffff | 0x202020) * 0x9e3779b1 >> 16)
-}
-
-// endsWithPlace reports whether a number after text would be a line's number, as
-// in "file.c:", "file.ts(" and "line ".
-func endsWithPlace(text []byte) bool {
-	last := text[len(text)-1]
-	return (last == ':' || last == '(') && bytes.IndexByte(text[max(0, len(text)-8):], '.') >= 0 || endsWith(text, " line ")
-}
-
-// symbolSign returns the sign that rest starts with, when that is not a letter.
-func symbolSign(before, rest []byte) strength {
-	switch {
-	case rest[0] >= 0xc0 && startsWith(rest, "✗", "✘", "✖", "✕", "❌", "错误", "失败", "异常"),
-		rest[0] >= 0xc0 && indentOf(before) < 0 && startsWith(rest, "× ", "● "),
-		len(before) == 0 && startsWith(rest, "! "),
-		startsWith(rest, ") ") && len(before) > 0 && isDigit(before[len(before)-1]) && len(bytes.TrimLeft(before, " 0123456789")) == 0: // test runners number their failures
-		return strongSign
-	case rest[0] >= 0xc0 && startsWith(rest, "✓", "✔", "√", "警告"):
-		return goodSign
-	}
-	return noSign
-}
-
-// wordSign returns the sign of one word, given the text on both sides of it.
-func wordSign(before, word, after []byte, isFirst bool) strength {
-	var buffer [12]byte // as long as the longest word below
-	lower := buffer[:min(len(word), len(buffer))]
-	for i := range lower {
-		lower[i] = word[i] | 0x20
-	}
-	found := noSign
-	switch string(lower) {
-	case "error", "errors", "err", "fail", "fails", "failed", "failure", "failures", "failing", "fatal", "panic", "exception", "critical", "abort", "aborted":
-		found = fairSign
-		if endsWith(before, " 0 ") || string(before) == "0 " || startsWith(after, ": 0") {
-			return noSign // a count of none
-		}
-		isLevel := endsWith(before, "level=", `level":"`) // of a line in a structured log
-		if isFirst || isLevel || isLabel(before, word, after) || endsWith(before, ": ") && string(lower) == "error" {
-			found = strongSign
-		}
-	case "traceback": // in lower case it is mostly prose, or the name of a test
-		if found = weakSign; word[0] == 'T' || isLabel(before, word, after) {
-			found = strongSign
-		}
-	case "panicked", "segmentation", "segfault":
-		found = strongSign
-	case "e": // as the first column of an assertion's lines
-		if len(before) == 0 && word[0] == 'E' && startsWith(after, "  ") {
-			found = strongSign
-		}
-	case "not", "undefined":
-		unknownCommand := endsWith(before, ": ", ": command ") && startsWith(after, " found") // a script goes on after it
-		if found = weakSign; unknownCommand || startsWith(after, " reference") || isFirst && startsWith(after, " ok") {
-			found = strongSign
-		}
-	case "expected", "unexpected", "actual", "received", "got", "want", "wanted", "cannot", "can", "could", "couldn", "unable",
-		"missing", "invalid", "incomplete", "undeclared", "unknown", "unresolved", "denied", "refused", "illegal", "mismatch", "conflict",
-		"assert", "assertion", "timeout", "timed", "killed", "crashed", "caused", "exited", "required":
-		found = weakSign
-	case "warning", "warnings", "warn", "deprecated", "deprecation", "debug", "skipped", "skip":
-		if isFirst || isLabel(before, word, after) {
-			found = goodSign
-		}
-	case "ok", "pass", "passed", "success", "successful", "successfully":
-		if (isFirst || word[1] < 'a' || indentOf(after) < 0) && !startsWith(after, ", but") {
-			found = goodSign
-		}
-	default: // the name of an exception, as in KeyError: or (IOException), but not that of its test
-		if len(word) > 5 && endsWith(word, "Error", "Exception") && !startsWith(word, "Test", "test") {
-			if len(after) == 0 || startsWith(after, ":", ")", "\n") {
-				return strongSign
+			end := i
+			for i < len(lines) && isCommon(i) {
+				commonTraits[i]++
+				i++
 			}
-			found = weakSign
+			after := i - end
+			if end-start <= 3 && before > 0 {
+				for odd := start; odd < end; odd++ {
+					uniformAround[odd] = max(uniformAround[odd], int32(min(before+after, 4*min(before, after)+minUniform)))
+				}
+			}
+			before = after
 		}
 	}
-	if found != noSign && isPartOfName(before, after) {
-		return noSign
+	var odd []int
+	for i, line := range lines {
+		if int(commonTraits[i]) == len(line.traits) && line.indent == 0 && line.sign == noSign && !line.hasPlace {
+			lines[i].isNoise = true // it is one of the list
+		}
+		if uniformAround[i] >= minUniform && line.isDistinct && line.indent >= 0 && line.sign < passSign && line.startsLine {
+			odd = append(odd, i)
+		}
 	}
-	return found
+	oddness := func(i int) float32 { return float32(math.Sqrt(float64(uniformAround[i]))) * lines[i].worth }
+	slices.SortStableFunc(odd, func(a, b int) int { return cmp.Compare(oddness(b), oddness(a)) })
+	for rank, i := range odd[:min(len(odd), maxOdd)] {
+		lines[i].worth = max(lines[i].worth, oddWorth/float32(rank+1))
+		lines[i].isNoise = false
+	}
 }
 
-// isLabel reports whether a word stands out as the label of its line: in capitals,
-// before a colon or a bracket, or in a column of its own.
-func isLabel(before, word, after []byte) bool {
-	return word[len(word)-1] < 'a' || startsWith(after, ":", "):", "[", "]", "!") || endsWith(before, "  ") && startsWith(after, "  ")
+// spread gives each line the most that reaches it from a neighbour.
+func (lines rating) spread() {
+	for i := range lines {
+		line := &lines[i]
+		// Later lines count up to twice as much: a command stops soon after its cause.
+		line.worth *= 0.5 + 0.5*float32(line.start)/float32(lines[len(lines)-1].end)
+		line.source = line.worth
+		if line.sign < fairSign {
+			line.source *= hintShare // a hint needs less context than a failure
+		}
+	}
+	var carried float32
+	heading := -1 // the last line that is not indented
+	for i := range lines {
+		line := &lines[i]
+		switch {
+		case !lines.follows(i):
+			carried = 0
+			heading = -1
+		case line.isFrame, !line.startsLine:
+		case line.isNoise:
+			carried *= fadeNoise
+		case line.indent != 0 && !line.isSource, line.hasPlace, line.sign == weakSign, lines.inStack(i):
+			carried *= fadeDownBlock
+		default:
+			carried *= fadeDown
+		}
+		carried = max(carried, line.source)
+		line.receive(carried)
+		if line.indent == 0 {
+			heading = i
+		} else if line.sign == strongSign && heading >= 0 { // it may name the file or the suite
+			lines[heading].worth = max(lines[heading].worth, line.source/2)
+		}
+	}
+	for i := len(lines) - 1; i >= 0; i-- {
+		line := &lines[i]
+		switch {
+		case !lines.follows(i + 1):
+			carried = 0
+		case line.inLibrary, !line.startsLine:
+		case line.isNoise:
+			carried *= fadeNoise
+		case lines.inStack(i):
+			carried *= fadeDownBlock
+		default:
+			carried *= fadeUp
+		}
+		carried = max(carried, line.source)
+		line.receive(carried)
+	}
 }
 
-// isPartOfName reports whether the word between before and after belongs to a
-// path, a flag or an identifier, as in error.c, -Werror=x and test_failure.
-func isPartOfName(before, after []byte) bool {
-	return endsWith(before, "/", "\\", "_", "-", ".", "=", "::") && !endsWith(before, "..", "--", "==", "level=") || startsWith(after, "::") ||
-		len(after) > 1 && startsWith(after, "/", "_", "-", ".", "=") && (isLetter(after[1]) || isDigit(after[1]))
+// receive raises the line's worth to what a neighbour has passed on. A pass
+// takes none: it explains nothing.
+func (l *ratedLine) receive(worth float32) {
+	switch {
+	case l.sign == passSign && !l.isTally:
+	case l.isNoise:
+		l.worth = max(l.worth, worth*noiseShare)
+	default:
+		l.worth = max(l.worth, worth)
+	}
 }
 
-func startsWith(text []byte, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(p string) bool { return len(text) >= len(p) && string(text[:len(p)]) == p })
+// spreadFromEnd gives worth to the last things that were new before the end, or
+// before a step's exit code. It steps over runs of noise, such as the clean-up that follows a silent cause.
+func (lines rating) spreadFromEnd() {
+	carried := float32(endWorth)
+	for i := len(lines) - 1; i >= 0; i-- {
+		if lines[i].isExit && lines[i].isDistinct {
+			carried = max(carried, endWorth)
+		}
+		switch {
+		case !lines[i].isNoise:
+			lines[i].receive(carried)
+			carried *= fadeUpFromEnd
+		case i+1 == len(lines) || !lines[i+1].isNoise:
+			lines[i].receive(carried)
+			carried *= fadeOverRun
+		}
+		if !lines.follows(i) {
+			carried = 0
+		}
+	}
 }
 
-func endsWith(text []byte, suffixes ...string) bool {
-	return slices.ContainsFunc(suffixes, func(s string) bool { return len(text) >= len(s) && string(text[len(text)-len(s):]) == s })
+// thinStacks lowers the worth of libraries' frames in the middle of a deep stack.
+func (lines rating) thinStacks() {
+	const linesOfAFrame = 3 // its place, its source and a row of carets
+	var frames []int
+	for i := range lines {
+		isLast := i == len(lines)-1
+		if lines[i].isFrame {
+			frames = append(frames, i)
+		}
+		if len(frames) == 0 || !isLast && lines[i].indent >= 0 && i-frames[len(frames)-1] < linesOfAFrame {
+			continue
+		}
+		share := float32(1)
+		for n := 0; len(frames) > shallowStack && n < len(frames)-1; n++ {
+			if !lines[frames[n]].inLibrary {
+				share = 1
+				continue
+			}
+			for j := frames[n]; j < frames[n+1]; j++ {
+				lines[j].worth *= share
+			}
+			share = max(share*fadeLibrary, libraryShare)
+		}
+		frames = frames[:0]
+	}
 }
 
-func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
-func isDigit(b byte) bool  { return b-'0' < 10 }
+// rankFirst puts the lines that matter before all context, each with its place.
+func (lines rating) rankFirst(matters func(ratedLine) bool) {
+	for i, line := range lines {
+		if !matters(line) {
+			continue
+		}
+		rank := failureRank + min(line.source, 1)
+		lines[i].worth = max(line.worth, rank)
+		if place := lines.placeOf(i); place >= 0 {
+			lines[place].worth = max(lines[place].worth, rank)
+		}
+	}
+}
+
+// placeOf returns the nearest line that names the place of line i, or -1.
+func (lines rating) placeOf(i int) int {
+	if lines[i].hasPlace {
+		return -1
+	}
+	for distance := 1; distance <= placeReach; distance++ {
+		for _, near := range [2]int{i + distance, i - distance} {
+			if near >= 0 && near < len(lines) && lines[near].hasPlace && lines[near].sign < passSign && !lines[near].inLibrary {
+				return near
+			}
+		}
+	}
+	return -1
+}
+
+func (lines rating) rankClosingCount() {
+	for i := max(0, len(lines)-closingLines); i < len(lines); i++ {
+		if lines[i].isTally {
+			lines[i].worth = closingRank
+		}
+	}
+}

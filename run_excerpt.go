@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"iter"
@@ -13,8 +14,8 @@ import (
 )
 
 // This file cuts a text that is too long down to an excerpt: unchanged pieces of
-// it, in order, with an exact marker at every gap. It chooses pieces by their
-// position; the rules that find the cause of a failure are in run_cause.go.
+// it, in order, with an exact marker at every gap. It takes pieces by their
+// position, or by the worth that run_cause.go gives them.
 
 const (
 	// minExcerpt is the smallest share in which a marker leaves room for text.
@@ -22,132 +23,195 @@ const (
 	// lineReach is how far a cut moves in order to fall between lines.
 	lineReach = 1024
 	// maxSegment is the length above which a line is judged, and may be shown, in parts.
-	maxSegment = 1024
+	maxSegment = 512
 
-	// After a failure, the beginning and the end are sure of no more than this, or
-	// of one whole line.
-	maxFirstPiece, maxLastPiece = 200, 400
+	// bridgeGap is the longest gap in a failure's excerpt that is filled if there is room, to spare the reader a marker.
+	bridgeGap = 150
 
 	// Of a run of identical lines, shownRepeats are shown, if that saves minRunBytes.
 	shownRepeats = 3
 	minRunBytes  = 256
-	// maxRuns is how many runs are remembered at each end of the text.
-	maxRuns = 256
-
-	// Only a sample of a huge text is rated, which bounds the time and the memory:
-	// its last lastSegments, and up to as many more around earlier strong signs.
-	lastSegments = 20_000
-	// These are how far the sample reaches from a strong sign.
-	segmentsBefore, segmentsAfter = 30, 60
 )
+
+// A style is how the pieces of an excerpt are chosen.
+type style int
+
+const (
+	byPosition     style = iota // its two ends, and the blocks of any failures between them
+	byCause                     // what explains a failure, with all the context that may help
+	byCauseBriefly              // the same, with only the context that is likely to
+	byVerdict                   // what sums up a log, and its warnings
+)
+
+// floor is the worth below which a line is left out even if there is room.
+func (s style) floor() float32 {
+	if s == byCause {
+		return 0.04
+	}
+	return 0.2
+}
 
 // An excerpter cuts one text. It reads the text once, and can then cut it to any size.
 type excerpter struct {
-	text    *spool
-	failed  bool
-	marker  int64     // the most bytes that one marker can take
-	repeats []span    // the parts of runs of identical lines that are not shown
-	sample  []segment // rated, in order
-	strong  int       // the lines with a strong sign of failure, in all the text
+	text       *spool
+	style      style
+	markerSize int64       // the most bytes that one marker can take
+	candidates []candidate // the best first
+	sawAll     bool        // every failure in the text is among the candidates
 }
 
-// newExcerpter surveys a text. failed says that its command failed.
-func newExcerpter(text *spool, failed bool) *excerpter {
-	e := &excerpter{text: text, failed: failed, marker: int64(len("\n" + marker(text.size, text.newlines+1, text.newlines+1)))}
-	e.sample = rateSegments(text, e.survey(), failed)
+// A candidate is a segment that is worth showing.
+type candidate struct {
+	span
+	isFailure bool // see ratedLine.isFailure
+}
+
+// newExcerpter rates a text for a style. Once ctx has ended, it passes over the
+// middle of a huge text.
+func newExcerpter(ctx context.Context, text *spool, how style) *excerpter {
+	lastLine := text.newlines + 1
+	e := &excerpter{text: text, style: how, markerSize: int64(len("\n" + gapMarker(text.size, lastLine, lastLine)))}
+	if how == byPosition && looksLikeDocument(text) {
+		return e
+	}
+	var parts []span
+	parts, e.sawAll = survey(ctx, text, how)
+	if len(parts) == 0 {
+		return e
+	}
+	lines := rate(text, parts)
+	switch how {
+	case byPosition:
+		lines.weighForBlocks()
+	case byVerdict:
+		lines.weighForVerdict()
+	default:
+		lines.weighForCause()
+	}
+	lines = slices.DeleteFunc(lines, func(line ratedLine) bool { return line.worth < how.floor() })
+	slices.SortStableFunc(lines, func(a, b ratedLine) int { return cmp.Compare(b.worth, a.worth) })
+	for _, line := range lines {
+		e.candidates = append(e.candidates, candidate{line.span, line.isFailure()})
+	}
 	return e
 }
 
-func marker(bytes, firstLine, lastLine int64) string {
+// foundFailure reports whether the text has a line that states a failure.
+func (e *excerpter) foundFailure() bool {
+	return slices.ContainsFunc(e.candidates, func(p candidate) bool { return p.isFailure })
+}
+
+func gapMarker(bytes, firstLine, lastLine int64) string {
 	return fmt.Sprintf("[... %d bytes omitted (lines %d-%d) ...]\n", bytes, firstLine, lastLine)
 }
 
-// survey reads all of the text. It counts the strong signs and finds the runs,
-// and returns the parts that are worth rating.
-func (e *excerpter) survey() (parts []span) {
-	budget, ring := lastSegments/8, segmentsBefore+1 // after success only a few blocks are shown
-	if e.failed {
-		budget, ring = lastSegments, lastSegments
+// Only a sample of a huge text is rated, which bounds the time and the memory:
+// its end, and the lines around earlier signs.
+var (
+	sampleOfEnd  = reach{lines: 30_000, bytes: 2 << 20}
+	sampleBefore = reach{lines: 30, bytes: 4 << 10}
+	sampleAfter  = reach{lines: 60, bytes: 8 << 10}
+)
+
+// maxSampledSigns is how many distinct signs get their lines into the sample.
+const maxSampledSigns = 200
+
+// A reach is a distance in a text, which ends at the nearer of its two limits.
+type reach struct {
+	lines int
+	bytes int64
+}
+
+// survey returns the parts of a text that are worth rating, and whether they
+// hold every distinct sign.
+func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll bool) {
+	available := text.available()
+	if last := &available[len(available)-1]; how != byPosition {
+		end := span{reachBack(text, *last, sampleOfEnd), last.end}
+		parts = append(parts, end)
+		last.end = end.start
 	}
-	var (
-		starts   = make([]int64, ring) // of the latest segments
-		n, reach int                   // segments so far; up to which one the sample goes on
-		kinds    = map[uint64]bool{}   // of the strong signs in the sample
-		previous []byte
-		repeated int
-		run      span
-		strong   strongCounter
-	)
-	for _, part := range e.text.available() {
-		n, reach = 0, 0
-		for s, text := range segments(e.text, part) {
-			starts[n%ring] = s.start
-			if n++; s.startsLine && bytes.Equal(text, previous) && text[len(text)-1] == '\n' {
-				if repeated++; repeated == shownRepeats {
-					run.start = s.start
-				}
-				if repeated >= shownRepeats {
-					run.end = s.end
-					if s.end == e.text.size { // the last line is always shown
-						run.end = s.start
-					}
-				}
-			} else {
-				e.addRun(run)
-				previous, repeated, run = append(previous[:0], text...), 0, span{}
+	shapes := map[uint32]bool{}
+	for _, part := range available {
+		for at, line := range linesWithStems(ctx, text, part) {
+			line = withoutLabel(line)
+			found := readLine(line).sign
+			if found != strongSign && (found != warningSign || how != byVerdict) || shapes[shapeOf(line, nil)] {
+				continue
 			}
-			if strong.add(s, text) {
-				if kind := shapeOf(text, nil); budget > 0 && !kinds[kind] {
-					budget -= min(n+segmentsAfter-reach, segmentsBefore+segmentsAfter)
-					kinds[kind], reach = true, n+segmentsAfter
-					parts = append(parts, span{starts[max(0, n-1-segmentsBefore)%ring], s.end})
-				}
+			if len(shapes) == maxSampledSigns {
+				return joinSpans(parts, 0), false
 			}
-			if n <= reach {
-				parts[len(parts)-1].end = s.end
-			}
-		}
-		e.addRun(run)
-		previous, run = nil, span{}
-		if e.failed && n > 0 {
-			parts = append(parts, span{starts[max(0, n-ring)%ring], part.end})
+			shapes[shapeOf(line, nil)] = true
+			start := reachBack(text, span{part.start, at}, sampleBefore)
+			parts = append(parts, span{start, reachOn(text, span{at, part.end}, sampleAfter)})
 		}
 	}
-	e.strong = strong.lines
-	return joinSpans(parts, 0)
+	searchedAll := ctx.Err() == nil || available[0].size() == 0
+	return joinSpans(parts, 0), searchedAll && len(available) == 1
 }
 
-// A strongCounter counts the lines that have a strong sign in any of their segments.
-type strongCounter struct {
-	lines   int
-	counted bool // the current line is among them
+// linesWithStems yields the lines of a part that indexOfStem finds, each with its
+// offset. Once ctx has ended it stops, though never within the first chunk.
+func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64, []byte] {
+	return func(yield func(int64, []byte) bool) {
+		buffer := make([]byte, min(part.size(), spoolChunk))
+		for at := part.start; at < part.end; {
+			n, _ := text.ReadAt(buffer[:min(part.end-at, spoolChunk)], at)
+			chunk := buffer[:cmp.Or(lineStart(buffer[:n]), wholeCharacters(buffer[:n]), n)]
+			if at+int64(n) == part.end {
+				chunk = buffer[:n]
+			}
+			for from := 0; ; {
+				stem := indexOfStem(chunk[from:])
+				if stem < 0 {
+					break
+				}
+				start := from + lineStart(chunk[from:from+stem])
+				line, _, _ := bytes.Cut(chunk[start:], []byte{'\n'})
+				if !yield(at+int64(start), line) {
+					return
+				}
+				from = start + len(line)
+			}
+			at += int64(len(chunk))
+			if n == 0 || ctx.Err() != nil {
+				return
+			}
+		}
+	}
 }
 
-// add takes the next segment, and reports whether it has a strong sign.
-func (c *strongCounter) add(s segment, text []byte) bool {
-	c.counted = c.counted && !s.startsLine
-	strong := isStrong(text)
-	if strong && !c.counted {
-		c.lines, c.counted = c.lines+1, true
+// reachBack returns the offset in a part that lies a reach before its end.
+func reachBack(text *spool, part span, r reach) int64 {
+	near := text.bytes(span{max(part.start, part.end-r.bytes), part.end})
+	if int64(len(near)) < part.size() {
+		near = lastLines(near, len(near)-1)
 	}
-	return strong
+	start := len(near)
+	for n := 0; n <= r.lines && start >= 0; n++ {
+		start = bytes.LastIndexByte(near[:start], '\n')
+	}
+	return part.end - int64(len(near)-(start+1))
 }
 
-func (e *excerpter) addRun(run span) {
-	if run.size() < minRunBytes {
-		return
+// reachOn returns the offset in a part that lies a reach after its start.
+func reachOn(text *spool, part span, r reach) int64 {
+	end := part.start
+	for s := range segments(text, part) {
+		if r.lines == 0 || s.end-part.start > r.bytes {
+			break
+		}
+		end = s.end
+		r.lines--
 	}
-	if len(e.repeats) == 2*maxRuns {
-		e.repeats = slices.Delete(e.repeats, maxRuns, maxRuns+1)
-	}
-	e.repeats = append(e.repeats, run)
+	return end
 }
 
 // A segment is a line with its newline, or a part of a line that is over maxSegment.
 type segment struct {
 	span
 	startsLine bool
-	worth      float32 // how much it is worth showing: see rateSegments
 }
 
 // segments yields those of a part of a text, each with its bytes, which are
@@ -169,7 +233,8 @@ func segments(text *spool, part span) iter.Seq2[segment, []byte] {
 		s := segment{span: span{part.start, part.start}, startsLine: text.startsLine(part.start)}
 		for lines.Scan() {
 			line := lines.Bytes()
-			if s.span = (span{s.end, s.end + int64(len(line))}); !yield(s, line) {
+			s.span = span{s.end, s.end + int64(len(line))}
+			if !yield(s, line) {
 				return
 			}
 			s.startsLine = line[len(line)-1] == '\n'
@@ -179,74 +244,174 @@ func segments(text *spool, part span) iter.Seq2[segment, []byte] {
 
 // An excerpt is what is shown of a text.
 type excerpt struct {
-	text         string
-	hiddenStrong int  // after a failure, the lines with a strong sign that it lacks
-	hidesRepeats bool // it shows only the start of a run of identical lines
+	text           string
+	hiddenFailures int  // the distinct failures that had no room; 0 if it was cut by position
+	mayHideMore    bool // there may be more of those than were counted
+	hidesRepeats   bool // it shows only the start of a run of identical lines
 }
 
 // cut returns an excerpt of at most share bytes, which is at least minExcerpt
 // and less than the text has. It starts with the text's first printed bytes,
-// which a stream has already sent; those are at most a third of share. byCause,
-// which needs a command that failed, chooses by worth and not by position.
-func (e *excerpter) cut(share int, printed int64, byCause bool) excerpt {
-	room := int64(share) - e.marker
-	if byCause {
-		// The first and the last piece are small, and the rest must earn its place.
-		head, tail := min(room/8, maxFirstPiece), min(room/4, maxLastPiece)
-		if line := int64(bytes.IndexByte(e.text.beginning(maxSegment), '\n') + 1); line <= room/3 {
-			head = max(head, line)
-		}
-		if last := e.sample[len(e.sample)-1]; last.startsLine && last.size() <= room/2 {
-			tail = max(tail, last.size())
-		}
-		ends := e.ends(head, min(tail, room-printed), printed)
-		return e.render(append(ends, e.best(ends, int64(share)-e.cost(ends))...))
+// which a stream has already sent; those are at most a third of share.
+func (e *excerpter) cut(share int, printed int64) excerpt {
+	if e.style == byPosition {
+		return e.cutByPosition(int64(share), printed)
 	}
-	// The text may be data, or has no sign to go by, so it is shown by position. Blocks from the middle get
-	// up to a quarter of the share, and the two ends get all that those leave.
-	ends := e.ends(room/4, room/2, printed)
-	blocks := e.best(ends, min(int64(share/4), int64(share)-e.cost(ends)))
-	if blocks != nil {
-		room -= e.cost(blocks) + e.marker
+	room := int64(share) - e.markerSize
+	parts := e.text.available()
+	// The first line and the last are always there. The rest must earn its place.
+	head := span{0, max(printed, e.pieceEnd(span{0, min(e.firstLineSize(), room/3)}))}
+	tail := span{reachBack(e.text, parts[len(parts)-1], reach{1, maxSegment}), e.text.size}
+	if tail.size() > room/2 || tail.size() == 0 {
+		tail.start = e.pieceStart(span{tail.end - min(room/2, maxSegment), tail.end})
 	}
-	return e.render(append(e.ends(room/3, room-max(room/3, printed), printed), blocks...))
+	pieces, left := e.best([]span{head, tail}, int64(share))
+	if bridged := joinSpans(slices.Clone(pieces), bridgeGap); e.style != byVerdict && e.cost(bridged) <= int64(share) {
+		pieces = bridged
+	}
+	shown := excerpt{text: e.render(pieces), mayHideMore: !e.sawAll}
+	for _, p := range left {
+		if p.isFailure && !covers(pieces, p.span) {
+			shown.hiddenFailures++
+		}
+	}
+	return shown
+}
+
+// firstLineSize returns the size of the text up to the end of its first segment that is not blank.
+func (e *excerpter) firstLineSize() int64 {
+	start := e.text.beginning(maxSegment)
+	blanks := max(0, indentOf(start))
+	line, _, _ := bytes.Cut(start[blanks:], []byte{'\n'})
+	return int64(min(blanks+len(line)+1, len(start)))
+}
+
+// cutByPosition is for text that may be data. Blocks from the middle get up to a
+// quarter of the share, and the two ends get all that those leave.
+func (e *excerpter) cutByPosition(share, printed int64) excerpt {
+	room := share - e.markerSize
+	ends, _ := e.ends(room/4, room/2, printed)
+	pieces, _ := e.best(ends, min(share, e.cost(ends)+share/4))
+	room -= e.cost(pieces) - e.cost(ends)
+	ends, hidesRepeats := e.ends(room/3, room-max(room/3, printed), printed)
+	if wider := joinSpans(append(ends, pieces...), e.markerSize); e.cost(wider) <= share {
+		pieces = wider
+	}
+	return excerpt{text: e.render(pieces), hidesRepeats: hidesRepeats}
 }
 
 // cost returns the most bytes that pieces can take, with the markers between them.
 func (e *excerpter) cost(pieces []span) int64 {
-	total := -e.marker
+	total := -e.markerSize
 	for _, p := range pieces {
-		total += p.size() + e.marker
+		total += p.size() + e.markerSize
 	}
 	return total
 }
 
 // ends returns the text's beginning in head bytes, or its first printed bytes if
-// that is more, and its end in tail bytes. Repeats are stepped over, at the
-// price of a marker.
-func (e *excerpter) ends(head, tail, printed int64) (pieces []span) {
+// that is more, and its end in tail bytes. Each steps over a long run of
+// identical lines, at the price of a marker.
+func (e *excerpter) ends(head, tail, printed int64) (pieces []span, hidesRepeats bool) {
 	parts := e.text.available()
+	first, last := parts[0], parts[len(parts)-1]
 	start := int64(0)
-	for _, run := range e.repeats {
-		if run.start = max(run.start, printed); run.size() > e.marker && run.end < parts[0].end && run.start-start+e.marker < head {
-			pieces, head, start = append(pieces, span{start, run.start}), head-(run.start-start)-e.marker, run.end
+	for {
+		run := e.firstRun(span{start, min(start+head, first.end)}, first)
+		run.start = max(run.start, printed)
+		spent := run.start - start + e.markerSize
+		if run.size() < minRunBytes || spent >= head || run.end >= first.end {
+			break
 		}
+		pieces = append(pieces, span{start, run.start})
+		head -= spent
+		start = run.end
 	}
 	// The room that is left beyond a run may be too little for a whole line.
-	if end := max(e.pieceEnd(span{start, min(start+head, parts[0].end)}), printed); start == 0 || head >= maxSegment || e.text.startsLine(end) {
+	end := max(e.pieceEnd(span{start, min(start+head, first.end)}), printed)
+	if start == 0 || head >= lineReach || e.text.startsLine(end) {
 		pieces = append(pieces, span{start, end})
 	}
+	hidesRepeats = start > 0
 
-	end, first := e.text.size, parts[len(parts)-1].start
-	for _, run := range slices.Backward(e.repeats) {
-		if run.start > first && end-run.end+e.marker < tail {
-			pieces, tail, end = append(pieces, span{run.end, end}), tail-(end-run.end)-e.marker, run.start
+	for end = last.end; ; {
+		run := e.lastRun(span{max(last.start, end-tail), end}, last)
+		spent := end - run.end + e.markerSize
+		if run.size() < minRunBytes || spent >= tail || run.start <= last.start {
+			break
+		}
+		pieces = append(pieces, span{run.end, end})
+		tail -= spent
+		end = run.start
+	}
+	start = e.pieceStart(span{max(last.start, end-tail, 1), end})
+	if end == last.end || tail >= lineReach || e.text.startsLine(start) {
+		pieces = append(pieces, span{start, end})
+	}
+	return joinSpans(pieces, e.markerSize), hidesRepeats || end < last.end
+}
+
+// firstRun returns the first of runsIn, or an empty span.
+func (e *excerpter) firstRun(window, within span) span {
+	for run := range e.runsIn(window, within) {
+		return run
+	}
+	return span{}
+}
+
+// lastRun returns the last of runsIn, or an empty span.
+func (e *excerpter) lastRun(window, within span) (last span) {
+	for last = range e.runsIn(window, within) {
+	}
+	return last
+}
+
+// runsIn yields what need not be shown of each long run of identical lines that
+// is seen in a window: all but its first few lines, and the text's last line.
+func (e *excerpter) runsIn(window, within span) iter.Seq[span] {
+	return func(yield func(span) bool) {
+		var previous []byte
+		var run span
+		for s, line := range segments(e.text, window) {
+			isRepeat := s.startsLine && bytes.Equal(line, previous) && endsWith(line, "\n")
+			previous = append(previous[:0], line...)
+			if !isRepeat || s.end <= run.end {
+				continue
+			}
+			run = e.wholeRun(s.span, line, within)
+			hidden := span{run.start + shownRepeats*s.size(), min(run.end, e.text.size-s.size())}
+			if run.end < e.text.size {
+				hidden.end = run.end
+			}
+			if hidden.size() >= minRunBytes && hidden.start < window.end && !yield(hidden) {
+				return
+			}
 		}
 	}
-	if start := e.pieceStart(span{max(first, end-tail, 1), end}); end == e.text.size || tail >= maxSegment || e.text.startsLine(start) {
-		pieces = append(pieces, span{start, end})
+}
+
+// wholeRun widens a line's span over all its copies on both sides. A run can be
+// huge, so it compares many copies at a time.
+func (e *excerpter) wholeRun(run span, line []byte, within span) span {
+	repeats := func(part span, copies []byte) bool {
+		return part.start >= within.start && part.end <= within.end && e.text.startsLine(part.start) && bytes.Equal(e.text.bytes(part), copies)
 	}
-	return pieces
+	for copies := line; len(copies) >= len(line); {
+		size := int64(len(copies))
+		switch {
+		case repeats(span{run.end, run.end + size}, copies):
+			run.end += size
+		case repeats(span{run.start - size, run.start}, copies):
+			run.start -= size
+		default:
+			copies = copies[:len(copies)/len(line)/2*len(line)]
+			continue
+		}
+		if size < spoolChunk {
+			copies = bytes.Repeat(copies, 2)
+		}
+	}
+	return run
 }
 
 // pieceEnd returns where a piece that may fill room ends: after a line, if one
@@ -263,31 +428,32 @@ func (e *excerpter) pieceStart(room span) int64 {
 	return room.start - 1 + int64(len(near)-len(lastLines(near, len(near)-1)))
 }
 
-// best returns the worthiest segments outside taken that fit in room, markers included.
-func (e *excerpter) best(taken []span, room int64) (blocks []span) {
-	var order []int
-	for i, s := range e.sample {
-		if s.worth >= minWorth && !slices.ContainsFunc(taken, func(t span) bool { return t.start <= s.start && s.end <= t.end }) {
-			order = append(order, i)
+// best adds candidates to pieces, the best first, until one does not fit in share. So
+// a larger share never shows less. It also returns the candidates that are left.
+func (e *excerpter) best(pieces []span, share int64) (more []span, left []candidate) {
+	more = joinSpans(slices.Clone(pieces), e.markerSize)
+	cost := e.cost(more)
+	for i, p := range e.candidates {
+		// The candidate joins the pieces from first up to end, since a marker would be longer than the gap.
+		first, _ := slices.BinarySearchFunc(more, p.start-e.markerSize, func(s span, at int64) int { return cmp.Compare(s.end, at) })
+		joined := p.span
+		end := first
+		for ; end < len(more) && more[end].start <= p.end+e.markerSize; end++ {
+			joined = span{min(joined.start, more[end].start), max(joined.end, more[end].end)}
 		}
+		cost += joined.size() - e.cost(more[first:end])
+		if cost > share {
+			return more, e.candidates[i:]
+		}
+		more = slices.Replace(more, first, end, joined)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(e.sample[b].worth, e.sample[a].worth) })
-	shown := make([]bool, len(e.sample))
-	for _, i := range order {
-		// A segment splits a gap in two, and so costs a marker, unless it extends a block.
-		s := e.sample[i]
-		cost := s.size() + e.marker
-		if i > 0 && shown[i-1] && e.sample[i-1].end == s.start {
-			cost -= e.marker
-		}
-		if i+1 < len(shown) && shown[i+1] && e.sample[i+1].start == s.end {
-			cost -= e.marker
-		}
-		if cost <= room {
-			room, shown[i], blocks = room-cost, true, append(blocks, s.span)
-		}
-	}
-	return joinSpans(blocks, 0)
+	return more, nil
+}
+
+// covers reports whether one of pieces holds all of a part.
+func covers(pieces []span, part span) bool {
+	i, _ := slices.BinarySearchFunc(pieces, part.end, func(s span, at int64) int { return cmp.Compare(s.end, at) })
+	return i < len(pieces) && pieces[i].start <= part.start
 }
 
 // joinSpans sorts spans, drops the empty ones, and joins those that are at most gap apart.
@@ -303,13 +469,10 @@ func joinSpans(spans []span, gap int64) (joined []span) {
 	return joined
 }
 
-// render writes pieces with a marker in each gap. A gap that is no longer than
-// its marker could be is shown instead.
-func (e *excerpter) render(pieces []span) excerpt {
-	pieces = joinSpans(pieces, e.marker)
+// render writes pieces, which are in order and apart, with a marker in each gap.
+func (e *excerpter) render(pieces []span) string {
 	var text strings.Builder
 	text.Grow(int(e.cost(pieces)))
-	var result excerpt
 	lines := lineCounter{text: e.text}
 	for i, p := range pieces {
 		if i > 0 {
@@ -317,26 +480,11 @@ func (e *excerpter) render(pieces []span) excerpt {
 			if !e.text.startsLine(gap.start) {
 				text.WriteByte('\n')
 			}
-			text.WriteString(marker(gap.size(), lines.at(gap.start), lines.at(gap.end-1)))
-			result.hidesRepeats = result.hidesRepeats || slices.ContainsFunc(e.repeats, func(run span) bool { return run.start == gap.start || run.end == gap.end })
+			text.WriteString(gapMarker(gap.size(), lines.at(gap.start), lines.at(gap.end-1)))
 		}
 		e.text.writeTo(&text, p)
 	}
-	if result.text = text.String(); e.failed {
-		result.hiddenStrong = e.strong - e.countStrong(pieces)
-	}
-	return result
-}
-
-func (e *excerpter) countStrong(pieces []span) int {
-	var strong strongCounter
-	for _, p := range pieces {
-		strong.counted = false
-		for s, text := range segments(e.text, p) {
-			strong.add(s, text)
-		}
-	}
-	return strong.lines
+	return text.String()
 }
 
 // A lineCounter finds the line numbers of offsets, which must not decrease.

@@ -79,6 +79,10 @@ func (p *pipes) connectPipes(req request, lifeline bool) error {
 		p.child[fd], p.childEnds = file, append(p.childEnds, file)
 	}
 	for s := range stderr + 1 {
+		if s == stderr && req.joined {
+			p.child[2] = p.child[1]
+			break
+		}
 		ours, theirs, err := os.Pipe()
 		if err != nil {
 			return err
@@ -121,6 +125,11 @@ func (p *pipes) connectTerminal(stdin io.Reader) (err error) {
 		return checkTypable(stdin)
 	}
 	return nil
+}
+
+// last returns the pipe that the command's stderr goes to.
+func (p *pipes) last() *outputPipe {
+	return p.outputs[len(p.outputs)-1]
 }
 
 func (p *pipes) closeChildEnds() {
@@ -233,7 +242,7 @@ func (j *job) copyPipe(ctx context.Context, pipe *outputPipe) {
 
 // write passes bytes from the command to every output. If one fails, the command is stopped.
 func (j *job) write(s stream, data []byte) {
-	if s == stderr && j.reports != nil {
+	if j.reports != nil && s == j.pipes.last().stream {
 		data = j.reports.filter(data)
 	}
 	for _, o := range j.outputs {

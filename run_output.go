@@ -18,8 +18,6 @@ import (
 // to a limit. A transcript is the text in the stream format.
 
 const (
-	// maxBinary is enough of binary data to tell its format.
-	maxBinary = 512
 	// maxReply is the most that a tool call can ask for. Even as escaped JSON,
 	// twice over, it stays under the 10 MiB that clients accept.
 	maxReply = 512 << 10
@@ -31,8 +29,10 @@ type outputOptions struct {
 	live  bool         // sinks get each line at its newline: see cleanOptions
 	// asText is for output that is printed as it is, and not as JSON. Binary
 	// data is then not cut short, and with stripping off it is not even decoded.
-	asText bool
-	limit  int // the largest limit that a read will use, if that is over maxReply
+	asText  bool
+	brief   bool   // it is printed in the brief format
+	command string // the end of the command, which says whether its output is read on purpose
+	limit   int    // the largest limit that a read will use, if that is over maxReply
 	// denialNote, if set, is given once, when the command fails and its output speaks of permission.
 	denialNote string
 }
@@ -218,7 +218,7 @@ func (o *output) read(status result) *readout {
 
 // take is read, with the lock held.
 func (o *output) take(status result) *readout {
-	r := &readout{result: status, shell: o.shell, asText: o.options.asText}
+	r := &readout{result: status, shell: o.shell, isOneText: o.options.brief, namesFiles: o.options.asText || o.options.brief, command: o.options.command}
 	var crlf, undecoded bool
 	for s, c := range o.cleaners {
 		switch {
@@ -229,7 +229,7 @@ func (o *output) take(status result) *readout {
 			o.useCleaner(c.end)
 		}
 		if stats := c.takeStats(); stats.binary() {
-			r.binary[s] = !r.asText
+			r.binary[s] = !o.options.asText
 		} else {
 			crlf, undecoded = crlf || stats.crlf, undecoded || stats.undecoded > 0
 		}
@@ -253,146 +253,16 @@ func (o *output) take(status result) *readout {
 	return r
 }
 
+// wasReadToEnd reports whether a read has taken the last text of a job that has ended.
+func (o *output) wasReadToEnd() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.ended
+}
+
 // close throws away the text that no one has read, and its files. The job must have ended.
 func (o *output) close() {
 	o.read(result{}).close()
-}
-
-// A readout is what one read took from an output: the whole text, before any
-// limit is applied. It belongs to one goroutine, which must close it.
-type readout struct {
-	result // the job's state and notes, without text
-	texts  [2]*spool
-	binary [2]bool
-	shell  shell
-	asText bool // the result is printed as text, so a note must name any file
-	// awaited is the line that the read has waited for, if any. A note quotes it if it is cut out.
-	awaited []byte
-
-	// If transcript is set, stdout is the labelled lines of both streams, and its
-	// first printed bytes have already gone out.
-	transcript bool
-	printed    int64
-
-	excerpters [2]*excerpter // made when first needed, since that reads the whole text
-	named      [2]bool       // the last result names this text's file
-}
-
-// sizes returns how many bytes each stream would show without a limit.
-func (r *readout) sizes() (sizes [2]int64) {
-	for s, text := range r.texts {
-		if sizes[s] = text.size; r.binary[s] {
-			sizes[s] = min(text.size, maxBinary)
-		}
-	}
-	return sizes
-}
-
-// cut returns the result with at most limit bytes of text. It can be called
-// again with another limit.
-func (r *readout) cut(limit int) result {
-	res := r.result
-	res.Notes = slices.Clone(res.Notes)
-	share := shares(r.sizes(), limit)
-	shown := [2]excerpt{r.show(stdout, share[stdout]), r.show(stderr, share[stderr])}
-	// After a failure an excerpt may be much shorter than its share, and the other
-	// stream can use the rest.
-	for s := range stderr + 1 {
-		if spare := limit - len(shown[stderr-s].text); r.failed() && r.isCut(s, share[s]) && spare > share[s] {
-			shown[s], share[s] = r.show(s, spare), spare
-		}
-	}
-	res.Stdout, res.Stderr = shown[stdout].text, shown[stderr].text
-	for s, file := range [2]*string{&res.StdoutFile, &res.StderrFile} {
-		if s := stream(s); r.binary[s] {
-			noteBinary(&res, s)
-		} else if r.isCut(s, share[s]) {
-			*file = r.explainCut(&res, s, shown[s])
-		}
-		r.named[s] = *file != ""
-	}
-	if line := string(r.awaited); res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
-		res.note("The awaited text came, in a line that is not shown: %s", line)
-	}
-	return res
-}
-
-func (r *readout) failed() bool {
-	return r.ExitCode != nil && *r.ExitCode != 0
-}
-
-func (r *readout) isCut(s stream, share int) bool {
-	return !r.binary[s] && r.texts[s].size > int64(share)
-}
-
-// show returns at most share bytes of a stream.
-func (r *readout) show(s stream, share int) excerpt {
-	switch {
-	case r.binary[s]:
-		return excerpt{text: string(r.texts[s].beginning(min(share, maxBinary)))}
-	case !r.isCut(s, share):
-		return excerpt{text: r.texts[s].String()}
-	case share < minExcerpt && r.transcript: // leave room to end the line
-		return excerpt{text: string(r.texts[s].beginning(max(0, share-1)))}
-	case share < minExcerpt:
-		return excerpt{text: string(r.texts[s].beginning(share))}
-	}
-	// If either stream states the failure, the other need not fill its share.
-	byCause := r.failed() && (r.excerpter(s).strong > 0 || !r.binary[stderr-s] && r.excerpter(stderr-s).strong > 0)
-	return r.excerpter(s).cut(share, r.printed, byCause)
-}
-
-func (r *readout) excerpter(s stream) *excerpter {
-	if r.excerpters[s] == nil {
-		r.excerpters[s] = newExcerpter(r.texts[s], r.failed())
-	}
-	return r.excerpters[s]
-}
-
-func noteBinary(res *result, s stream) {
-	res.Truncated = true
-	res.note("%s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", s)
-}
-
-// explainCut saves a stream's whole text, and tells a result what its excerpt
-// lacks. It returns the file's path as the shell would write it, or "".
-func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
-	name := s.String()
-	if res.Truncated = true; r.transcript {
-		name = "output"
-	}
-	if shown.hiddenStrong > 0 {
-		res.note("The excerpt of %s had no room for %d of the lines with signs of failure.", name, shown.hiddenStrong)
-	}
-	if shown.hidesRepeats {
-		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)
-	}
-	path, saved, err := r.texts[s].save()
-	switch path = r.shell.pathInShell(path); {
-	case path == "":
-		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, withoutPath(err))
-	case err != nil:
-		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", saved, name, err)
-	}
-	if r.asText && path != "" {
-		res.note("The uncut %s is in %s", name, path)
-	}
-	return path
-}
-
-// close removes the files that the last result does not name.
-func (r *readout) close() {
-	for s, text := range r.texts {
-		text.close(r.named[s])
-	}
-}
-
-// shares divides limit: each stream is entitled to half, and what one leaves
-// goes to the other.
-func shares(wanted [2]int64, limit int) [2]int {
-	total := int64(limit)
-	first := min(wanted[0], max(total-total/2, total-wanted[1]))
-	return [2]int{int(first), int(min(wanted[1], total-first))}
 }
 
 // maxUnfinishedLine is how much of a line a transcript holds back until its
@@ -499,11 +369,11 @@ func (t *transcript) finish(r *readout) {
 	for s, binary := range r.binary {
 		if binary && t.out == nil {
 			t.shorten(stream(s))
-			noteBinary(&r.result, stream(s))
+			noteBinary(&r.result, stream(s).String())
 		}
 	}
 	r.texts[stdout], r.binary, r.printed = t.whole, [2]bool{}, int64(t.printed)
-	r.transcript, r.asText = true, true
+	r.isOneText, r.namesFiles = true, true
 }
 
 // shorten drops all but maxBinary bytes of one stream's lines.
@@ -529,8 +399,8 @@ func (t *transcript) shorten(s stream) {
 	}
 }
 
-// streamText returns a result in the stream format: the lines of a transcript,
-// the notes and the trailer.
+// streamText returns a result in the stream format or the brief one: its one
+// text, the notes and the trailer.
 func streamText(res result) string {
 	var text strings.Builder
 	if text.WriteString(res.Stdout); res.Stdout != "" && !strings.HasSuffix(res.Stdout, "\n") {
@@ -542,6 +412,9 @@ func streamText(res result) string {
 	state := "running | job_id: " + res.JobID
 	if !res.Running {
 		state = fmt.Sprint("exit_code: ", *res.ExitCode)
+		if res.JobID != "" {
+			state += " | job_id: " + res.JobID
+		}
 	}
 	fmt.Fprintf(&text, "--- %s | duration: %dms | shell: %s ---\n", state, res.DurationMS, res.Shell)
 	return text.String()

@@ -3,15 +3,12 @@ package main
 import (
 	"bytes"
 	"context"
-	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -47,7 +44,7 @@ func testOutput(t testing.TB, text string) *output {
 func readCut(o *output, code, limit int) result {
 	r := o.read(result{ExitCode: &code})
 	defer r.close()
-	return r.cut(limit)
+	return r.cut(context.Background(), limit)
 }
 
 // look reports whether a watch finds what it waits for in the output so far.
@@ -176,90 +173,6 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 	}
 }
 
-var markerPattern = regexp.MustCompile(`(?m)^\[\.\.\. (\d+) bytes omitted \(lines (\d+)-(\d+)\) \.\.\.\]\n`)
-
-// checkExcerpt checks that shown is pieces of whole, in order, from its first
-// byte to its last, and that each marker gives the size and the lines of its gap.
-func checkExcerpt(t testing.TB, shown, whole string) {
-	t.Helper()
-	markers := markerPattern.FindAllStringSubmatchIndex(shown, -1)
-	if len(markers) == 0 || markers[0][0] == 0 || markers[len(markers)-1][1] == len(shown) {
-		t.Fatalf("no marker, or no first or last piece, in %.600q", shown)
-	}
-	// Where a line is cut, the newline before a marker is not from the text. That
-	// cannot always be told at once, so every reading is followed.
-	places, from := []int{0}, 0
-	for _, m := range markers {
-		number := func(i int) int { return must(strconv.Atoi(shown[m[2*i]:m[2*i+1]])) }
-		var next []int
-		for _, at := range places {
-			for _, piece := range []string{shown[from:m[0]], shown[from : m[0]-1]} {
-				start, end := at+len(piece), at+len(piece)+number(1)
-				if end < len(whole) && strings.HasPrefix(whole[at:], piece) &&
-					number(2) == 1+strings.Count(whole[:start], "\n") && number(3) == 1+strings.Count(whole[:end-1], "\n") {
-					next = append(next, end)
-				}
-			}
-		}
-		if places, from = slices.Compact(slices.Sorted(slices.Values(next))), m[1]; len(places) == 0 {
-			t.Fatalf("wrong text or numbers at %q", shown[max(0, m[0]-100):m[1]])
-		}
-	}
-	if !slices.Contains(places, len(whole)-len(shown[from:])) || !strings.HasSuffix(whole, shown[from:]) {
-		t.Fatalf("the last piece %.200q is not the end of the text", shown[from:])
-	}
-}
-
-func randomText(random *rand.Rand) string {
-	var text strings.Builder
-	for range random.IntN(1 + random.IntN(400)) {
-		n := strconv.Itoa(random.IntN(99))
-		unit := pick(random, "word ", "中", "😀", "\n", "the same line again\n", "row "+n+"\n", "\nerror: "+n+"\n", "  at a.c:"+n+"\n", "ok\n")
-		text.WriteString(strings.Repeat(unit, 1+random.IntN(1+random.IntN(pick(random, 3, 40, 400)))))
-	}
-	return text.String()
-}
-
-// checkCut cuts a text as a result would, and checks all that holds of any cut.
-func checkCut(t *testing.T, files *store, whole string, code, limit int) {
-	o := newOutput(outputOptions{}, cleanOptions{}, files, shell{})
-	o.write(stdout, []byte(whole))
-	res := readCut(o, code, limit)
-	equal(t, "fits, and is UTF-8", len(res.Stdout) <= limit && utf8.ValidString(res.Stdout), true)
-	if equal(t, "truncated", res.Truncated, len(whole) > limit); !res.Truncated {
-		equal(t, "text", res.Stdout, whole)
-		return
-	}
-	equal(t, "file", readFile(t, res.StdoutFile), whole)
-	os.Remove(res.StdoutFile)
-	if limit < minExcerpt {
-		equal(t, "beginning", res.Stdout, string(clip([]byte(whole), limit)))
-	} else {
-		checkExcerpt(t, res.Stdout, whole)
-	}
-}
-
-func TestRunExcerptsAddUpToTheText(t *testing.T) {
-	random, files := rand.New(rand.NewPCG(6, 6)), newStore(t.TempDir())
-	for round := 0; round < 400 && !t.Failed(); round++ {
-		checkCut(t, files, randomText(random), round%2, 1+random.IntN(1+random.IntN(8000)))
-	}
-}
-
-func FuzzExcerpt(f *testing.F) {
-	f.Add("a line\n错误: b\n", uint8(90), uint16(300), true)
-	f.Add("😀", uint8(200), uint16(128), false)
-	files := newStore(f.TempDir())
-	f.Fuzz(func(t *testing.T, unit string, times uint8, limit uint16, failed bool) {
-		if !utf8.ValidString(unit) || strings.Contains(unit, "\x00") || strings.Contains(unit, "omitted") {
-			return // the decoder's business, or text that imitates a marker
-		}
-		equal(t, "the fast test of a strong sign", isStrong([]byte(unit)), signOf([]byte(unit)).strength == strongSign)
-		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
-		checkCut(t, files, whole, map[bool]int{true: 1}[failed], 1+int(limit))
-	})
-}
-
 func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 	random, files := rand.New(rand.NewPCG(7, 7)), newStore(t.TempDir())
 	for round := 0; round < 400 && !t.Failed(); round++ {
@@ -271,7 +184,7 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		writeInPieces(random, writerFunc(func(p []byte) { o.write(stderr, p) }), text)
 		r := o.read(result{ExitCode: &code})
 		lines.finish(r)
-		res := r.cut(limit)
+		res := r.cut(context.Background(), limit)
 		r.close()
 		files.removeOwn()
 		shown, _, _ := strings.Cut(streamText(result{Stdout: res.Stdout, ExitCode: &code}), "--- exit_code")
@@ -283,87 +196,6 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		} else if limit >= minExcerpt {
 			checkExcerpt(t, shown, whole.String())
 		}
-	}
-}
-
-var update = flag.Bool("update", false, "rewrite the golden files in testdata/excerpts")
-
-// Each golden file has a log, in which {N*line} stands for N numbered copies of
-// a line, and what a limit of 2,000 bytes shows of it after a failure and after success.
-func TestRunExcerptGoldens(t *testing.T) {
-	for _, path := range must(filepath.Glob("testdata/excerpts/*.txt")) {
-		const divider = "======== exit code "
-		log, _, _ := strings.Cut(readFile(t, path), divider)
-		whole := regexp.MustCompile(`(?m)^\{\d+\*.*\}\n`).ReplaceAllStringFunc(log, func(pattern string) (lines string) {
-			count, line, _ := strings.Cut(pattern[1:len(pattern)-2], "*")
-			for i := range must(strconv.Atoi(count)) {
-				lines += strings.NewReplacer("#", strconv.Itoa(i), `\n`, "\n").Replace(line) + "\n"
-			}
-			return lines
-		})
-		got := log
-		for _, code := range []int{1, 0} {
-			res := readCut(testOutput(t, whole), code, 2000)
-			checkExcerpt(t, res.Stdout, whole)
-			got += fmt.Sprintln(divider+strconv.Itoa(code), res.Notes) + res.Stdout
-		}
-		if *update {
-			check(os.WriteFile(path, []byte(got), 0o644))
-		}
-		if got != readFile(t, path) {
-			t.Errorf("%s differs; see how with go test -run Goldens -update, and git diff", path)
-		}
-	}
-}
-
-func TestRunSigns(t *testing.T) {
-	for want, lines := range map[strength][]string{
-		strongSign: {
-			"--- FAIL: TestA (0.00s)", "FAILED test_a.py::test_b - assert 1 == 2", "test ok::b ... FAILED", "panic: oops",
-			"Traceback (most recent call last):", "error[E0308]: mismatched types", "ERROR 1045", "fatal: not a git repository",
-			`C:\a.c:3:1: error: x`, "a.ts(3,5): error TS2322: x", "KeyError: 'id'", "not ok 3 - adds", "  2) adds two numbers",
-			"a.c:(.text+0x1): undefined reference to `f'", "a.c:3: 错误：未声明", "  ✗ adds", "! Undefined control sequence.",
-			"E   assert 1 == 2", "  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "[stderr] Error in a", "Segmentation fault",
-			"Exception in thread main", "CRITICAL x", "Aborted (core dumped)", "thread panicked at a.rs", "npm ERR! x", "a.IOException: x",
-			"✘ a", "✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "[stdout] ! a",
-			"a.sh: line 3: x: command not found", "sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
-			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
-		},
-		fairSign: {"npm error code 1", "the build failed", "    x = error"},
-		weakSign: {"expected 1, got 2", "the page was not found", "raise ValueError as usual", "prints a traceback once"},
-		goodSign: {"a.c:3:1: warning: error: ignored", "ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
-		noSign: {
-			"0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
-			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
-			"=== RUN   TestParseError", "on_failure=abort",
-		},
-	} {
-		for _, line := range lines {
-			equal(t, line, signOf([]byte(line)).strength, want)
-			equal(t, line+" is strong", isStrong([]byte(line)), want == strongSign)
-		}
-	}
-}
-
-func TestRunExcerptFindsACauseFarFromBothEnds(t *testing.T) {
-	// It lies outside both the sample's last lines and the text in memory.
-	rows := numberedLines(200_000)
-	whole := rows + "a.c:3: error: no such type\n  the line after\n" + rows
-	for code := range 2 {
-		res := readCut(testOutput(t, whole), code, 4000)
-		contains(t, res.Stdout, "\n200000\na.c:3: error: no such type\n  the line after\n")
-		checkExcerpt(t, res.Stdout, whole)
-	}
-}
-
-func TestRunExcerptOfATextThatWasNotSaved(t *testing.T) {
-	whole := strings.Repeat("第一行 and more\nb\n", 100_000) + "error: the last thing\n"
-	for code := range 2 {
-		o := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
-		o.write(stdout, []byte(whole))
-		res := readCut(o, code, maxReply)
-		checkExcerpt(t, res.Stdout, whole)
-		contains(t, strings.Join(res.Notes, ""), "could not be saved")
 	}
 }
 
@@ -481,32 +313,4 @@ func TestRunEchoOfEarlierInputIsNoAnswer(t *testing.T) {
 	equal(t, "a match of the echoes", look(w), false)
 	o.write(stdout, []byte("got one\r\n"))
 	equal(t, "a match of the answer", look(w), true)
-}
-
-func TestRunExcerptCutsNoShortLineBesideARun(t *testing.T) {
-	whole := strings.Repeat("the first line\n", 50) + numberedLines(300) + strings.Repeat("the same line again\n", 100) + "end\n"
-	files := newStore(t.TempDir())
-	for limit := minExcerpt; limit < 700; limit++ {
-		text := newSpool(files, 0)
-		text.Write([]byte(whole))
-		for line := range strings.Lines(newExcerpter(text, false).cut(limit, 0, false).text) {
-			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
-		}
-	}
-}
-
-func TestRunCountsTheFailuresThatDidNotFit(t *testing.T) {
-	for _, start := range []string{"", strings.Repeat("0", maxSegment+9) + " "} {
-		res := readCut(testOutput(t, strings.Repeat(start+"error: the same\nfiller\n", 500)), 1, 4000)
-		contains(t, strings.Join(res.Notes, ""), fmt.Sprintf("no room for %d of", 500-strings.Count(res.Stdout, "error:")))
-	}
-}
-
-func TestRunNoiseIsShortWhenTheOtherStreamHasTheCause(t *testing.T) {
-	for stderrText, wantShort := range map[string]bool{"a.c:3: error: no such type\n": true, "": false} {
-		o := testOutput(t, numberedLines(50_000))
-		o.write(stderr, []byte(stderrText))
-		res := readCut(o, 1, cutReply)
-		equal(t, fmt.Sprintf("%d bytes are few, beside %q", len(res.Stdout), stderrText), len(res.Stdout) < cutReply/8, wantShort)
-	}
 }

@@ -58,6 +58,7 @@ type server struct {
 	client      *session
 	starting    chan struct{} // holds a value for each command that is being started
 	jobs        jobTable
+	choosing    sync.Mutex // held while a reply is cut, which takes memory
 
 	lifetime context.Context // every command ends with it
 	shutDown context.CancelCauseFunc
@@ -96,11 +97,27 @@ func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
 }
 
 func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
-	a.outputs = []outputOptions{{}}
-	return s.beginCommand(&commandCall{ctx: ctx, arguments: a, format: jsonReply}), nil
+	a.joined = s.isBrief()
+	a.outputs = []outputOptions{{brief: s.isBrief()}}
+	return s.beginCommand(&commandCall{ctx: ctx, arguments: a, format: s.format()}), nil
+}
+
+func (s *server) isBrief() bool {
+	return s.settings.OutputMode == modeBrief
+}
+
+// format returns how a result becomes a reply.
+func (s *server) format() func(result) toolResult {
+	if s.isBrief() {
+		return briefReply
+	}
+	return jsonReply
 }
 
 func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, error) {
+	if s.isBrief() {
+		return s.runCommand(ctx, a)
+	}
 	c := &commandCall{ctx: ctx, arguments: a, format: streamReply, lines: newTranscript(nil, s.runner.store, maxReply)}
 	if c.outputs = []outputOptions{c.lines.options()}; a.progress != nil {
 		c.live = new(backlog)
@@ -235,7 +252,7 @@ func (s *server) readFirst(e *entry) {
 			limit = min(asked, cmp.Or(limit, cutReply))
 		}
 		if c.result = r.result; c.ctx.Err() == nil {
-			c.result, c.reply = fitReply(r, limit, c.format)
+			c.result, c.reply = s.fitReply(r, limit, c.format)
 		}
 	})
 }
@@ -331,22 +348,30 @@ func (s *server) readWait(a arguments) time.Duration {
 }
 
 // fitReply cuts a readout for a truncate_bytes of asked, and formats it.
-func fitReply(r *readout, asked int, format func(result) toolResult) (result, toolResult) {
+func (s *server) fitReply(r *readout, asked int, format func(result) toolResult) (result, toolResult) {
+	ctx, cancel := context.WithTimeout(context.Background(), choosingTime)
+	defer cancel()
+	s.choosing.Lock()
+	defer s.choosing.Unlock()
+	if asked == 0 && s.isBrief() {
+		res := r.cutBriefly(ctx)
+		return res, format(res)
+	}
 	if asked > 0 {
-		res := r.cut(min(asked, maxReply))
+		res := r.cut(ctx, min(asked, maxReply))
 		if res.Truncated && asked > maxReply {
 			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
 		}
 		return res, format(res)
 	}
 	if sizes := r.sizes(); sizes[stdout]+sizes[stderr] <= wholeReply {
-		res := r.cut(wholeReply)
+		res := r.cut(ctx, wholeReply)
 		if reply := format(res); sizeAsJSON(reply) <= wholeReplyJSON {
 			return res, reply
 		}
 	}
 	for limit := cutReply; ; {
-		res := r.cut(limit)
+		res := r.cut(ctx, limit)
 		reply := format(res)
 		size := sizeAsJSON(reply)
 		if size <= cutReplyJSON || limit < minExcerpt {
@@ -370,6 +395,11 @@ func jsonReply(res result) toolResult {
 
 func streamReply(res result) toolResult {
 	return toolResult{text: streamText(res), isError: res.TimedOut}
+}
+
+// briefReply is no error even after a timeout, since clients shorten or repeat errors.
+func briefReply(res result) toolResult {
+	return toolResult{text: streamText(res)}
 }
 
 func errorReply(err error) toolResult {

@@ -225,14 +225,37 @@ func (s *server) stopJob(_ context.Context, a arguments) (toolWork, error) {
 				if res.JobID = e.id; e.firstCall.lines != nil {
 					res.Notes = append(slices.Clip(res.Notes), "stdout has the labelled lines of both streams, as run_command_stream returns them.")
 				}
-				return jsonReply(res)
+				return s.format()(res)
 			}
 			return s.jobReply(e, a, read)
 		},
 	}, nil
 }
 
+// listJobsBriefly has a line for each job that runs or has not been read to its end.
+func (s *server) listJobsBriefly() toolResult {
+	var text strings.Builder
+	finished := 0
+	for _, e := range s.jobs.list() {
+		status := e.status()
+		state := "running"
+		switch {
+		case e.output().wasReadToEnd():
+			finished++
+			continue
+		case !status.Running:
+			state = fmt.Sprint("exit_code: ", *status.ExitCode)
+		}
+		fmt.Fprintf(&text, "%s | %s | %.0fs | %s\n", e.id, state, e.age().Seconds(), strings.Join(strings.Fields(e.summary), " "))
+	}
+	fmt.Fprintf(&text, "Jobs that have ended and been read: %d\n", finished)
+	return toolResult{text: text.String()}
+}
+
 func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
+	if s.isBrief() {
+		return toolWork{reply: s.listJobsBriefly}, nil
+	}
 	type summary struct {
 		ID       string  `json:"job_id"`
 		Command  string  `json:"command"`
@@ -261,6 +284,6 @@ func (s *server) jobReply(e *entry, a arguments, read jobRead) toolResult {
 	if r.JobID = e.id; early && e.firstCall.lines != nil {
 		r.note("The run_command_stream call that started this is still waiting, and gets the output.")
 	}
-	_, reply := fitReply(r, cmp.Or(a.ownLimit, e.firstCall.TruncateBytes), jsonReply)
+	_, reply := s.fitReply(r, cmp.Or(a.ownLimit, e.firstCall.TruncateBytes), s.format())
 	return reply
 }

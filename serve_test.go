@@ -121,7 +121,7 @@ func TestServeStreamCutsBinaryShort(t *testing.T) {
 	check(os.WriteFile(w.path("data"), bytes.Repeat([]byte("\x00\x00\xff\n"), 50_000), 0o600))
 	c := connect(t, w)
 	text := c.reply(c.begin("run_command_stream", args{"command": "child copy - err why <data"})).text()
-	contains(t, text, "[stdout] ␀␀", "[stderr] why\n", "[note] stdout is binary")
+	contains(t, text, "[stdout] ␀␀", "[stderr] why\n", "stdout is binary")
 	equal(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, true)
 	equal(t, "files", len(must(os.ReadDir(string(w)))), 1)
 }
@@ -573,4 +573,30 @@ func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {
 	check(errors.Join(os.RemoveAll(w.path("in")), os.Mkdir(w.path("in"), 0o700)))
 	equal(t, "in a folder that was made again", *c.result("run_command", args{"command": "touch in/x; touch out/x; test -e in/x"}).ExitCode, 0)
 	equal(t, "files outside", len(must(os.ReadDir(w.path("out")))), 0)
+}
+
+func TestServeBriefly(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
+	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
+	longest := len(list) + maxQuote - len(w) + maxWriteLimit + 20
+	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"), longest < 4<<10, true)
+	equal(t, "run_command_stream is listed", strings.Contains(list, "run_command_stream"), false)
+
+	text := func(tool string, a args) string {
+		reply := c.reply(c.begin(tool, a))
+		equal(t, "structuredContent and isError", fmt.Sprint(len(reply.Result.StructuredContent), reply.Result.IsError), "0 false")
+		return reply.text()
+	}
+	for _, tool := range []string{"run_command", "run_command_stream"} {
+		contains(t, text(tool, args{"command": "child out a err b out c exit 3"}), "abc\n--- exit_code: 3 | duration: ")
+	}
+	contains(t, text("run_command", args{"command": "child live slow", "timeout_seconds": 0.2}), "[note] The command timed out", "--- exit_code: 124 |")
+
+	started := text("run_command", args{"command": "child out up copy -", "until": "up", "wait_seconds": 60})
+	id := strings.Fields(started[strings.Index(started, "--- running | job_id: "):])[4]
+	contains(t, text("list_jobs", nil), id+" | running | ", "child out up")
+	contains(t, text("write_job", args{"job_id": id, "input": "in", "close_stdin": true, "wait_seconds": 60}), "in\n--- exit_code: 0 | job_id: "+id+" | ")
+	equal(t, "the list at the end", text("list_jobs", nil), "Jobs that have ended and been read: 1\n")
 }

@@ -18,64 +18,74 @@ import (
 // instructions say only what no tool's description does. Some clients show them
 // in place of the tools, until the model searches for one.
 const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything interactive. " +
-	"A non-zero exit_code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next."
+	"A non-zero exit code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next."
 
 func (s *server) service() service {
 	machine := s.describeMachine()
-	defaultLimit := fmt.Sprintf("%d, and longer output is cut to %d", wholeReply, cutReply)
-	if s.settings.TruncateBytes > 0 {
-		defaultLimit = fmt.Sprint(min(s.settings.TruncateBytes, maxReply))
+	defaultLimit := fmt.Sprintf("Default %d, and longer output is cut to %d.", wholeReply, cutReply)
+	switch {
+	case s.settings.TruncateBytes > 0:
+		defaultLimit = fmt.Sprintf("Default %d.", min(s.settings.TruncateBytes, maxReply))
+	case s.isBrief():
+		defaultLimit = "Set it to get more."
 	}
 	var (
-		command = textParameter("command", "As typed in the shell; may have several lines.", func(a *arguments) *string { return &a.command })
+		command = textParameter("command", "", func(a *arguments) *string { return &a.command })
 		shell   = parameter{"shell", property{Type: "string", Enum: shellChoices}, (*arguments).setShell}
-		cwd     = textParameter("cwd", "Working directory.", func(a *arguments) *string { return &a.dir })
-		timeout = newParameter("timeout_seconds", "number", fmt.Sprintf("Time limit; 0 is none. Default %v, or none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
-		env     = newParameter("env", "object", "Variables, name to string; null removes one. Values are literal: $PATH is not expanded.", (*arguments).setEnv)
-		limit   = newParameter("truncate_bytes", "integer", "Most bytes to return. Default "+defaultLimit+".", (*arguments).setTruncateBytes)
-		stdin   = newParameter("stdin", "string", "Text for the command's input.", (*arguments).setStdin)
-		strip   = newParameter("strip_ansi", "boolean", "false keeps escape codes and carriage returns.", (*arguments).setStripANSI)
+		cwd     = textParameter("cwd", "", func(a *arguments) *string { return &a.dir })
+		timeout = newParameter("timeout_seconds", "number",
+			fmt.Sprintf("0 is none. Default %v; none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
+		env   = newParameter("env", "object", "Values are literal: $PATH is not expanded. null unsets.", (*arguments).setEnv)
+		limit = newParameter("truncate_bytes", "integer", "Most bytes to return. "+defaultLimit, (*arguments).setTruncateBytes)
+		stdin = newParameter("stdin", "string", "", (*arguments).setStdin)
+		strip = newParameter("strip_ansi", "boolean", "false keeps escape codes and CRs.", (*arguments).setStripANSI)
 
-		background = switchParameter("background", "Return within a second with a job_id, and keep stdin open.", func(a *arguments) *bool { return &a.background })
-		until      = newParameter("until", "string", "RE2 regex, multi-line: return once new output matches; the job runs on.", (*arguments).setUntil)
-		runWait    = newParameter("wait_seconds", "number", fmt.Sprintf("Return a job_id after this long; with until, default %v.", s.defaultWait), (*arguments).setOwnWait)
-		pty        = switchParameter("pty", "Run on a 120x40 terminal, for programs that prompt or draw. To talk to it, also set background.", func(a *arguments) *bool { return &a.terminal })
+		background = switchParameter("background", "Return a job_id within 1 s; stdin stays open. For servers.",
+			func(a *arguments) *bool { return &a.background })
+		until   = newParameter("until", "string", "RE2 regex: return once new output matches; the job runs on.", (*arguments).setUntil)
+		runWait = newParameter("wait_seconds", "number", "Return a job_id after this long."+s.describeLongestWait(), (*arguments).setOwnWait)
+		pty     = switchParameter("pty", "Run on a 120x40 terminal. To talk to it, also set background.",
+			func(a *arguments) *bool { return &a.terminal })
 
-		jobID      = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
-		readWait   = newParameter("wait_seconds", "number", fmt.Sprintf("Longest wait. Default %v.", s.defaultWait), (*arguments).setOwnWait)
-		readLimit  = newParameter("truncate_bytes", "integer", "Most bytes to return. Default: the job's own.", (*arguments).setOwnLimit)
-		input      = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C and \u001b[A to D, H, F are the cursor keys.`, func(a *arguments) *string { return &a.input })
-		closeStdin = switchParameter("close_stdin", "Send end-of-file after the input.", func(a *arguments) *bool { return &a.closeStdin })
+		jobID    = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
+		readWait = newParameter("wait_seconds", "number",
+			fmt.Sprintf("Default %v.", s.defaultWait)+s.describeLongestWait(), (*arguments).setOwnWait)
+		readLimit = newParameter("truncate_bytes", "integer", "", (*arguments).setOwnLimit)
+		input     = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
+			func(a *arguments) *string { return &a.input })
+		closeStdin = switchParameter("close_stdin", "", func(a *arguments) *bool { return &a.closeStdin })
 	)
-	doesAnything, readsOnly := annotations{Destructive: true, OpenWorld: true}, annotations{ReadOnly: true}
+	doesAnything := annotations{Destructive: true, OpenWorld: true}
+	readsOnly := annotations{ReadOnly: true}
 	tools := []tool{
 		s.offer(tool{
 			Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
-			Description: "Run a command; get its exit code and output as a person would see it: no escape codes or progress frames. " + machine +
-				" Each call is a new shell without start-up files, so cd and variables do not carry over: write `. venv/bin/activate && ...`. " +
-				"No pager or editor opens unasked; prompts get EOF. Long output is cut to what explains a failure, else to its ends, and saved whole in a named file; no need for head or tail. " +
-				"If the result has running: true, follow its job_id with read_job. For a server or watcher set background; to talk to a REPL or prompt set both pty and background.",
+			Description: "Run a command; get its output as a person would see it. " + machine +
+				" Each call is a new shell, so write `. venv/bin/activate && ...`. " +
+				"Long output is cut to what matters, so | tail is not needed; for more, read the saved file with sed or grep. " +
+				"Follow a running job with read_job.",
 		}, s.runCommand, command, shell, cwd, timeout, env, limit, stdin, strip, background, until, pty, runWait),
 		s.offer(tool{
-			Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything,
-			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival (for the exact order use 2>&1), then the exit code. " + machine + " Each call is a new shell.",
-		}, s.runCommandStream, command.bare(), shell, cwd.bare(), timeout.bare(), env, limit.bare(), stdin.bare(), strip.bare()),
+			Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything, unlisted: s.isBrief(),
+			Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival " +
+				"(for the exact order use 2>&1), then the exit code. " + machine + " Each call is a new shell.",
+		}, s.runCommandStream, command, shell, cwd, timeout.bare(), env, limit.bare(), stdin, strip.bare()),
 		s.offer(tool{
 			Name: "read_job", Title: "Read a job", Annotations: readsOnly,
-			Description: "Get a job's output since the last read. Returns when the job ends, until matches or the wait is over; given neither, also when new output pauses. Do not poll. " +
-				fmt.Sprintf("A job_id lasts until the server exits or %d later jobs have finished.", maxFinished),
-		}, s.readJob, jobID, readWait, until, readLimit),
+			Description: "Get a job's new output. Returns when it ends, until matches or the wait is over; given neither, also at a pause. " +
+				fmt.Sprintf("An id lasts until %d later jobs have ended.", maxFinished),
+		}, s.readJob, jobID, readWait, until.bare(), readLimit),
 		s.offer(tool{
 			Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
-			Description: "Send input to a job started with background, then read as read_job does. Only the answer counts for until: not the echo, nor earlier output.",
-		}, s.writeJob, jobID, readWait.bare(), until.bare(), readLimit.bare(), input, closeStdin),
+			Description: "Send input to a background job, then read as read_job does. until sees only the answer, not the echo.",
+		}, s.writeJob, jobID, readWait.bare(), until.bare(), readLimit, input, closeStdin),
 		s.offer(tool{
 			Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
-			Description: "End a job and every process it started. Returns its last output and exit code.",
+			Description: "End a job and all it started; get its last output.",
 		}, s.stopJob, jobID, readLimit),
 		s.offer(tool{
 			Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
-			Description: "List running commands and recent jobs, with exit codes.",
+			Description: "List running commands and recent jobs.",
 		}, s.listJobs),
 	}
 	return service{implementation{programName, s.version}, instructions, tools}
@@ -105,8 +115,15 @@ func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork,
 }
 
 // maxWriteLimit is how much a description says of the writable folders. It keeps
-// the list of tools under 6 KB; the note after a denial has them all.
+// the list of tools within its size; the note after a denial has them all.
 const maxWriteLimit = 280
+
+func (s *server) describeLongestWait() string {
+	if s.settings.Wait == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" At most %v.", s.settings.Wait)
+}
 
 func (s *server) describeMachine() string {
 	system := strings.NewReplacer("linux", "Linux", "darwin", "macOS", "windows", "Windows").Replace(s.runner.goos)
