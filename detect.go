@@ -166,7 +166,7 @@ type invocation struct {
 
 	// The runner fills in the rest.
 	hasInput bool
-	marker   string // a variable with a fresh name, by which the command's processes are found
+	tag      string // a variable with a fresh name, by which the command's processes are found
 	// script puts text in a private file that lasts as long as the command.
 	script func(suffix, text string) (path string, err error)
 }
@@ -178,7 +178,7 @@ type launch struct {
 	commandLine string   // on Windows, used as it is in place of args
 	env         environment
 	dir         string
-	lifeline    bool // stdin goes to a guard, not to the command: see wslGuard
+	lifeline    bool // stdin goes to a wrapper, not to the command: see wslWrapper
 	notes       []string
 }
 
@@ -189,7 +189,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
-	l := launch{path: s.path, env: env.forCommand(call.terminal, call.env).with(call.marker + "=1")}
+	l := launch{path: s.path, env: env.forCommand(call.terminal, call.env).with(call.tag + "=1")}
 	if call.dir != "" && !(s.name == "wsl" && isLinuxPath(call.dir)) {
 		var err error
 		if l.dir, err = existingDir(env.expandHome(call.dir)); err != nil {

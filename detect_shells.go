@@ -182,7 +182,7 @@ func isLinuxPath(path string) bool {
 	return path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//")
 }
 
-// wslGuard runs the command on the Linux side, which Windows cannot reach into.
+// wslWrapper runs the command on the Linux side, which Windows cannot reach into.
 //
 // It changes directory itself, because WSL runs a command in the Linux home when
 // it cannot translate the directory that it was started in.
@@ -192,13 +192,13 @@ func isLinuxPath(path string) bool {
 // inside it, as the lines that frameInput makes. They wait in a file, so that a
 // command that reads nothing cannot hide the lifeline's end.
 //
-// It reports to us on stderr: see guardReports.
+// It reports to us on stderr: see wslReports.
 //
 // It has no double quote or backslash, which argument quoting could damage.
 // Instead, with IFS empty and globbing off, a bare $name is one literal word.
-const wslGuard = `IFS=; set -f
-marker=$1 system=$2 given=$3 input=$4 outputs=$5 command=$6 guard=$$ dir=$3
-printf %s ` + reportPrefix + `${marker}S >&2
+const wslWrapper = `IFS=; set -f
+tag=$1 system=$2 given=$3 input=$4 outputs=$5 command=$6 wrapper=$$ dir=$3
+printf %s ` + reportPrefix + `${tag}S >&2
 [[ $outputs == joined ]] && exec 2>&1
 [[ $dir == '~'* ]] && dir=$HOME${dir:1}
 [[ $system == linux ]] || dir=$(wslpath -u $given 2>/dev/null) || dir=
@@ -209,39 +209,39 @@ if [[ $input == input ]]; then
   spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
   exec < <(exec 2>/dev/null 3<&-
     line=
-    while [[ $line != . ]] && kill -0 $guard; do
+    while [[ $line != . ]] && kill -0 $wrapper; do
       if read -r -u 5 part; then line+=$part; [[ $line == . ]] || { printf %b ${line:1}; line=; }
       else line+=$part; sleep 0.05; fi
     done)
 fi
-(trap - INT QUIT; export $marker=1; exec setsid bash --norc --noprofile -c -- $command) <&0 3<&- 4>&- 5<&- &
+(trap - INT QUIT; export $tag=1; exec setsid bash --norc --noprofile -c -- $command) <&0 3<&- 4>&- 5<&- &
 shell=$!
 exec 6>&2 </dev/null >/dev/null 2>&1
 (trap '' HUP; cat <&3 >&4; trap '' TERM
   for signal in TERM KILL; do
     kill -$signal -- -$shell
-    (set +f; grep -lsz ^$marker= /proc/[0-9]*/environ) | cut -d/ -f3 | xargs -r kill -$signal
+    (set +f; grep -lsz ^$tag= /proc/[0-9]*/environ) | cut -d/ -f3 | xargs -r kill -$signal
     [[ $signal == TERM ]] && sleep 1
   done) 6>&- &
 watcher=$!
 wait $shell; code=$?
 kill $watcher
-kill -0 -- -$shell && printf %s ` + reportPrefix + `${marker}C >&6
+kill -0 -- -$shell && printf %s ` + reportPrefix + `${tag}C >&6
 exit $code`
 
-// reportPrefix begins a report of wslGuard's. The command's marker follows, and then one letter.
+// reportPrefix begins a report of wslWrapper's. The command's tag follows, and then one letter.
 const reportPrefix = "␞"
 
-// guardReports takes the reports of wslGuard out of a command's stderr.
-type guardReports struct {
-	prefix    []byte // reportPrefix and the marker
+// wslReports takes the reports of wslWrapper out of a command's stderr.
+type wslReports struct {
+	prefix    []byte // reportPrefix and the tag
 	partial   []byte // the end of stderr so far, if that may begin a report
-	started   bool   // S: WSL has started the guard
+	started   bool   // S: WSL has started the wrapper
 	leftChild bool   // C: the shell has exited, and a process of its group is left
 }
 
 // filter returns the next bytes of stderr, less any reports.
-func (g *guardReports) filter(data []byte) (kept []byte) {
+func (g *wslReports) filter(data []byte) (kept []byte) {
 	data = append(g.partial, data...)
 	for {
 		before, after, found := bytes.Cut(data, g.prefix)
@@ -280,7 +280,7 @@ func frameInput(data []byte) []byte {
 const maxWSLCommand = 14 << 10
 
 func prepareWSL(l *launch, call invocation) error {
-	if call.terminal { // the guard needs stdin for its lifeline
+	if call.terminal { // the wrapper needs stdin for its lifeline
 		return errors.New("pty does not work with the shell wsl; set shell to cmd or pwsh, or run the command without pty")
 	}
 	system, dir, input, command := "linux", call.dir, "none", call.command
@@ -319,7 +319,7 @@ func prepareWSL(l *launch, call invocation) error {
 	}
 	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_DISABLE_WARNINGS=1")
 	// Without --exec, the user's login shell would expand the text first.
-	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslGuard, "shellproxy", call.marker, system, dir, input, outputs, command}
+	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper, "shellproxy", call.tag, system, dir, input, outputs, command}
 	l.lifeline = true
 	return nil
 }

@@ -193,7 +193,7 @@ func TestDetectGitBashAndPowerShell(t *testing.T) {
 // prepared returns how a shell would start on Windows, and the text of its script.
 func prepared(t *testing.T, name string, call invocation) (l launch, script string, err error) {
 	m, _ := fakeWindows(t, distribution{"Ubuntu", true}, "System32/cmd.exe", "System32/wsl.exe", "System32/pwsh.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
-	call.marker, call.script = "MARK", func(suffix, text string) (string, error) {
+	call.tag, call.script = "MARK", func(suffix, text string) (string, error) {
 		script = text
 		return "script" + suffix, nil
 	}
@@ -244,7 +244,7 @@ func TestDetectWSLLaunch(t *testing.T) {
 func TestDetectWSLReportsLeaveNoTrace(t *testing.T) {
 	const stderr = "␞MARKSa␞MAb␞MARKC␞M"
 	for _, pieces := range [][]string{{stderr}, bytewise(stderr)} {
-		g, got := guardReports{prefix: []byte("␞MARK")}, ""
+		g, got := wslReports{prefix: []byte("␞MARK")}, ""
 		for _, piece := range pieces {
 			got += string(g.filter([]byte(piece)))
 		}

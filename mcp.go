@@ -477,13 +477,3 @@ func (f *idFinder) scan(text []byte) {
 		}
 	}
 }
-
-// spawn runs work in a goroutine, and returns a channel that its end closes.
-func spawn(work func()) <-chan struct{} {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	return done
-}

@@ -83,8 +83,8 @@ func randomWord() string {
 	return fmt.Sprintf("%012x", rand.Uint64()>>16)
 }
 
-// markerPrefix begins the variable by which a command's processes are known.
-const markerPrefix = "SHELLPROXY_RUN_"
+// tagPrefix begins the variable by which a command's processes are known.
+const tagPrefix = "SHELLPROXY_RUN_"
 
 // A runner starts commands. It is safe for concurrent use.
 type runner struct {
@@ -152,8 +152,8 @@ type job struct {
 	processes *processManager
 	process   *process
 	pipes     pipes
-	reports   *guardReports // nil except under WSL; it belongs to the reader of stderr while that runs
-	outputs   []*output     // one for each in its request
+	reports   *wslReports // nil except under WSL; it belongs to the reader of stderr while that runs
+	outputs   []*output   // one for each in its request
 
 	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
 	stopping atomic.Bool
@@ -195,7 +195,7 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 	if r.dir != "" && !filepath.IsAbs(r.expandHome(req.dir)) {
 		req.dir = r.dir + "/" + req.dir // not Join, which would cancel ".." against a link
 	}
-	req.hasInput, req.marker = req.stdin != nil || req.interactive, markerPrefix+strings.ToUpper(randomWord())
+	req.hasInput, req.tag = req.stdin != nil || req.interactive, tagPrefix+strings.ToUpper(randomWord())
 	req.script = func(suffix, text string) (_ string, err error) {
 		if j.script, err = r.store.script(suffix, text); err != nil {
 			return "", err
@@ -210,10 +210,10 @@ func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
 		return nil, err
 	}
 	if l.lifeline {
-		j.reports = &guardReports{prefix: []byte(reportPrefix + req.marker)}
+		j.reports = &wslReports{prefix: []byte(reportPrefix + req.tag)}
 	}
 	j.began, j.path = time.Now(), l.env.get("PATH")
-	if j.process, err = r.processes.start(l, req.marker, &j.pipes); err != nil {
+	if j.process, err = r.processes.start(l, req.tag, &j.pipes); err != nil {
 		return nil, explainStart(l, err)
 	}
 	j.pipes.closeChildEnds()
@@ -336,7 +336,7 @@ func (j *job) supervise(ctx context.Context) {
 	j.outcome = outcome{j.age(), stopped, leftChild}
 }
 
-// explainWSL turns what the guard has or has not reported into notes.
+// explainWSL turns what the wrapper has or has not reported into notes.
 func (j *job) explainWSL(stopped error) {
 	for _, o := range j.outputs {
 		o.write(j.pipes.last().stream, j.reports.partial)
@@ -371,7 +371,7 @@ func (j *job) followChildren(ctx context.Context, r *readers) error {
 // stopTree ends all of the command's processes, takes their last output, and returns why.
 func (j *job) stopTree(why error, r *readers) error {
 	j.stopping.Store(true)
-	if j.pipes.lifeline { // closing it makes wslGuard stop the Linux side
+	if j.pipes.lifeline { // closing it makes wslWrapper stop the Linux side
 		j.pipes.input.close()
 		closesWithin(j.exited, stopGrace+stopGrace/2)
 	}
@@ -432,42 +432,4 @@ func (j *job) status() result {
 		res.ExitCode = &code
 	}
 	return res
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// closesWithin waits for c to be closed, but for no longer than limit.
-func closesWithin(c <-chan struct{}, limit time.Duration) bool {
-	select {
-	case <-c:
-		return true
-	case <-time.After(limit):
-		return false
-	}
-}
-
-// after is time.After, for a limit in which 0 means none.
-func after(limit time.Duration) <-chan time.Time {
-	if limit == 0 {
-		return nil
-	}
-	return time.After(limit)
-}
-
-// maxQuote is the most bytes of a line, a command or a path that we quote.
-const maxQuote = 240
-
-// quote returns text, or its start and an ellipsis.
-func quote(text []byte) string {
-	if len(text) <= maxQuote {
-		return string(text)
-	}
-	return string(clip(text, maxQuote)) + "…"
 }

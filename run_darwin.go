@@ -49,7 +49,7 @@ func adjustMode(mode *syscall.Termios) {
 }
 
 // listProcesses asks the kernel, since agents' sandboxes refuse to run ps, which
-// is setuid. It cannot see markers.
+// is setuid. It cannot see tags.
 func listProcesses() ([]processInfo, error) {
 	name := [...]int32{1, 14, 0} // CTL_KERN, KERN_PROC, KERN_PROC_ALL
 	for size := uintptr(1 << 20); ; size *= 2 {

@@ -10,7 +10,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 // This file cuts a text that is too long down to an excerpt: unchanged pieces of
@@ -20,8 +19,6 @@ import (
 const (
 	// minExcerpt is the smallest share in which a marker leaves room for text.
 	minExcerpt = 128
-	// lineReach is how far a cut moves in order to fall between lines.
-	lineReach = 1024
 	// maxSegment is the length above which a line is judged, and may be shown, in parts.
 	maxSegment = 512
 
@@ -505,17 +502,4 @@ func (c *lineCounter) at(offset int64) int64 {
 	}
 	c.offset = offset
 	return c.newlines + 1
-}
-
-// lastLines returns at most the last n bytes of text, which has more. They start
-// a line if one starts nearby.
-func lastLines(text []byte, n int) []byte {
-	start := len(text) - n
-	if i := bytes.IndexByte(text[start-1:min(start+lineReach, len(text)-1)], '\n'); i >= 0 {
-		return text[start+i:]
-	}
-	for start < len(text) && !utf8.RuneStart(text[start]) {
-		start++
-	}
-	return text[start:]
 }

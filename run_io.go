@@ -59,7 +59,7 @@ type pipes struct {
 	childEnds []*os.File  // those of child that we opened, and close once it has started
 	outputs   []*outputPipe
 	input     *input    // nil if we write nothing to the command
-	lifeline  bool      // input goes through wslGuard
+	lifeline  bool      // input goes through wslWrapper
 	pty       *pty      // nil unless the command has a terminal
 	keyboard  *keyboard // the writer of input, on a terminal
 }
@@ -457,7 +457,7 @@ type pipeWriter struct{ *os.File }
 func (pipeWriter) prepare(data []byte, _ bool) ([]byte, error) { return data, nil }
 func (w pipeWriter) end() (bool, error)                        { return false, w.Close() }
 
-// A lifelineWriter writes input as the lines that wslGuard decodes. It never
+// A lifelineWriter writes input as the lines that wslWrapper decodes. It never
 // closes the pipe, since that would stop the command.
 type lifelineWriter struct{ file *os.File }
 

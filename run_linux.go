@@ -90,8 +90,8 @@ func readProcess(pid int) (p processInfo, alive bool) {
 	p.session, _ = strconv.Atoi(fields[session])
 	variables, _ := os.ReadFile(dir + "/environ")
 	for entry := range bytes.SplitSeq(variables, []byte{0}) {
-		if name, _, _ := bytes.Cut(entry, []byte{'='}); bytes.HasPrefix(name, []byte(markerPrefix)) {
-			p.markers = append(p.markers, string(name))
+		if name, _, _ := bytes.Cut(entry, []byte{'='}); bytes.HasPrefix(name, []byte(tagPrefix)) {
+			p.tags = append(p.tags, string(name))
 		}
 	}
 	return p, true

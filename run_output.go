@@ -80,14 +80,6 @@ func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell
 	return o
 }
 
-// A writerFunc is an io.Writer that cannot fail.
-type writerFunc func([]byte)
-
-func (f writerFunc) Write(p []byte) (int, error) {
-	f(p)
-	return len(p), nil
-}
-
 var errCleaning = errors.New("shellproxy failed while cleaning its output")
 
 // write takes bytes from the command. After an error it drops all further ones,
@@ -187,7 +179,7 @@ func (o *output) lastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	var pending []byte
-	o.useCleaner(func() { pending = o.cleaners[o.latest].pending(false) })
+	o.useCleaner(func() { pending = o.cleaners[o.latest].preview().text })
 	return cmp.Or(string(lastLineOf(pending)), string(o.line))
 }
 

@@ -359,33 +359,3 @@ var stemTable = sync.OnceValue(func() *[1 << 16]bool {
 func stemHash(window uint32) uint16 {
 	return uint16((window&0xffffff | 0x202020) * 0x9e3779b1 >> 16)
 }
-
-// indentOf returns how many blanks a line starts with, or -1 if it has nothing else.
-func indentOf(line []byte) int {
-	return slices.IndexFunc(line, func(b byte) bool { return b > ' ' })
-}
-
-func isBlank(text []byte) bool {
-	return indentOf(text) < 0
-}
-
-func startsWith(text []byte, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix {
-			return true
-		}
-	}
-	return false
-}
-
-func endsWith(text []byte, suffixes ...string) bool {
-	for _, suffix := range suffixes {
-		if len(text) >= len(suffix) && string(text[len(text)-len(suffix):]) == suffix {
-			return true
-		}
-	}
-	return false
-}
-
-func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
-func isDigit(b byte) bool  { return b-'0' < 10 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -190,15 +189,6 @@ func (s *spool) close(keep bool) {
 	if s.file != nil {
 		s.file.close(keep)
 	}
-}
-
-func countNewlines(text []byte) int64 {
-	return int64(bytes.Count(text, []byte{'\n'}))
-}
-
-// lineStart returns where the last, unfinished line of text begins.
-func lineStart(text []byte) int {
-	return bytes.LastIndexByte(text, '\n') + 1
 }
 
 // Our temporary files must not fill the disk.

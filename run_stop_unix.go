@@ -30,7 +30,7 @@ const (
 // A tree is all that is needed to find a command's processes.
 type tree struct {
 	shell  int // its pid, which is also that of its session and its first group
-	marker string
+	tag    string
 	reaped bool // the shell is gone, so its pid may belong to another process by now
 }
 
@@ -45,7 +45,7 @@ type identity struct {
 type processInfo struct {
 	identity
 	parent, group, session int
-	markers                []string
+	tags                   []string
 }
 
 // A processLister lists the machine's processes. Trees that are stopped at the
@@ -92,7 +92,7 @@ func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 	return all, nil
 }
 
-// members returns the processes of the tree's session, those with its marker,
+// members returns the processes of the tree's session, those with its tag,
 // those that were members before, and the descendants of all these.
 func (t tree) members(all, before []processInfo) []processInfo {
 	ownSession := !t.reaped || !slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == t.shell })
@@ -106,7 +106,7 @@ func (t tree) members(all, before []processInfo) []processInfo {
 	for _, p := range all {
 		switch {
 		case p.pid <= 1, p.pid == self, p.group == ownGroup:
-		case ownSession && p.session == t.shell, known[p.identity], slices.Contains(p.markers, t.marker):
+		case ownSession && p.session == t.shell, known[p.identity], slices.Contains(p.tags, t.tag):
 			members = append(members, p)
 		default:
 			others[p.parent] = append(others[p.parent], p)
@@ -264,7 +264,7 @@ func (m *processManager) forgetTree(p *process) {
 	if len(m.guarded) == 0 {
 		m.endGuard()
 	} else {
-		m.tellGuard(tree{marker: p.marker})
+		m.tellGuard(tree{tag: p.tag})
 	}
 }
 
@@ -279,7 +279,7 @@ func (m *processManager) markReaped(p *process) {
 // tellGuard sends the guard a tree's new state. A tree with no shell is one to
 // forget.
 func (m *processManager) tellGuard(t tree) error {
-	_, err := fmt.Fprintln(m.pipe, t.marker, t.shell, t.reaped)
+	_, err := fmt.Fprintln(m.pipe, t.tag, t.shell, t.reaped)
 	return err
 }
 
@@ -316,10 +316,10 @@ func runGuard(orders io.Reader) {
 	trees := make(map[string]tree)
 	for lines := bufio.NewScanner(orders); lines.Scan(); {
 		var t tree
-		if _, err := fmt.Sscan(lines.Text(), &t.marker, &t.shell, &t.reaped); err == nil && t.shell > 1 {
-			trees[t.marker] = t
+		if _, err := fmt.Sscan(lines.Text(), &t.tag, &t.shell, &t.reaped); err == nil && t.shell > 1 {
+			trees[t.tag] = t
 		} else {
-			delete(trees, t.marker)
+			delete(trees, t.tag)
 		}
 	}
 	shared := processLister{read: listProcesses}

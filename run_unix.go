@@ -22,7 +22,7 @@ import (
 
 // start starts a shell in a session of its own, where it has no terminal to
 // prompt on but the one that we may give it.
-func (m *processManager) start(l launch, marker string, pipes *pipes) (*process, error) {
+func (m *processManager) start(l launch, tag string, pipes *pipes) (*process, error) {
 	files := pipes.child
 	if pipes.pty != nil {
 		files = [3]*os.File{pipes.pty.slave, pipes.pty.slave, pipes.pty.slave}
@@ -34,7 +34,7 @@ func (m *processManager) start(l launch, marker string, pipes *pipes) (*process,
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: pipes.pty != nil},
 	}
 	defer runtime.KeepAlive(files)
-	p := &process{manager: m, tree: tree{marker: marker}}
+	p := &process{manager: m, tree: tree{tag: tag}}
 	return p, m.withLimits(func() (err error) {
 		p.shell, p.status, err = m.children.start(l.path, l.args, attr)
 		return err

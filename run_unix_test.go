@@ -30,15 +30,15 @@ func awaitGuard(t *testing.T, pid, shells int) {
 // No signal is sent here: the list is made up.
 func TestRunTreeMembers(t *testing.T) {
 	const shell = 1 << 24 // beyond any real pid
-	process := func(pid, parent, session int, markers ...string) processInfo {
-		return processInfo{identity: identity{pid, "then"}, parent: parent, group: session, session: session, markers: markers}
+	process := func(pid, parent, session int, tags ...string) processInfo {
+		return processInfo{identity: identity{pid, "then"}, parent: parent, group: session, session: session, tags: tags}
 	}
 	ownGroup := process(shell+9, shell, shell, "M")
 	ownGroup.group = syscall.Getpgrp()
 	all := []processInfo{
 		process(shell, 1, shell),
 		process(shell+1, 1, shell),               // an orphan in the session
-		process(shell+2, 1, shell+2, "out", "M"), // a daemon with the marker
+		process(shell+2, 1, shell+2, "out", "M"), // a daemon with the tag
 		process(shell+3, shell+2, shell+3),       // its child, with nothing
 		process(shell+4, 1, shell+4),             // known from before
 		process(shell+5, 1, shell+5, "other"),    // a stranger with a known pid
@@ -78,7 +78,7 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 }
 
 // asInWSL starts a request as on Windows, with a wsl.exe that is the rest of its
-// command line. So the real guard, lifeline and framing run on the real Linux.
+// command line. So the real wrapper, lifeline and framing run on the real Linux.
 func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *job {
 	req := request{invocation: call, stdin: stdin}
 	linuxOnly(t)
@@ -112,7 +112,7 @@ func finished(j *job) result {
 
 // These tests are not parallel: a script that is being written while another
 // test forks cannot be run.
-func TestDetectWSLGuardRunsTheCommand(t *testing.T) {
+func TestDetectWSLWrapperRunsTheCommand(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.Mkdir(w.path("a *b"), 0o700))
 	res := finished(asInWSL(t, w, invocation{command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`, dir: "~/a *b", env: []string{"A=值"}}, nil))
@@ -127,7 +127,7 @@ func TestDetectWSLGuardRunsTheCommand(t *testing.T) {
 	equal(t, "after SIGINT", *res.ExitCode, 130)
 }
 
-func TestDetectWSLGuardNeverRunsInAnotherDirectory(t *testing.T) {
+func TestDetectWSLWrapperNeverRunsInAnotherDirectory(t *testing.T) {
 	w := newWorkplace(t)
 	equal(t, "a directory that translates", finished(asInWSL(t, w, invocation{command: "pwd"}, nil)).Stdout, must(os.Getwd())+"\n")
 	for _, wslpath := range []string{"echo /; exit 1", "exit 0", "echo /nowhere"} {
@@ -152,7 +152,7 @@ func TestDetectWSLExplainsItsOwnFailures(t *testing.T) {
 	contains(t, strings.Join(finished(j).Notes, ""), "shell to cmd")
 }
 
-func TestDetectWSLGuardPassesEveryByte(t *testing.T) {
+func TestDetectWSLWrapperPassesEveryByte(t *testing.T) {
 	w := newWorkplace(t)
 	input := []byte(".\n\\c%s -n\n")
 	for i := range 3 * inputChunk {
@@ -163,7 +163,7 @@ func TestDetectWSLGuardPassesEveryByte(t *testing.T) {
 	equal(t, "input", string(must(os.ReadFile(w.path("got")))), string(input))
 }
 
-func TestDetectWSLGuardEndsTheTreeWithTheLifeline(t *testing.T) {
+func TestDetectWSLWrapperEndsTheTreeWithTheLifeline(t *testing.T) {
 	w := newWorkplace(t)
 	unread := bytes.NewReader(make([]byte, 1<<20))
 	j := asInWSL(t, w, invocation{command: "child ignore - live stubborn & (setsid child live daemon &); child live plain", dir: string(w)}, unread)

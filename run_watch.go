@@ -119,7 +119,12 @@ func (w *watch) end(s stream) (end streamEnd) {
 		return w.ends[s]
 	}
 	o := w.output
-	o.useCleaner(func() { end.pending = o.cleaners[s].pending(w.afterInput) })
+	o.useCleaner(func() {
+		end.pending = o.cleaners[s].preview().text
+		if w.afterInput {
+			end.pending = o.cleaners[s].previewSinceMark().text
+		}
+	})
 	end.text, end.size = o.unread[s], o.unread[s].size
 	return end
 }

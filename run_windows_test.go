@@ -66,7 +66,7 @@ func TestDetectWSLFromTheRegistry(t *testing.T) {
 	var report launchReport
 	check(json.Unmarshal([]byte(res.Stdout), &report))
 	equal(t, "shell", res.Shell, "wsl")
-	equal(t, "guard", report.Args[5], wslGuard)
+	equal(t, "wrapper", report.Args[5], wslWrapper)
 	equal(t, "command", report.Args[len(report.Args)-1], command)
 	equal(t, "directory", strings.Join(report.Args[8:10], " "), "windows "+w.path("文 档"))
 	contains(t, "\n"+strings.Join(report.Env, "\n"), "\nA=值\n", ":A/u", "WSL_UTF8=1")

@@ -53,11 +53,25 @@ func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 	return c
 }
 
-// pending returns the text that flush would pass on now. With sinceMark, the
-// rows of the alternate screen that were not written since markAlternate are blank.
-func (c *cleaner) pending(sinceMark bool) []byte {
+// A preview is what a cleaner holds back.
+type preview struct {
+	text []byte // what flush would pass on now
+	// startsAnew is set if the text since the last flush does not continue the
+	// unfinished line with which that flush ended, as when the line was redrawn.
+	startsAnew bool
+}
+
+// preview returns what the cleaner holds back, and changes nothing that flush passes on.
+func (c *cleaner) preview() preview {
 	c.decoder.decodePartialLine()
-	return c.screen.pending(sinceMark)
+	return c.screen.preview(printer{})
+}
+
+// previewSinceMark is preview, except that the rows of the alternate screen that
+// were not written since markAlternate are blank.
+func (c *cleaner) previewSinceMark() preview {
+	c.decoder.decodePartialLine()
+	return c.screen.preview(printer{skipOld: true})
 }
 
 // markAlternate marks all that is on the alternate screen now as old.
@@ -301,27 +315,6 @@ func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	}
 	d.stats.undecoded += int64(len(invalid))
 	return text
-}
-
-// wholeCharacters returns the length of p without an incomplete last character.
-func wholeCharacters(p []byte) int {
-	for i := len(p) - 1; i >= 0 && i > len(p)-utf8.UTFMax; i-- {
-		if utf8.RuneStart(p[i]) {
-			if !utf8.FullRune(p[i:]) {
-				return i
-			}
-			break
-		}
-	}
-	return len(p)
-}
-
-// clip returns at most the first n bytes of text, ending between characters.
-func clip(text []byte, n int) []byte {
-	if len(text) <= n {
-		return text
-	}
-	return text[:wholeCharacters(text[:n])]
 }
 
 const (

@@ -139,7 +139,7 @@ func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
 		return text
 	}
-	if s.live && len(s.pending(false)) > 0 {
+	if s.live && len(s.preview(printer{}).text) > 0 {
 		return text // redrawn rows must come out between these lines, each in its turn
 	}
 	end := len(text)
@@ -406,6 +406,17 @@ type printer struct {
 	batch   []byte
 	skipOld bool // old rows of the alternate screen are printed blank
 	openRow *row // if the printed text ends within a line, the row that may continue that line
+
+	flushedRow  *row // openRow as it was at the last flush, until more is printed
+	startedAnew bool // see preview.startsAnew
+}
+
+// begin is called before any text is printed. continued is the row whose line that text continues, or nil.
+func (p *printer) begin(continued *row) {
+	if p.flushedRow != nil {
+		p.startedAnew = continued != p.flushedRow
+		p.flushedRow = nil
+	}
 }
 
 // row prints what is new in r. Its line goes on in the row next, which is r
@@ -428,6 +439,11 @@ func (p *printer) row(r, next *row) {
 	}
 	if silent {
 		return
+	}
+	if len(news) > 0 && r.shown == shownOpen && len(news) == len(text) && len(r.shownText) > 0 {
+		p.begin(nil) // it comes again, whole
+	} else if len(news) > 0 || next == nil {
+		p.begin(r)
 	}
 	p.write(news)
 	if next == nil {
@@ -537,20 +553,29 @@ func (s *screen) printNew(p *printer) {
 		text = append(text, '\n')
 	}
 	if text = bytes.TrimRight(text, "\n"); len(text) > 0 {
+		p.begin(nil)
 		p.write(text)
 		p.endLine()
 	}
 }
 
-// pending returns what flush would print, without marking it as shown.
-func (s *screen) pending(sinceMark bool) []byte {
-	preview := printer{openRow: s.out.openRow, skipOld: sinceMark}
-	s.printNew(&preview)
-	return preview.batch
+// preview returns what flush would print, without marking it as shown. p is a
+// printer with no next writer.
+func (s *screen) preview(p printer) preview {
+	p.openRow = s.out.openRow
+	p.flushedRow = s.out.flushedRow
+	p.startedAnew = s.out.startedAnew
+	s.printNew(&p)
+	return preview{text: p.batch, startsAnew: p.startedAnew}
 }
 
+// flush prints all that is new. The reader's next text starts afresh.
 func (s *screen) flush() {
 	s.printNew(&s.out)
 	s.out.send()
-	s.out.openRow = nil // the reader's next text starts afresh
+	if s.out.openRow != nil {
+		s.out.flushedRow = s.out.openRow
+	}
+	s.out.openRow = nil
+	s.out.startedAnew = false
 }

@@ -175,7 +175,7 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 		{" |\b/\bok", " ok"},
 	} {
 		c.Write([]byte(step.input))
-		pending := string(c.pending(false))
+		pending := string(c.preview().text)
 		c.flush()
 		if text.String() != step.want || pending != step.want {
 			t.Errorf("after %q: read %q, pending %q, want %q", step.input, text.String(), pending, step.want)
@@ -441,5 +441,19 @@ func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
 				t.Errorf("%q without end: %d bytes held, want at most %d", c.unit, cleaner.bytesInMemory(), limit)
 			}
 		}
+	}
+}
+
+func TestStripTellsWhetherALineGoesOn(t *testing.T) {
+	for more, wantAnew := range map[string]bool{
+		"": false, " ready\n": false, "\nnext": false, "\rover it all": true, "\x1b[Aabove": true,
+		" ready\n" + numberedLines(2*pipeRows): false, "\rover it all\n" + numberedLines(2*pipeRows): true,
+	} {
+		c := newCleaner(io.Discard, onPipe)
+		io.WriteString(c, "first\nstarting")
+		c.flush()
+		c.flush()
+		io.WriteString(c, more)
+		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview().startsAnew, wantAnew)
 	}
 }

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"bytes"
+	"slices"
+	"unicode/utf8"
+)
+
+// This file has the small functions on text that every family uses.
+
+// indentOf returns how many blanks a line starts with, or -1 if it has nothing else.
+func indentOf(line []byte) int {
+	return slices.IndexFunc(line, func(b byte) bool { return b > ' ' })
+}
+
+func isBlank(text []byte) bool {
+	return indentOf(text) < 0
+}
+
+func startsWith(text []byte, prefixes ...string) bool {
+	for _, prefix := range prefixes {
+		if len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix {
+			return true
+		}
+	}
+	return false
+}
+
+func endsWith(text []byte, suffixes ...string) bool {
+	for _, suffix := range suffixes {
+		if len(text) >= len(suffix) && string(text[len(text)-len(suffix):]) == suffix {
+			return true
+		}
+	}
+	return false
+}
+
+func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
+func isDigit(b byte) bool  { return b-'0' < 10 }
+
+// wholeCharacters returns the length of p without an incomplete last character.
+func wholeCharacters(p []byte) int {
+	for i := len(p) - 1; i >= 0 && i > len(p)-utf8.UTFMax; i-- {
+		if utf8.RuneStart(p[i]) {
+			if !utf8.FullRune(p[i:]) {
+				return i
+			}
+			break
+		}
+	}
+	return len(p)
+}
+
+// clip returns at most the first n bytes of text, ending between characters.
+func clip(text []byte, n int) []byte {
+	if len(text) <= n {
+		return text
+	}
+	return text[:wholeCharacters(text[:n])]
+}
+
+func countNewlines(text []byte) int64 {
+	return int64(bytes.Count(text, []byte{'\n'}))
+}
+
+// lineStart returns where the last, unfinished line of text begins.
+func lineStart(text []byte) int {
+	return bytes.LastIndexByte(text, '\n') + 1
+}
+
+// lastLines returns at most the last n bytes of text, which has more. They start
+// a line if one starts nearby.
+func lastLines(text []byte, n int) []byte {
+	start := len(text) - n
+	if i := bytes.IndexByte(text[start-1:min(start+lineReach, len(text)-1)], '\n'); i >= 0 {
+		return text[start+i:]
+	}
+	for start < len(text) && !utf8.RuneStart(text[start]) {
+		start++
+	}
+	return text[start:]
+}
+
+// maxQuote is the most bytes of a line, a command or a path that we quote.
+const maxQuote = 240
+
+// quote returns text, or its start and an ellipsis.
+func quote(text []byte) string {
+	if len(text) <= maxQuote {
+		return string(text)
+	}
+	return string(clip(text, maxQuote)) + "…"
+}
+
+// A writerFunc is an io.Writer that cannot fail.
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+// lineReach is how far a cut moves in order to fall between lines.
+const lineReach = 1024
