@@ -36,8 +36,10 @@ const (
 func (c *commandLine) destination(s settings) (format, string, error) {
 	file := c.file
 	if file == "" && s.OutputMode == modeFile {
-		if file = s.OutputFile; file == "" {
-			return 0, "", errors.New("output_mode is file, but there is no output_file; set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
+		file = s.OutputFile
+		if file == "" {
+			return 0, "", errors.New("output_mode is file, but there is no output_file; " +
+				"set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
 		}
 	}
 	streamed := c.stream != nil && *c.stream
@@ -61,13 +63,15 @@ func (c *commandLine) destination(s settings) (format, string, error) {
 	return formatJSON, file, nil
 }
 
+// run is the subcommand. It returns the exit status.
 func (h host) run(line *commandLine, s settings) (int, error) {
 	how, path, err := line.destination(s)
 	if err != nil {
 		return 0, err
 	}
 	req := request{settings: s, invocation: line.invocation}
-	if req.stdin, err = h.input(line.stdin); err != nil {
+	req.stdin, err = h.input(line.stdin)
+	if err != nil {
 		return 0, err
 	}
 	file := resultFile{h.env.expandHome(path), h}
@@ -84,62 +88,77 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 	return status, err
 }
 
+// A printout is where run's result goes: its format, and our two streams.
+type printout struct {
+	format
+	stdout, stderr *lineTracker
+	live           *liveStart // what a stream with a limit has printed so far
+}
+
+// options returns those of the output that is printed, for a truncate_bytes of limit.
+func (p printout) options(limit int) outputOptions {
+	options := outputOptions{limit: limit}
+	switch p.format {
+	case formatJSON:
+		options.limit = cmp.Or(limit, maxJSON)
+	case formatBrief:
+		options.brief = true
+	case formatText:
+		options.asText = true
+		options.keepsBinary = true
+		if limit == 0 {
+			options.sinks = [2]io.Writer{p.stdout, p.stderr}
+		}
+	case formatStream:
+		options.labelled = true
+		options.live = true
+		options.keepsBinary = true
+		if limit == 0 {
+			options.sinks[stdout] = p.stdout
+		} else {
+			options.follower = p.live
+		}
+	}
+	return options
+}
+
+// runAndPrint runs the command, and returns its exit code once its result is written and printed.
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
 	if err := runner.limitWrites(req.Writable); err != nil {
 		return 0, err
 	}
-	textOut, errOut := &lineTracker{Writer: out}, &lineTracker{Writer: blockingFile{h.stderr}}
-	limit := cmp.Or(req.TruncateBytes, maxJSON)
-	lines := newTranscript(out, runner.store, req.TruncateBytes)
-	switch {
-	case how == formatStream:
-		req.outputs = []outputOptions{lines.options()}
-	case how == formatText && req.TruncateBytes == 0:
-		req.outputs = []outputOptions{{asText: true, sinks: [2]io.Writer{textOut, errOut}}}
-	case how == formatText:
-		req.outputs = []outputOptions{{asText: true, limit: limit}}
-	case how == formatBrief:
-		req.joined = true
-		req.outputs = []outputOptions{{brief: true, limit: req.TruncateBytes}}
+	p := printout{
+		format: how,
+		stdout: &lineTracker{Writer: out},
+		stderr: &lineTracker{Writer: blockingFile{h.stderr}},
+		live:   &liveStart{out: out, limit: req.TruncateBytes / 3},
 	}
-	if how == formatJSON || file.path != "" && how != formatBrief {
-		req.outputs = append(req.outputs, outputOptions{limit: limit})
+	req.joined = how == formatBrief
+	req.outputs = []outputOptions{p.options(req.TruncateBytes)}
+	if file.path != "" && (how == formatText || how == formatStream) { // which print another text than JSON has
+		req.outputs = append(req.outputs, printout{format: formatJSON}.options(req.TruncateBytes))
 	}
-	job, err := runner.start(ctx, req)
+	x, err := runner.start(ctx, req)
 	if err != nil {
 		return 0, err
 	}
 	encodeJSON(result{}, "") // the first use is slow, and here it overlaps with the command
-	<-job.done
-	choosing, cancel := context.WithTimeout(context.Background(), choosingTime)
-	defer cancel()
-	var results []result
-	for i, o := range job.outputs {
-		r := o.read(job.status())
-		if h.advise(&r.result, req); i == 0 && how == formatStream {
-			lines.finish(r)
-		}
-		if how == formatBrief && req.TruncateBytes == 0 {
-			results = append(results, r.cutBriefly(choosing))
-		} else {
-			results = append(results, r.cut(choosing, limit))
-		}
-		r.close()
-	}
-
+	<-x.done
+	results := h.results(x, req, p)
 	printed := results[0]
 	err = file.write(results[len(results)-1])
 	switch how {
 	case formatJSON:
 		writeResult(out, printed)
 	case formatStream, formatBrief:
-		io.WriteString(out, streamText(printed)[lines.printed:])
+		io.WriteString(out, withTrailer(printed)[p.live.printed:])
 	case formatText:
-		io.WriteString(textOut, printed.Stdout)
-		errOut.Write([]byte(printed.Stderr))
-		if (len(printed.Notes) > 0 || err != nil) && (errOut.midLine || textOut.midLine && areSameFile(h.stdout, h.stderr)) {
-			errOut.Write([]byte{'\n'})
+		io.WriteString(p.stdout, printed.Stdout)
+		io.WriteString(p.stderr, printed.Stderr)
+		isMidLine := p.stderr.midLine || p.stdout.midLine && areSameFile(h.stdout, h.stderr)
+		if isMidLine && (len(printed.Notes) > 0 || err != nil) {
+			io.WriteString(p.stderr, "\n")
 		}
 		for _, note := range printed.Notes {
 			h.say(note)
@@ -148,12 +167,37 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	return *printed.ExitCode, err
 }
 
+// results returns one for each output of a command that has ended. The first is the one to print.
+func (h host) results(x *execution, req request, p printout) (results []result) {
+	choosing, cancel := context.WithTimeout(context.Background(), choosingTime)
+	defer cancel()
+	var first *readout
+	for _, o := range x.outputs {
+		r := o.read(x.status())
+		defer r.close()
+		if first == nil {
+			first = r
+			r.printed = int64(p.live.printed)
+		}
+		r.shareTexts(first)
+		h.advise(&r.result, req)
+		if p.format == formatBrief && req.TruncateBytes == 0 {
+			results = append(results, r.cutBriefly(choosing))
+		} else {
+			results = append(results, r.cut(choosing, cmp.Or(req.TruncateBytes, maxJSON)))
+		}
+	}
+	return results
+}
+
 // writeResult writes a result as indented JSON. Its two texts are escaped piece
 // by piece, since escaped whole they could take six times their size in memory.
 func writeResult(w io.Writer, res result) error {
 	texts := [2]string{res.Stdout, res.Stderr}
-	res.Stdout, res.Stderr = "", ""
-	frame, out := encodeJSON(res, "  "), bufio.NewWriter(w)
+	res.Stdout = ""
+	res.Stderr = ""
+	frame := encodeJSON(res, "  ")
+	out := bufio.NewWriter(w)
 	var escaped bytes.Buffer
 	encoder := json.NewEncoder(&escaped)
 	encoder.SetEscapeHTML(false)
@@ -161,7 +205,9 @@ func writeResult(w io.Writer, res result) error {
 		key := `"` + stream(s).String() + `": "`
 		start := bytes.Index(frame, []byte(key)) + len(key)
 		out.Write(frame[:start])
-		for frame = frame[start:]; text != ""; escaped.Reset() {
+		frame = frame[start:]
+		for text != "" {
+			escaped.Reset()
 			n := min(len(text), readSize)
 			for n < len(text) && n < readSize+utf8.UTFMax && !utf8.RuneStart(text[n]) {
 				n++
@@ -203,11 +249,13 @@ func (h host) advise(res *result, req request) {
 	var signalled interruption
 	switch {
 	case res.TimedOut:
-		res.note("The command was stopped at its timeout of %v. Raise --timeout if it is slow (0 is no limit); no timeout helps if it waits for keys, as an editor does.", req.Timeout.duration())
+		res.note("The command was stopped at its timeout of %v. Raise --timeout if it is slow (0 is no limit); "+
+			"no timeout helps if it waits for keys, as an editor does.", req.Timeout.duration())
 	case res.stopped != nil:
 		res.note("The command was stopped because %v.", res.stopped)
 	case res.leftChild:
-		res.note("Something in the background still holds the output. It keeps running, and what it writes from now on is discarded; redirect it to a file to keep it.")
+		res.note("Something in the background still holds the output. It keeps running, " +
+			"and what it writes from now on is discarded; redirect it to a file to keep it.")
 	}
 	if errors.As(res.stopped, &signalled) {
 		*res.ExitCode = signalled.status()
@@ -239,7 +287,8 @@ func (h host) input(name string) (io.Reader, error) {
 		file, err = os.Open(name)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("--stdin: cannot read %q: %w; name a file, or - for our own stdin", name, withoutPath(err))
+		return nil, fmt.Errorf("--stdin: cannot read %q: %w; name a file, or - for our own stdin",
+			name, withoutPath(err))
 	}
 	return file, nil
 }
@@ -253,7 +302,8 @@ type namedPipe struct {
 
 func (p *namedPipe) Read(buffer []byte) (n int, err error) {
 	if p.file == nil {
-		if p.file, err = os.Open(p.name); err != nil {
+		p.file, err = os.Open(p.name)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -266,7 +316,8 @@ const (
 	// fifoWait is how long a result waits for a FIFO to get a reader.
 	fifoWait = 10 * time.Second
 	// renameWait is how long Windows gets to let a file be replaced, before it is overwritten.
-	renameWait = time.Second
+	renameWait  = time.Second
+	renameRetry = 20 * time.Millisecond
 )
 
 // A resultFile is where --file puts the JSON result. With an empty path, its
@@ -286,10 +337,11 @@ func (f resultFile) check() error {
 		if f.ownStream(info) != nil || info.Mode()&fs.ModeNamedPipe != 0 { // opening a FIFO would end its reader
 			return nil
 		}
-		var file *os.File
-		if file, err = os.OpenFile(f.path, os.O_WRONLY, 0); isBusy(err) {
+		file, err := os.OpenFile(f.path, os.O_WRONLY, 0)
+		if isBusy(err) {
 			return nil // whoever has it open may have closed it by then
-		} else if err != nil || file.Close() != nil || !info.Mode().IsRegular() {
+		}
+		if err != nil || file.Close() != nil || !info.Mode().IsRegular() {
 			return f.explain(err)
 		}
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -303,6 +355,7 @@ func (f resultFile) check() error {
 	return f.explain(err)
 }
 
+// write puts a result in the file, in the way that suits what is there.
 func (f resultFile) write(res result) error {
 	if f.path == "" {
 		return nil
@@ -325,7 +378,8 @@ func (f resultFile) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot write the result to %q: %w; name a file in a folder that exists and is writable", f.path, withoutPath(err))
+	return fmt.Errorf("cannot write the result to %q: %w; name a file in a folder that exists and is writable",
+		f.path, withoutPath(err))
 }
 
 // ownStream returns our stdout or stderr, if the file is that: replacing it
@@ -350,25 +404,22 @@ func (f resultFile) replace(res result, old fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if err = writeResult(temporary, res); err == nil && old != nil {
+	defer os.Remove(temporary.Name()) // unless it has been renamed
+	err = writeResult(temporary, res)
+	if err == nil && old != nil {
 		keepOwner(temporary, old)
 		err = temporary.Chmod(mode) // the umask has taken from it
 	}
-	if err = cmp.Or(err, temporary.Close()); err == nil {
-		err = os.Rename(temporary.Name(), target)
-		// Windows refuses that while anything, such as an editor, has the file open.
-		for end := time.Now().Add(renameWait); err != nil && f.host.env.windows(); err = os.Rename(temporary.Name(), target) {
-			if time.Now().After(end) {
-				os.Remove(temporary.Name())
-				return f.writeInto(res)
-			}
-			time.Sleep(renameWait / 50)
+	if err := cmp.Or(err, temporary.Close()); err != nil {
+		return err
+	}
+	// Windows refuses the rename while anything, such as an editor, has the file open.
+	for end := time.Now().Add(renameWait); time.Now().Before(end); time.Sleep(renameRetry) {
+		if err := os.Rename(temporary.Name(), target); err == nil || !f.host.env.windows() {
+			return err
 		}
 	}
-	if err != nil {
-		os.Remove(temporary.Name())
-	}
-	return err
+	return f.writeInto(res)
 }
 
 // createTemporary makes a new file beside the target: the path with its links followed,
@@ -395,7 +446,8 @@ func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, targe
 func (f resultFile) writeInto(res result) error {
 	var file *os.File
 	var err error
-	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_TRUNC, 0) }) // if it is left waiting, we exit
+	// If this is left waiting, we exit.
+	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_TRUNC, 0) })
 	if !closesWithin(opened, fifoWait) {
 		return fmt.Errorf("nothing opened it for reading within %v", fifoWait)
 	}

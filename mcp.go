@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 	"unicode/utf8"
 )
 
@@ -21,15 +22,9 @@ import (
 const (
 	// maxBatch keeps a batch of tiny mistakes from growing into a huge reply.
 	maxBatch = 1024
-	// outboxSize is how many messages wait for a client that reads only after
-	// it has written, before we stop reading too.
-	outboxSize = 1024
-	// maxUnread is how many bytes of messages wait for the client before new
-	// commands and replies wait too.
-	maxUnread = 20 << 20
-	// While they do, we take this many more bytes of requests, so as to see a
-	// cancellation or the end of stdin. Each also counts as callMemory.
-	maxBacklogged, callMemory = 16 << 20, 8 << 10
+	// maxQueued is how many bytes of messages wait in each direction. A client may
+	// write this much before it reads, and we still see the end of its input.
+	maxQueued = 16 << 20
 )
 
 // The error codes of JSON-RPC, and MCP's own.
@@ -83,181 +78,145 @@ func refusal(id json.RawMessage, err *rpcError) *response {
 	return &response{Version: "2.0", ID: id, Error: err}
 }
 
-// A call is one request on its way to a response. Most methods are answered at
-// once, and have only a response. A tool call has work to do first.
+// A call is one request on its way to a response.
 type call struct {
-	response *response // nil until it is known
+	id json.RawMessage
+	// respond builds the response. It is not called before that can be sent, since
+	// a response takes far more memory than its request.
+	respond func(ready time.Time) *response
 
-	id     json.RawMessage
+	// These are set only for a tool call.
 	work   toolWork
-	stamp  stamp
-	ctx    context.Context // nil without work; ends when the client cancels, or after the response
+	ctx    context.Context // ends when the client cancels, or after the response
 	cancel context.CancelFunc
 }
 
-// A session serves one client. One goroutine runs read and one runs write. Each
-// line that has a tool call gets a goroutine of its own.
+// refusedCall returns a call whose response is an error.
+func refusedCall(id json.RawMessage, err *rpcError) *call {
+	return &call{id: id, respond: func(time.Time) *response { return refusal(id, err) }}
+}
+
+// A session serves one client. Its methods read, answer and write each run in a
+// goroutine of their own, as does each line whose calls have to wait.
+//
+// One thing holds work back from a client that does not read. Calls begin, and
+// messages are built, only in turn; and a message that finds the outbox full
+// keeps the turn until there is room.
 type session struct {
 	service service
-	outbox  chan []byte // messages that write has yet to send
+	inbox   *queue[message]
+	outbox  *queue[[]byte]
+	turn    chan struct{} // holds a value during a turn; unlike a mutex, it goes to whoever has waited longest
 
-	catchingUp sync.Mutex // held by the one reply or command that is next to go, once the client has room
-
-	mu      sync.Mutex
-	calls   map[*call]bool // those that can still be cancelled
-	unread  int            // the bytes in the outbox
-	drained chan struct{}  // not nil while unread is over maxUnread; closed when that ends
-	closed  bool           // no more messages are taken
-	working sync.WaitGroup // the lines that may still send to the outbox
+	mu    sync.Mutex
+	calls map[*call]bool // those that can still be cancelled
 }
 
 func newSession(s service) *session {
-	return &session{service: s, outbox: make(chan []byte, outboxSize), calls: make(map[*call]bool)}
-}
-
-// write sends messages to the client until the session is closed.
-func (s *session) write(out io.Writer) {
-	for message := range s.outbox {
-		out.Write(message)
-		s.mu.Lock()
-		s.addUnread(-len(message))
-		s.mu.Unlock()
+	return &session{
+		service: s,
+		inbox:   newQueue[message](maxQueued),
+		outbox:  newQueue[[]byte](maxQueued),
+		turn:    make(chan struct{}, 1),
+		calls:   make(map[*call]bool),
 	}
 }
 
-func (s *session) send(message []byte) {
-	s.mu.Lock()
-	s.addUnread(len(message))
-	s.mu.Unlock()
-	s.outbox <- message
-}
-
-// addUnread counts bytes that enter or leave the outbox. The lock is held.
-func (s *session) addUnread(n int) {
-	switch s.unread += n; {
-	case s.unread > maxUnread && s.drained == nil:
-		s.drained = make(chan struct{})
-	case s.unread <= maxUnread && s.drained != nil:
-		close(s.drained)
-		s.drained = nil
-	}
-}
-
-// behind returns nil if the client keeps up with its messages, and otherwise a
-// channel that is closed when it does again.
-func (s *session) behind() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.drained
-}
-
-// waitForClient returns when the client keeps up with its messages, or ctx has ended.
-func (s *session) waitForClient(ctx context.Context) {
-	for drained := s.behind(); drained != nil && ctx.Err() == nil; drained = s.behind() {
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// waitToBegin is waitForClient for new work, which lets the replies that are waiting go first.
-func (s *session) waitToBegin(ctx context.Context) {
-	s.catchingUp.Lock()
-	defer s.catchingUp.Unlock()
-	s.waitForClient(ctx)
-}
-
-// read takes messages until in ends, or the session is closed.
+// read takes messages until in ends.
 func (s *session) read(in io.Reader) {
-	for lines, backlogged := bufio.NewReader(in), 0; ; {
+	defer s.stopReading()
+	lines := bufio.NewReader(in)
+	for {
 		line, err := readMessage(lines)
-		if !s.receive(line) || err != nil {
+		s.inbox.put(line, len(line.text))
+		if err != nil {
 			return
 		}
-		if backlogged += len(line.text) + callMemory; s.behind() == nil {
-			backlogged = 0
-		} else if backlogged > maxBacklogged {
-			s.waitForClient(context.Background())
-		}
 	}
 }
 
-// close takes no more messages, and returns once all that it took are answered.
-func (s *session) close() {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	s.working.Wait()
-	close(s.outbox)
+// stopReading makes the session ignore any further messages.
+func (s *session) stopReading() {
+	s.inbox.close()
 }
 
-// receive takes a line, and reports false if the session is closed. The line's
-// calls have begun, and can be cancelled, by the time that it returns.
-func (s *session) receive(line message) bool {
-	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
-		return false
-	}
-	s.working.Add(1)
-	s.mu.Unlock()
-
-	calls, batch := s.parseLine(line)
-	hasWork := slices.ContainsFunc(calls, func(c *call) bool { return c.ctx != nil })
-	reply := func() {
-		defer s.working.Done()
-		waitSideBySide(calls)
-		if hasWork && s.behind() != nil {
-			// One at a time, or all would see the same room and overfill it.
-			s.catchingUp.Lock()
-			defer s.catchingUp.Unlock()
+// answer returns once reading has stopped, and all that was read is answered.
+func (s *session) answer() {
+	defer s.outbox.close()
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	for line, ok := s.inbox.take(); ok; line, ok = s.inbox.take() {
+		calls := s.parseLine(line)
+		if !slices.ContainsFunc(calls.list, func(c *call) bool { return c.work.wait != nil }) {
+			s.finish(calls)
+			continue
 		}
-		switch responses := s.respond(calls); {
-		case len(responses) == 0:
-		case batch:
-			s.send(encodeJSON(responses, ""))
-		default:
-			s.send(encodeJSON(responses[0], ""))
-		}
+		waiting.Add(1)
+		go func() {
+			defer waiting.Done()
+			waitSideBySide(calls.list)
+			s.finish(calls)
+		}()
 	}
-	if hasWork {
-		go reply()
-	} else {
-		reply()
-	}
-	return true
 }
 
-// parseLine returns a call for each request in a line, and whether they came as a batch.
-func (s *session) parseLine(line message) (calls []*call, batch bool) {
-	refuse := func(id json.RawMessage, code int, format string, args ...any) ([]*call, bool) {
-		return []*call{{response: refusal(id, rpcErrorf(code, format, args...))}}, false
+// write sends messages to the client, until answer has returned and all are sent.
+func (s *session) write(out io.Writer) {
+	for text, ok := s.outbox.take(); ok; text, ok = s.outbox.take() {
+		out.Write(text)
+	}
+}
+
+// inTurn runs work when no other work of the session is running, or waiting for the client.
+func (s *session) inTurn(work func()) {
+	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
+	work()
+}
+
+// send queues a message, or a part of one. Only work that has the turn may call it.
+func (s *session) send(text []byte) {
+	s.outbox.put(text, cap(text))
+}
+
+// lineCalls are the calls in one line.
+type lineCalls struct {
+	list    []*call
+	isBatch bool // their responses go in an array
+}
+
+// parseLine returns a call for each request in a line. They have begun, and can
+// be cancelled, by the time that it returns.
+func (s *session) parseLine(line message) (calls lineCalls) {
+	refuse := func(id json.RawMessage, err *rpcError) lineCalls {
+		return lineCalls{list: []*call{refusedCall(id, err)}}
 	}
 	members := []json.RawMessage{line.text}
 	switch {
 	case line.oversized:
-		return refuse(line.id, codeRequest, "the message is over %d MiB; pass large data in a file", maxMessage>>20)
+		return refuse(line.id, rpcErrorf(codeRequest, "the message is over %d MiB; pass large data in a file", maxMessage>>20))
 	case len(line.text) == 0:
-		return nil, false
+		return calls
 	case !json.Valid(line.text):
-		return refuse(nil, codeParse, "the line is not JSON: %v", json.Unmarshal(line.text, new(json.RawMessage)))
+		return refuse(nil, rpcErrorf(codeParse, "the line is not JSON: %v", json.Unmarshal(line.text, new(json.RawMessage))))
 	case !utf8.Valid(line.text): // decoding would change the command
 		var m incoming
 		json.Unmarshal(line.text, &m)
-		return refuse(m.ID, codeParse, "the line is not UTF-8")
+		return refuse(m.ID, rpcErrorf(codeParse, "the line is not UTF-8"))
 	case line.text[0] == '[':
-		members, batch = nil, true
-		if json.Unmarshal(line.text, &members); len(members) == 0 || len(members) > maxBatch {
-			return refuse(nil, codeRequest, "a batch must have from 1 to %d messages", maxBatch)
+		calls.isBatch = true
+		members = nil
+		json.Unmarshal(line.text, &members)
+		if len(members) == 0 || len(members) > maxBatch {
+			return refuse(nil, rpcErrorf(codeRequest, "a batch must have from 1 to %d messages", maxBatch))
 		}
 	}
 	for _, member := range members {
 		if c := s.parseMessage(member); c != nil {
-			calls = append(calls, c)
+			calls.list = append(calls.list, c)
 		}
 	}
-	return calls, batch
+	return calls
 }
 
 // parseMessage returns the call for a request, and nil for a message that gets no response.
@@ -276,56 +235,82 @@ func (s *session) parseMessage(text []byte) *call {
 		}
 		return nil
 	case version != "2.0" || method == "" || !validID:
-		return &call{response: refusal(m.ID, rpcErrorf(codeRequest, `a request is an object with "jsonrpc": "2.0", a "method", and an "id" that is a string or an integer`))}
+		const form = `a request is an object with "jsonrpc": "2.0", a "method", and an "id" that is a string or an integer`
+		return refusedCall(m.ID, rpcErrorf(codeRequest, form))
 	}
 	c := &call{id: m.ID}
-	c.step(func() { c.response = s.dispatch(c, method, m.Params) })
+	s.inTurn(func() {
+		c.try(func() { s.begin(c, method, m.Params) })
+	})
 	return c
 }
 
-// step does one part of a call, unless it already has a response. A panic
-// becomes that response, and so fails this call alone.
-func (c *call) step(part func()) {
+// try does one part of a call, which may be nil. A panic becomes the call's
+// response, and so fails this call alone.
+func (c *call) try(part func()) {
 	defer func() {
 		if fault := recover(); fault != nil {
-			c.response = refusal(c.id, rpcErrorf(codeInternal, "internal error: %v", fault))
+			c.respond = refusedCall(c.id, rpcErrorf(codeInternal, "internal error: %v", fault)).respond
 		}
 	}()
-	if c.response == nil && part != nil {
+	if part != nil {
 		part()
 	}
 }
 
+// waitSideBySide returns when each of the calls, of which there is at least one, has finished waiting.
 func waitSideBySide(calls []*call) {
 	var waits []<-chan struct{}
-	for i, c := range calls {
-		if i == len(calls)-1 {
-			c.step(c.work.wait)
-		} else {
-			waits = append(waits, spawn(func() { c.step(c.work.wait) }))
-		}
+	for _, c := range calls[1:] {
+		waits = append(waits, spawn(func() { c.try(c.work.wait) }))
 	}
+	calls[0].try(calls[0].work.wait)
 	for _, done := range waits {
 		<-done
 	}
 }
 
-// respond returns the responses of the calls that were not cancelled. A reply
-// takes output away from a job, and so has to be sent. That is why none is asked
-// for until every call of a batch has finished waiting.
-func (s *session) respond(calls []*call) (responses []*response) {
-	for _, c := range calls {
-		if c.ctx == nil {
-			responses = append(responses, c.response)
-			continue
-		}
-		if s.waitForClient(c.ctx); s.commit(c) {
-			c.step(func() { c.response = toolResponse(c.id, c.work.reply(), c.stamp) })
-			responses = append(responses, c.response)
-		}
-		c.cancel()
+// finish sends the responses of the calls that were not cancelled, and releases
+// them all. A reply takes output away from a job, and so has to be sent. That is
+// why none is built until every call of a batch has finished waiting.
+func (s *session) finish(calls lineCalls) {
+	if len(calls.list) == 0 {
+		return
 	}
-	return responses
+	ready := time.Now()
+	s.inTurn(func() {
+		separator := "["
+		for _, c := range calls.list {
+			if !s.commit(c) {
+				continue
+			}
+			text := c.encodeResponse(ready)
+			if calls.isBatch { // piece by piece, since the whole may be huge
+				s.send([]byte(separator))
+				separator = ","
+				text = bytes.TrimSpace(text)
+			}
+			s.send(text)
+		}
+		if separator == "," {
+			s.send([]byte("]\n"))
+		}
+	})
+	for _, c := range calls.list {
+		if c.cancel != nil {
+			c.cancel()
+		}
+		c.try(c.work.release)
+	}
+}
+
+func (c *call) encodeResponse(ready time.Time) []byte {
+	var built *response
+	c.try(func() { built = c.respond(ready) })
+	if built == nil { // it panicked, and now has an error to send
+		built = c.respond(ready)
+	}
+	return encodeJSON(built, "")
 }
 
 // allowCancel gives a call its context, which the client can end until commit.
@@ -341,7 +326,7 @@ func (s *session) commit(c *call) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.calls, c)
-	return c.ctx.Err() == nil
+	return c.ctx == nil || c.ctx.Err() == nil
 }
 
 func (s *session) cancel(params json.RawMessage) {
@@ -427,14 +412,17 @@ func readMessage(lines *bufio.Reader) (m message, err error) {
 		part, err = lines.ReadSlice('\n')
 		if !m.oversized {
 			m.text = append(m.text, part...)
-			if m.oversized = len(bytes.TrimSuffix(bytes.TrimSuffix(m.text, []byte{'\n'}), []byte{'\r'})) > maxMessage; !m.oversized {
+			content := bytes.TrimSuffix(bytes.TrimSuffix(m.text, []byte{'\n'}), []byte{'\r'})
+			if len(content) <= maxMessage {
 				continue
 			}
-			part, m.text = m.text, nil
+			part = m.text
+			m = message{oversized: true}
 		}
 		finder.scan(part)
 	}
-	m.text, m.id = bytes.TrimSpace(bytes.TrimPrefix(m.text, []byte(byteOrderMark))), finder.id
+	m.text = bytes.TrimSpace(bytes.TrimPrefix(m.text, []byte(byteOrderMark)))
+	m.id = finder.id
 	return m, err
 }
 
@@ -447,6 +435,7 @@ type idFinder struct {
 	id                json.RawMessage
 }
 
+// scan takes the next bytes of the object.
 func (f *idFinder) scan(text []byte) {
 	const maxMember = 1 << 10 // far more than any real id takes
 	for _, b := range text {
@@ -454,17 +443,20 @@ func (f *idFinder) scan(text []byte) {
 		case f.escaped:
 			f.escaped = false
 		case f.inString:
-			f.inString, f.escaped = b != '"', b == '\\'
+			f.inString = b != '"'
+			f.escaped = b == '\\'
 		case b == '"':
 			f.inString = true
 		case b == '{' || b == '[':
-			if f.depth++; f.depth == 1 {
+			f.depth++
+			if f.depth == 1 {
 				f.member = f.member[:0]
 				continue
 			}
 		case f.depth == 1 && (b == ',' || b == '}'):
 			var m incoming
-			if f.id == nil && len(f.member) < maxMember && json.Unmarshal(slices.Concat([]byte{'{'}, f.member, []byte{'}'}), &m) == nil {
+			object := slices.Concat([]byte{'{'}, f.member, []byte{'}'})
+			if f.id == nil && len(f.member) < maxMember && json.Unmarshal(object, &m) == nil {
 				f.id = m.ID
 			}
 			f.member = f.member[:0]

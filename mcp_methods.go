@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 )
 
 // This file has the MCP methods of every revision that we serve, and the types
@@ -43,9 +44,9 @@ type tool struct {
 
 	unlisted bool // it can be called, but tools/list leaves it out
 
-	// begin is called for one call at a time, in the order of their arrival, so
-	// it must not block. The context ends if the client cancels the call, and in
-	// any case after the reply.
+	// begin is called in the order of the calls' arrival. It and reply run in the
+	// session's turn, so never beside each other, and must not wait for anything.
+	// The context ends if the client cancels the call, and in any case after the reply.
 	begin func(context.Context, toolCall) toolWork
 }
 
@@ -54,8 +55,11 @@ type toolWork struct {
 	// wait, which may be nil, does the slow part. It must return soon after the
 	// call's context has ended.
 	wait func()
-	// reply is called after wait, and only if its result is going to be sent.
-	reply func() toolResult
+	// reply is called after wait, and only if its result is going to be sent. It
+	// is told since when it has been waiting for its turn.
+	reply func(ready time.Time) toolResult
+	// release, which may be nil, is called last, whether or not there was a reply.
+	release func()
 }
 
 type schema struct {
@@ -76,6 +80,7 @@ type annotations struct {
 	OpenWorld   bool `json:"openWorldHint"`
 }
 
+// A toolCall is what a tool gets of a request.
 type toolCall struct {
 	arguments map[string]json.RawMessage
 	// progress is nil if the client wants none. One goroutine at a time may use
@@ -83,6 +88,7 @@ type toolCall struct {
 	progress func(message string)
 }
 
+// A toolResult is what a tool replies. structured may be nil.
 type toolResult struct {
 	text       string
 	structured json.RawMessage
@@ -100,13 +106,16 @@ type stamp struct {
 }
 
 func (s *session) newStamp() (st stamp) {
-	st.ResultType, st.Meta.ServerInfo = "complete", s.service.info
+	st.ResultType = "complete"
+	st.Meta.ServerInfo = s.service.info
 	return st
 }
 
+// cacheable returns the stamp for a result that a client may keep.
 func (st stamp) cacheable() stamp {
 	if st.ResultType != "" {
-		st.TTL, st.CacheScope = listLifetimeMS, "private"
+		st.TTL = listLifetimeMS
+		st.CacheScope = "private"
 	}
 	return st
 }
@@ -135,7 +144,8 @@ type params struct {
 // parseParams returns a request's params, and the stamp that its result needs.
 func (s *session) parseParams(raw json.RawMessage) (p params, st stamp, fault *rpcError) {
 	if !isNull(raw) && json.Unmarshal(raw, &p) != nil {
-		return p, st, rpcErrorf(codeParams, "params, arguments and _meta must be objects, and name and protocolVersion strings")
+		const form = "params, arguments and _meta must be objects, and name and protocolVersion strings"
+		return p, st, rpcErrorf(codeParams, form)
 	}
 	switch revision := p.Meta.Revision; {
 	case revision == nil:
@@ -146,57 +156,67 @@ func (s *session) parseParams(raw json.RawMessage) (p params, st stamp, fault *r
 			Requested string   `json:"requested"`
 		}{revisions, *revision}, "")
 	case *revision == revisions[0]:
-		if st = s.newStamp(); p.Meta.Capabilities == nil {
+		st = s.newStamp()
+		if p.Meta.Capabilities == nil {
 			fault = rpcErrorf(codeParams, "_meta lacks io.modelcontextprotocol/clientCapabilities")
 		}
 	}
 	return p, st, fault
 }
 
-// dispatch returns a request's response. For a tool call it begins the work
-// instead, and returns nil.
-func (s *session) dispatch(c *call, method string, raw json.RawMessage) *response {
-	id := c.id
+// begin sets how a call is answered. For a tool call, it also begins the work.
+func (s *session) begin(c *call, method string, raw json.RawMessage) {
 	p, st, fault := s.parseParams(raw)
-	var reply *response
+	features := serverFeatures{Instructions: s.service.instructions}
 	switch method {
 	case "ping":
-		return success(id, st)
+		fault = nil
+		respondWith(c, st)
 	case "initialize":
 		if !slices.Contains(revisions[1:], p.ProtocolVersion) {
 			p.ProtocolVersion = revisions[1]
 		}
-		reply = success(id, struct {
+		respondWith(c, struct {
 			ProtocolVersion string         `json:"protocolVersion"`
 			ServerInfo      implementation `json:"serverInfo"`
 			serverFeatures
-		}{p.ProtocolVersion, s.service.info, serverFeatures{Instructions: s.service.instructions}})
+		}{p.ProtocolVersion, s.service.info, features})
 	case "server/discover":
-		reply = success(id, struct {
+		respondWith(c, struct {
 			SupportedVersions []string `json:"supportedVersions"`
 			serverFeatures
 			stamp
-		}{revisions, serverFeatures{Instructions: s.service.instructions}, s.newStamp().cacheable()})
+		}{revisions, features, s.newStamp().cacheable()})
 	case "tools/list":
-		reply = success(id, struct {
+		respondWith(c, struct {
 			Tools []tool `json:"tools"`
 			stamp
 		}{s.service.listed(), st.cacheable()})
 	case "tools/call":
-		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
-		if i >= 0 && fault == nil {
-			s.allowCancel(c)
-			c.stamp, c.work = st, s.service.tools[i].begin(c.ctx, toolCall{p.Arguments, s.progress(c.ctx, p.Meta.ProgressToken)})
-			return nil
+		if fault == nil {
+			fault = s.beginTool(c, p, st)
 		}
-		reply = refusal(id, rpcErrorf(codeParams, "unknown tool %.80q; tools/list has the names", p.Name))
 	default:
-		return refusal(id, rpcErrorf(codeMethod, "unknown method %.80q", method))
+		fault = rpcErrorf(codeMethod, "unknown method %.80q", method)
 	}
 	if fault != nil {
-		return refusal(id, fault)
+		c.respond = refusedCall(c.id, fault).respond
 	}
-	return reply
+}
+
+func respondWith[T any](c *call, result T) {
+	c.respond = func(time.Time) *response { return success(c.id, result) }
+}
+
+func (s *session) beginTool(c *call, p params, st stamp) *rpcError {
+	i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
+	if i < 0 {
+		return rpcErrorf(codeParams, "unknown tool %.80q; tools/list has the names", p.Name)
+	}
+	s.allowCancel(c)
+	c.work = s.service.tools[i].begin(c.ctx, toolCall{p.Arguments, s.progress(c.ctx, p.Meta.ProgressToken)})
+	c.respond = func(ready time.Time) *response { return toolResponse(c.id, c.work.reply(ready), st) }
+	return nil
 }
 
 func toolResponse(id json.RawMessage, result toolResult, st stamp) *response {
@@ -226,18 +246,16 @@ func (s *session) progress(ctx context.Context, token json.RawMessage) func(stri
 			Message  string          `json:"message"`
 		} `json:"params"`
 	}
-	notice.Version, notice.Method, notice.Params.Token = "2.0", "notifications/progress", token
+	notice.Version = "2.0"
+	notice.Method = "notifications/progress"
+	notice.Params.Token = token
 	return func(message string) {
-		notice.Params.Progress, notice.Params.Message = notice.Params.Progress+1, message
-		line := encodeJSON(notice, "")
-		s.mu.Lock() // so that none is sent once a cancellation has been read
-		defer s.mu.Unlock()
-		if ctx.Err() == nil && s.drained == nil {
-			select {
-			case s.outbox <- line:
-				s.addUnread(len(line))
-			default: // a client this far behind can do without
+		notice.Params.Progress++
+		notice.Params.Message = message
+		s.inTurn(func() {
+			if ctx.Err() == nil {
+				s.send(encodeJSON(notice, ""))
 			}
-		}
+		})
 	}
 }

@@ -5,8 +5,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 	"unicode/utf8"
 )
 
@@ -14,7 +17,7 @@ import (
 func converse(input string) []string {
 	s := newSession(service{tools: []tool{
 		{Name: "echo", begin: func(_ context.Context, c toolCall) toolWork {
-			return toolWork{reply: func() toolResult { return toolResult{text: string(c.arguments["a"])} }}
+			return toolWork{reply: func(time.Time) toolResult { return toolResult{text: string(c.arguments["a"])} }}
 		}},
 		{Name: "panic", begin: func(context.Context, toolCall) toolWork { panic("oops") }},
 		{Name: "panic later", begin: func(context.Context, toolCall) toolWork { return toolWork{wait: func() { panic("oops") }} }},
@@ -22,7 +25,7 @@ func converse(input string) []string {
 	var out strings.Builder
 	written := spawn(func() { s.write(&out) })
 	s.read(strings.NewReader(input))
-	s.close()
+	s.answer()
 	<-written
 	return strings.FieldsFunc(out.String(), func(r rune) bool { return r == '\n' })
 }
@@ -76,4 +79,82 @@ func FuzzMCP(f *testing.F) {
 			t.Errorf("found the id %s, want %s", finder.id, m.ID)
 		}
 	})
+}
+
+// awaitFull returns once a queue is over its limit.
+func awaitFull[T any](t *testing.T, q *queue[T]) {
+	eventually(t, "the queue to fill", func() bool {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return q.size > q.limit
+	})
+}
+
+// Whatever is asked, a client that does not read stops the work, and loses nothing by it.
+func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
+	const (
+		form     = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s"}}`
+		requests = 400
+		room     = 4 << 10
+	)
+	list := `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`
+	for name, line := range map[string]string{
+		"a method":          list,
+		"a batch":           "[" + list + "," + list + "]",
+		"a tool":            fmt.Sprintf(form, "quick"),
+		"a tool that waits": fmt.Sprintf(form, "slow"),
+	} {
+		var begun, built atomic.Int32
+		long := strings.Repeat("x", 2*room)
+		work := toolWork{reply: func(time.Time) toolResult {
+			built.Add(1)
+			return toolResult{text: long}
+		}}
+		s := newSession(service{tools: []tool{
+			{Name: "quick", Description: long, begin: func(context.Context, toolCall) toolWork {
+				begun.Add(1)
+				return work
+			}},
+			{Name: "slow", begin: func(context.Context, toolCall) toolWork {
+				waiting := work
+				waiting.wait = func() {}
+				return waiting
+			}},
+		}})
+		s.outbox.limit = room
+		s.read(strings.NewReader(strings.Repeat(line+"\n", requests)))
+		answered := spawn(s.answer)
+		awaitFull(t, s.outbox)
+
+		// Each message that is taken makes room for one more, and no other.
+		var out strings.Builder
+		for taken := 0; ; taken++ {
+			s.outbox.mu.Lock()
+			size := s.outbox.size
+			s.outbox.mu.Unlock()
+			equal(t, name+": the outbox is small", size < 8*len(long), true)
+			equal(t, name+": little is done ahead", max(begun.Load(), built.Load()) <= int32(taken)+2, true)
+			text, ok := s.outbox.take()
+			if !ok || t.Failed() {
+				break
+			}
+			out.Write(text)
+		}
+		if t.Failed() {
+			return
+		}
+		<-answered
+		equal(t, name+": replies", strings.Count(out.String(), "\n"), requests)
+	}
+}
+
+func TestMCPReadsOnlySoFarAhead(t *testing.T) {
+	s := newSession(service{})
+	s.inbox.limit = 1 << 10
+	in := strings.NewReader(strings.Repeat(ping+"\n", 10_000))
+	read := spawn(func() { s.read(in) })
+	awaitFull(t, s.inbox)
+	s.stopReading()
+	<-read
+	equal(t, "few messages were kept", len(s.inbox.items) < 20, true)
 }

@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-// This file is the life of a command: a request comes in, a job runs it to its
-// end, and a result comes out.
+// This file is the life of a command: a request comes in, an execution runs it
+// to its end, and a result comes out.
 
 // A request is a command to run, from the command line or from a tool call.
 type request struct {
@@ -27,7 +27,7 @@ type request struct {
 	invocation
 	stdin       io.Reader // nil for none; an *os.File is handed to the command where it can be
 	interactive bool      // stdin stays open after that input, for more
-	// If the shell leaves a child that holds the pipes, adopts keeps the job
+	// If the shell leaves a child that holds the pipes, adopts keeps the command
 	// running until that child lets go. Otherwise the child is left to itself.
 	adopts bool
 	// Each of outputs gets all that the command writes. There is a second one
@@ -135,10 +135,10 @@ func (r *runner) limitWrites(folders []string) error {
 	return nil
 }
 
-// A job is a command that has started. A caller that waits for its end reads it
-// once; one that does not may read it many times. Its methods are safe for
-// concurrent use.
-type job struct {
+// An execution is a command that has started. A caller that waits for its end
+// reads it once; one that does not may read it many times. Its methods are safe
+// for concurrent use.
+type execution struct {
 	summary     string // the start of the command
 	timeout     time.Duration
 	interactive bool // as in its request
@@ -151,15 +151,15 @@ type job struct {
 
 	processes *processManager
 	process   *process
+	link      link
 	pipes     pipes
-	reports   *wslReports // nil except under WSL; it belongs to the reader of stderr while that runs
-	outputs   []*output   // one for each in its request
+	outputs   []*output // one for each in its request
 
 	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
 	stopping atomic.Bool
 	exited   chan struct{} // closed once the shell has exited, and exit is set
 	exit     exit
-	adopted  chan struct{} // closed if the job goes on in a child that holds the pipes
+	adopted  chan struct{} // closed if it goes on in a child that holds the pipes
 	done     chan struct{} // closed when nothing more will happen, and outcome is set
 	outcome  outcome
 }
@@ -170,7 +170,7 @@ type exit struct {
 	signal string // empty unless a signal ended it
 }
 
-// outcome is how a job ended.
+// outcome is how an execution ended.
 type outcome struct {
 	lasted    time.Duration
 	stopped   error // why we stopped it, if we did
@@ -178,70 +178,99 @@ type outcome struct {
 }
 
 // start runs a command until it ends, or ctx does. After an error nothing has run.
-func (r *runner) start(ctx context.Context, req request) (_ *job, err error) {
-	j := &job{
-		summary: quote([]byte(req.command)), timeout: req.Timeout.duration(), interactive: req.interactive, adopts: req.adopts, terminal: req.terminal,
-		processes: r.processes, exited: make(chan struct{}), adopted: make(chan struct{}), done: make(chan struct{}),
+func (r *runner) start(ctx context.Context, req request) (*execution, error) {
+	x := &execution{
+		summary:     quote([]byte(req.command)),
+		timeout:     req.Timeout.duration(),
+		interactive: req.interactive,
+		adopts:      req.adopts,
+		terminal:    req.terminal,
+		processes:   r.processes,
+		exited:      make(chan struct{}),
+		adopted:     make(chan struct{}),
+		done:        make(chan struct{}),
 	}
-	defer func() {
-		if err != nil {
-			j.pipes.close()
-			j.removeScript()
+	notes, err := r.startShell(x, req)
+	if err != nil {
+		x.pipes.close()
+		x.removeScript()
+		return nil, err
+	}
+	r.addOutputs(x, req)
+	for _, note := range notes {
+		x.note("%s", note)
+	}
+	if req.terminal && x.shell.posix() && seemsToDetach(req.command) {
+		x.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. " +
+			"If it must live on, start it without pty.")
+	}
+	ctx, x.stop = context.WithCancelCause(ctx)
+	if in := x.pipes.input; in != nil {
+		in.feed(req.stdin, x.note)
+		if !req.interactive {
+			in.endForEveryReader()
 		}
-	}()
-	if j.shell, err = r.choose(req.Shell); err != nil {
+	}
+	go x.supervise(ctx)
+	return x, nil
+}
+
+// startShell chooses x's shell, connects it and starts it. It returns any notes on how it did so.
+func (r *runner) startShell(x *execution, req request) (notes []string, err error) {
+	x.shell, err = r.choose(req.Shell)
+	if err != nil {
 		return nil, err
 	}
 	if r.dir != "" && !filepath.IsAbs(r.expandHome(req.dir)) {
 		req.dir = r.dir + "/" + req.dir // not Join, which would cancel ".." against a link
 	}
-	req.hasInput, req.tag = req.stdin != nil || req.interactive, tagPrefix+strings.ToUpper(randomWord())
-	req.script = func(suffix, text string) (_ string, err error) {
-		if j.script, err = r.store.script(suffix, text); err != nil {
+	req.hasInput = req.stdin != nil || req.interactive
+	req.tag = tagPrefix + strings.ToUpper(randomWord())
+	req.script = func(suffix, text string) (path string, err error) {
+		x.script, err = r.store.script(suffix, text)
+		if err != nil {
 			return "", err
 		}
-		return j.script.Name(), nil
+		return x.script.Name(), nil
 	}
-	l, err := j.shell.launch(r.environment, req.invocation)
+	l, err := x.shell.launch(r.environment, req.invocation)
 	if err != nil {
 		return nil, err
 	}
-	if err := j.pipes.connect(req, l.lifeline); err != nil {
+	x.link = newLink(l, req.invocation)
+	if err := x.pipes.connect(req, x.link); err != nil {
 		return nil, err
 	}
-	if l.lifeline {
-		j.reports = &wslReports{prefix: []byte(reportPrefix + req.tag)}
-	}
-	j.began, j.path = time.Now(), l.env.get("PATH")
-	if j.process, err = r.processes.start(l, req.tag, &j.pipes); err != nil {
+	x.began = time.Now()
+	x.path = l.env.get("PATH")
+	x.process, err = r.processes.start(l, req.tag, &x.pipes)
+	if err != nil {
 		return nil, explainStart(l, err)
 	}
-	j.pipes.closeChildEnds()
+	x.pipes.closeChildEnds()
+	return l.notes, nil
+}
 
-	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: j.stopping.Load}
+// addOutputs gives x the outputs that its request asks for.
+func (r *runner) addOutputs(x *execution, req request) {
+	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: x.stopping.Load}
 	if req.terminal {
-		clean.answer, clean.cursorKeys = j.pipes.pty.answer, j.pipes.keyboard.applicationKeys.Store
+		clean.answer = x.pipes.pty.answer
+		clean.cursorKeys = x.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
 		options.command = strings.Clone(req.command[max(0, len(req.command)-maxLastPipeline):])
 		if r.writeLimit != "" {
-			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why permission was denied. Work there, or ask the user to add a folder."
+			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why permission was " +
+				"denied. Work there, or ask the user to add a folder."
 		}
-		j.outputs = append(j.outputs, newOutput(options, clean, r.store, j.shell))
-		clean.answer, clean.cursorKeys = nil, nil // a query gets one reply
+		if req.terminal {
+			options.hasUnreadInput = x.pipes.pty.hasUnreadInput
+		}
+		x.outputs = append(x.outputs, newOutput(options, clean, r.store, x.shell))
+		clean.answer = nil // a query gets one reply
+		clean.cursorKeys = nil
 	}
-	for _, note := range l.notes {
-		j.note("%s", note)
-	}
-	if req.terminal && j.shell.posix() && seemsToDetach(req.command) {
-		j.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. If it must live on, start it without pty.")
-	}
-	ctx, j.stop = context.WithCancelCause(ctx)
-	if in := j.pipes.input; in != nil {
-		in.feed(req.stdin, !req.interactive, j.note)
-	}
-	go j.supervise(ctx)
-	return j, nil
 }
 
 // explainStart returns the error for a shell that the system would not start.
@@ -266,170 +295,189 @@ func seemsToDetach(command string) bool {
 	return regexp.MustCompile(`[^&|]&(\s|\)|$)`).MatchString(literal.ReplaceAllString(command, "x"))
 }
 
-func (j *job) age() time.Duration {
-	return time.Since(j.began)
+func (x *execution) age() time.Duration {
+	return time.Since(x.began)
 }
 
-// output returns the job's first output, which is its only one under serve.
-func (j *job) output() *output {
-	return j.outputs[0]
+// endedAt returns when the command ended. It must have.
+func (x *execution) endedAt() time.Time {
+	return x.began.Add(x.outcome.lasted)
 }
 
-// note adds a sentence to the job's next result.
-func (j *job) note(format string, args ...any) {
-	for _, o := range j.outputs {
+// output returns the first output, which is the only one under serve.
+func (x *execution) output() *output {
+	return x.outputs[0]
+}
+
+// note adds a sentence to the next result.
+func (x *execution) note(format string, args ...any) {
+	for _, o := range x.outputs {
 		o.note(fmt.Sprintf(format, args...))
 	}
 }
 
-// send queues input for an interactive job, as input.send does, and returns a
-// watch of the job's answer to it.
-func (j *job) send(ctx context.Context, input string, last bool, c condition) (<-chan delivery, *watch) {
-	echo := noEcho
-	if j.terminal {
-		echo = j.pipes.pty.echoMode()
+// send queues input for an interactive command, as input.send does. If the input
+// is accepted, then from that moment only the answer to it counts for answer,
+// which must not be used until the delivery has come.
+func (x *execution) send(ctx context.Context, in inputPiece, answer *watch) <-chan delivery {
+	in.accepted = func() {
+		echo := noEcho
+		if x.terminal {
+			echo = x.pipes.pty.echoMode()
+		}
+		answer.awaitAnswer(string(in.data), echo)
 	}
-	answer := j.output().watchAnswer(c, input, echo)
-	return j.pipes.input.send(ctx, []byte(input), last), answer
+	return x.pipes.input.send(ctx, in)
 }
 
 // supervise owns the command from its start to its end.
-func (j *job) supervise(ctx context.Context) {
-	defer close(j.done)
-	release := j.process.startGuard(j.note)
+func (x *execution) supervise(ctx context.Context) {
+	defer close(x.done)
+	release := x.process.startGuard(x.note)
 	go func() {
-		j.exit = j.process.wait()
-		j.pipes.pty.shellExited()
-		close(j.exited)
+		x.exit = x.process.wait()
+		x.pipes.pty.shellExited()
+		close(x.exited)
 	}()
-	readers := j.startReaders()
-	var stopped error
-	select {
-	case <-j.exited:
-		stopped = j.followChildren(ctx, readers)
-	case <-after(j.timeout):
-		if j.process.hasExited() { // we were suspended, and it finished in the meantime
-			<-j.exited
-			stopped = j.followChildren(ctx, readers)
-			break
-		}
-		stopped = j.stopTree(errTimeout, readers)
-		if j.pipes.lacksEnter() {
-			j.note("The input did not end with a newline, so the command may have been waiting for Enter.")
-		} else if runtime.GOOS == "windows" && !j.terminal && j.reports == nil {
-			j.note("A prompt on the console, as for a password, is not shown and waits until the timeout. If that may be the cause, run the command with pty.")
-		}
-	case <-ctx.Done():
-		stopped = j.stopTree(context.Cause(ctx), readers)
-	}
-	if j.reports != nil {
-		j.explainWSL(stopped)
-	}
-	leftChild := stopped == nil && j.pipes.haveWriter()
+	stopped := x.follow(ctx)
+	x.link.finish(x, stopped)
+	leftChild := stopped == nil && x.pipes.haveWriter()
 	if leftChild {
-		j.handOverPipes()
+		x.handOverPipes()
 	}
 	release()
-	j.pipes.close()
-	j.removeScript()
-	j.stop(nil)
-	j.outcome = outcome{j.age(), stopped, leftChild}
+	x.pipes.close()
+	x.removeScript()
+	x.stop(nil)
+	x.outcome = outcome{x.age(), stopped, leftChild}
 }
 
-// explainWSL turns what the wrapper has or has not reported into notes.
-func (j *job) explainWSL(stopped error) {
-	for _, o := range j.outputs {
-		o.write(j.pipes.last().stream, j.reports.partial)
+// follow reads the command's output to its end. It returns why it had to stop the command, if it did.
+func (x *execution) follow(ctx context.Context) error {
+	readers := x.startReaders()
+	select {
+	case <-x.exited:
+	case <-after(x.timeout):
+		// If we were suspended, it may have finished in the meantime.
+		if !x.process.hasExited() {
+			x.stopTree(readers)
+			x.explainTimeout()
+			return errTimeout
+		}
+		<-x.exited
+	case <-ctx.Done():
+		x.stopTree(readers)
+		return context.Cause(ctx)
 	}
+	return x.followChildren(ctx, readers)
+}
+
+// explainTimeout says what the command may have been waiting for, where that cannot be seen in its output.
+func (x *execution) explainTimeout() {
 	switch {
-	case !j.reports.started && (stopped == errTimeout || stopped == nil && j.exit.code != 0):
-		j.note("WSL did not get as far as starting the command, so its default distribution may be broken. Set shell to cmd or pwsh to do without it.")
-	case j.reports.leftChild && stopped == nil:
-		j.note("Something was left running in the background. WSL closes its output when the shell exits, so it ends at its next write unless that is redirected. To follow it, run it without & and set background.")
+	case x.pipes.lacksEnter():
+		x.note("The input did not end with a newline, so the command may have been waiting for Enter.")
+	case runtime.GOOS == "windows" && !x.terminal && x.shell.name != "wsl":
+		x.note("A prompt on the console, as for a password, is not shown and waits until the timeout. " +
+			"If that may be the cause, run the command with pty.")
 	}
 }
 
 // followChildren reads on after the shell has exited: briefly, or to the end if
-// the job adopts its children. It returns why it had to stop them, if it did.
-func (j *job) followChildren(ctx context.Context, r *readers) error {
-	j.finishReading(ctx, r)
-	if !j.pipes.haveWriter() || !j.adopts && ctx.Err() == nil {
+// x adopts its children. It returns why it had to stop them, if it did.
+func (x *execution) followChildren(ctx context.Context, r *readers) error {
+	x.finishReading(ctx, r)
+	if !x.pipes.haveWriter() || !x.adopts && ctx.Err() == nil {
 		return nil
 	}
-	r = j.startReaders()
+	r = x.startReaders()
 	if ctx.Err() == nil {
-		close(j.adopted)
+		close(x.adopted)
+	}
+	// The timeout of an interactive command is one that its caller chose for all of it.
+	var timeout <-chan time.Time
+	if x.interactive && x.timeout > 0 {
+		timeout = time.After(x.timeout - x.age())
 	}
 	select {
 	case <-r.done:
 		return nil
+	case <-timeout:
+		x.stopTree(r)
+		return errTimeout
 	case <-ctx.Done():
-		return j.stopTree(context.Cause(ctx), r)
+		x.stopTree(r)
+		return context.Cause(ctx)
 	}
 }
 
-// stopTree ends all of the command's processes, takes their last output, and returns why.
-func (j *job) stopTree(why error, r *readers) error {
-	j.stopping.Store(true)
-	if j.pipes.lifeline { // closing it makes wslWrapper stop the Linux side
-		j.pipes.input.close()
-		closesWithin(j.exited, stopGrace+stopGrace/2)
-	}
-	survivors, unlisted := j.process.stop()
+// stopTree ends all of the command's processes, and takes their last output.
+func (x *execution) stopTree(r *readers) {
+	const mostNamed = 10
+	x.stopping.Store(true)
+	x.link.stop(x)
+	survivors, unlisted := x.process.stop()
 	if len(survivors) == 0 {
-		closesWithin(j.exited, stopGrace)
+		closesWithin(x.exited, stopGrace)
 	}
-	j.finishReading(context.Background(), r)
-	if unlisted != nil {
-		j.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.", unlisted)
-	} else if len(survivors) > 0 {
-		j.note("These processes could not be ended, perhaps because they run as another user: %v.", survivors[:min(len(survivors), 10)])
-	} else if j.pipes.haveWriter() {
-		j.note("A process that could not be traced to the command still held its output, and may be running.")
+	x.finishReading(context.Background(), r)
+	switch {
+	case unlisted != nil:
+		x.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.",
+			unlisted)
+	case len(survivors) > 0:
+		x.note("These processes could not be ended, perhaps because they run as another user: %v.",
+			survivors[:min(len(survivors), mostNamed)])
+	case x.pipes.haveWriter():
+		x.note("A process that could not be traced to the command still held its output, and may be running.")
 	}
-	return why
 }
 
 // handOverPipes gives the pipes to readers that outlive us, so that what the
 // command left in the background does not die of SIGPIPE when it writes.
-func (j *job) handOverPipes() {
-	for _, pipe := range j.pipes.outputs {
+func (x *execution) handOverPipes() {
+	for _, pipe := range x.pipes.outputs {
 		if pipe.ended {
 			continue
 		}
-		if err := j.processes.startDrain(pipe.file); err != nil {
-			j.note("What is left in the background may die when it next writes, since no reader could be started for it (%v).", err)
+		if err := x.processes.startDrain(pipe.file); err != nil {
+			x.note("What is left in the background may die when it next writes, "+
+				"since no reader could be started for it (%v).", err)
 		}
 	}
 }
 
-func (j *job) removeScript() {
-	if j.script != nil {
-		j.script.Close()
-		os.Remove(j.script.Name())
+func (x *execution) removeScript() {
+	if x.script != nil {
+		x.script.Close()
+		os.Remove(x.script.Name())
 	}
 }
 
-// status returns the job's state now, as a result without text or notes.
-func (j *job) status() result {
-	res := result{Shell: j.shell.reportedName(), DurationMS: j.age().Milliseconds(), Running: !isClosed(j.done)}
-	code, exited := statusFailed, isClosed(j.exited) // as it stays for a shell that cannot be ended
-	if res.Running && j.stopping.Load() && !isClosed(j.adopted) {
-		exited = false // the exit code depends on why it was stopped, which outcome will say
-	}
-	if exited {
-		code, res.Signal = j.exit.code, j.exit.signal
-	}
+// status returns the command's state now, as a result without text or notes.
+func (x *execution) status() result {
+	res := result{Shell: x.shell.reportedName(), Running: !isClosed(x.done)}
 	if res.Running {
-		res.leftChild = isClosed(j.adopted)
+		res.DurationMS = x.age().Milliseconds()
+		res.leftChild = isClosed(x.adopted)
+		// While it is being stopped, the exit code depends on why, which outcome will say.
+		if !isClosed(x.exited) || x.stopping.Load() && !res.leftChild {
+			return res
+		}
 	} else {
-		res.DurationMS, res.stopped, res.leftChild = j.outcome.lasted.Milliseconds(), j.outcome.stopped, j.outcome.leftChild
+		res.DurationMS = x.outcome.lasted.Milliseconds()
+		res.stopped = x.outcome.stopped
+		res.leftChild = x.outcome.leftChild
 	}
-	if errors.Is(res.stopped, errTimeout) {
-		code, res.Signal, res.TimedOut = statusTimeout, "", true
+	code := statusFailed // as it stays for a shell that cannot be ended
+	switch {
+	case errors.Is(res.stopped, errTimeout):
+		code = statusTimeout
+		res.TimedOut = true
+	case isClosed(x.exited):
+		code = x.exit.code
+		res.Signal = x.exit.signal
 	}
-	if exited || !res.Running {
-		res.ExitCode = &code
-	}
+	res.ExitCode = &code
 	return res
 }

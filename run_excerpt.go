@@ -105,10 +105,14 @@ func gapMarker(bytes, firstLine, lastLine int64) string {
 // Only a sample of a huge text is rated, which bounds the time and the memory:
 // its end, and the lines around earlier signs.
 var (
-	sampleOfEnd  = reach{lines: 30_000, bytes: 2 << 20}
-	sampleBefore = reach{lines: 30, bytes: 4 << 10}
-	sampleAfter  = reach{lines: 60, bytes: 8 << 10}
+	sampleOfEnd    = reach{lines: 30_000, bytes: 2 << 20}
+	sampleWhenLate = reach{lines: 2_000, bytes: 256 << 10}
+	sampleBefore   = reach{lines: 30, bytes: 4 << 10}
+	sampleAfter    = reach{lines: 60, bytes: 8 << 10}
 )
+
+// alwaysSearched is how many bytes are searched for signs however late it is, since that is quick.
+const alwaysSearched = 2 << 20
 
 // maxSampledSigns is how many distinct signs get their lines into the sample.
 const maxSampledSigns = 200
@@ -124,7 +128,11 @@ type reach struct {
 func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll bool) {
 	available := text.available()
 	if last := &available[len(available)-1]; how != byPosition {
-		end := span{reachBack(text, *last, sampleOfEnd), last.end}
+		sample := sampleOfEnd
+		if ctx.Err() != nil {
+			sample = sampleWhenLate
+		}
+		end := span{reachBack(text, *last, sample), last.end}
 		parts = append(parts, end)
 		last.end = end.start
 	}
@@ -144,12 +152,12 @@ func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll b
 			parts = append(parts, span{start, reachOn(text, span{at, part.end}, sampleAfter)})
 		}
 	}
-	searchedAll := ctx.Err() == nil || available[0].size() == 0
+	searchedAll := ctx.Err() == nil || available[0].size() <= alwaysSearched
 	return joinSpans(parts, 0), searchedAll && len(available) == 1
 }
 
 // linesWithStems yields the lines of a part that indexOfStem finds, each with its
-// offset. Once ctx has ended it stops, though never within the first chunk.
+// offset. Once ctx has ended it stops, though not before alwaysSearched.
 func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64, []byte] {
 	return func(yield func(int64, []byte) bool) {
 		buffer := make([]byte, min(part.size(), spoolChunk))
@@ -172,7 +180,7 @@ func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64
 				from = start + len(line)
 			}
 			at += int64(len(chunk))
-			if n == 0 || ctx.Err() != nil {
+			if n == 0 || ctx.Err() != nil && at-part.start > alwaysSearched {
 				return
 			}
 		}

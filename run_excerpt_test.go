@@ -281,7 +281,7 @@ func TestRunEveryFailureComesBeforeAnyContext(t *testing.T) {
 }
 
 func TestRunChoosingStopsWhenItsTimeIsUp(t *testing.T) {
-	rows := numberedLines(100_000)
+	rows := numberedLines(400_000)
 	whole := rows + "error: in the middle\n" + rows + "error: at the end\n" + numberedLines(300)
 	late, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -7,34 +7,39 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// This file takes a command's text from its writes to a result. An output cleans
-// it, and keeps it or passes it on. A readout is what one read took, and cuts that
-// to a limit. A transcript is the text in the stream format.
+// This file owns a command's text from its writes until a read takes it. An
+// output cleans the text, keeps it or passes it on, and hands out snapshots.
 
 const (
 	// maxReply is the most that a tool call can ask for. Even as escaped JSON,
 	// twice over, it stays under the 10 MiB that clients accept.
 	maxReply = 512 << 10
+	// maxLead is how much is remembered of the unfinished line that a read returned.
+	maxLead = 16 << 10
 )
 
-// outputOptions say where a command's text goes. With the zero value it is kept for reads.
+// outputOptions say what becomes of a command's text. With the zero value it is kept for JSON results.
 type outputOptions struct {
-	sinks [2]io.Writer // if set, each stream's text goes here instead, until detach
-	live  bool         // sinks get each line at its newline: see cleanOptions
-	// asText is for output that is printed as it is, and not as JSON. Binary
-	// data is then not cut short, and with stripping off it is not even decoded.
-	asText  bool
-	brief   bool   // it is printed in the brief format
-	command string // the end of the command, which says whether its output is read on purpose
-	limit   int    // the largest limit that a read will use, if that is over maxReply
+	sinks    [2]io.Writer // if set, each stream's text goes here, and is not kept
+	follower io.Writer    // if set, it gets all the text as well, until endStream
+	live     bool         // each line is passed on at its newline, until endStream: see cleanOptions
+	labelled bool         // both streams go to stdout as a transcript, until endStream
+
+	brief       bool // it is printed in the brief format
+	asText      bool // it is printed as it is; with stripping off it is not even decoded
+	keepsBinary bool // binary data is not cut short
+	limit       int  // the largest limit that a read will use, if that is over maxReply
+
+	// The runner fills in the rest.
+	command string // its end, which says whether the output is read on purpose
 	// denialNote, if set, is given once, when the command fails and its output speaks of permission.
-	denialNote string
+	denialNote     string
+	hasUnreadInput func() bool // reports whether typed input is waiting for the program; may be nil
 }
 
 // An output is both streams of a command, from the bytes that it writes to the
@@ -50,29 +55,42 @@ type output struct {
 	lastWrite atomic.Int64 // the clock's time at the last write
 	written   atomic.Int64 // how many bytes have been written
 
-	mu       sync.Mutex
-	options  outputOptions
-	cleaners [2]*cleaner
-	unread   [2]*spool  // the text that the cleaners have passed on since the last read
-	notes    []string   // for the next read
-	writes   int64      // how many there have been
-	readUpTo int64      // how many there had been at the last read
-	latest   stream     // the stream that was written last
-	line     []byte     // the last line that a cleaner passed on
-	typed    typedInput // the last input, on a terminal
-	broken   bool       // a cleaner has panicked
-	ended    bool       // the last text has been read
-	denied   bool       // the text has spoken of permission; followed only for a denialNote
+	mu         sync.Mutex
+	options    outputOptions
+	cleaners   [2]*cleaner
+	transcript transcript // in use if options.labelled
+	unread     [2]*spool  // the text that the cleaners have passed on since the last read
+	leads      [2][]byte  // the end of the unfinished line that the last read returned
+	echoes     echoes     // what was typed on a terminal, and may yet be shown
+	notes      []string   // for the next read
+	writes     int64      // how many there have been
+	reads      int64      // how many there have been
+	readUpTo   int64      // how many writes there had been at the last read
+	latest     stream     // the stream that was written last
+	line       []byte     // the last line that a cleaner passed on
+	broken     bool       // a cleaner has panicked
+	endsStream bool       // see endStream
+	ended      bool       // the last text has been read
+	denied     bool       // the text has spoken of permission; followed only for a denialNote
 
 	// Each of these notes is given once.
 	mentionCRLF, mentionUndecoded bool
 }
 
 func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell) *output {
-	o := &output{store: files, shell: sh, terminal: clean.terminal, clock: stopwatch{began: time.Now()}, options: options, mentionUndecoded: true}
-	// Terminals and Windows programs end every line with CRLF, so there it is not data.
-	o.mentionCRLF = sh.posix() && !clean.terminal
-	clean.live, clean.untouched = options.live, options.asText && !clean.strip
+	o := &output{
+		store:            files,
+		shell:            sh,
+		terminal:         clean.terminal,
+		clock:            stopwatch{began: time.Now()},
+		options:          options,
+		mentionUndecoded: true,
+		// Terminals and Windows programs end every line with CRLF, so there it is not data.
+		mentionCRLF: sh.posix() && !clean.terminal,
+	}
+	o.transcript.next = writerFunc(func(lines []byte) { o.deliver(stdout, lines) })
+	clean.live = options.live
+	clean.untouched = options.asText && !clean.strip
 	for s := range stderr + 1 {
 		o.unread[s] = newSpool(files, options.limit)
 		o.cleaners[s] = newCleaner(writerFunc(func(text []byte) { o.keep(s, text) }), clean)
@@ -95,7 +113,8 @@ func (o *output) write(s stream, data []byte) error {
 	if !o.broken {
 		o.useCleaner(func() { o.cleaners[s].Write(data) })
 	}
-	o.latest, o.writes = s, o.writes+1
+	o.latest = s
+	o.writes++
 	o.lastWrite.Store(int64(o.clock.elapsed()))
 	if o.broken {
 		return errCleaning
@@ -109,7 +128,8 @@ func (o *output) useCleaner(use func()) {
 	defer func() {
 		if fault := recover(); fault != nil && !o.broken {
 			o.broken = true
-			o.notes = append(o.notes, fmt.Sprintf("%v (%v), so the command was stopped and the rest is missing. Redirect the output to a file, or turn strip_ansi off.", errCleaning, fault))
+			o.notes = append(o.notes, fmt.Sprintf("%v (%v), so the command was stopped and the rest is missing. "+
+				"Redirect the output to a file, or turn strip_ansi off.", errCleaning, fault))
 		}
 	}()
 	use()
@@ -124,12 +144,24 @@ func (o *output) keep(s stream, text []byte) {
 	if line := lastLineOf(text); len(line) > 0 {
 		o.line = append(o.line[:0], line...)
 	}
-	if sink := o.options.sinks[s]; sink != nil {
-		o.clock.pause()
-		defer o.clock.resume()
-		sink.Write(text)
+	if o.options.labelled {
+		o.transcript.write(s, text)
 	} else {
+		o.deliver(s, text)
+	}
+}
+
+// deliver puts finished text where the options say. The lock is held.
+func (o *output) deliver(s stream, text []byte) {
+	if o.options.sinks[s] == nil {
 		o.unread[s].Write(text)
+	}
+	for _, w := range [...]io.Writer{o.options.sinks[s], o.options.follower} {
+		if w != nil {
+			o.clock.pause()
+			w.Write(text)
+			o.clock.resume()
+		}
 	}
 }
 
@@ -140,10 +172,18 @@ func (o *output) note(sentence string) {
 	o.notes = append(o.notes, sentence)
 }
 
-// silence returns for how long the command has written nothing. Time spent
-// waiting for a sink does not count, since the command could not write then.
-func (o *output) silence() time.Duration {
-	return o.clock.elapsed() - time.Duration(o.lastWrite.Load())
+// An activity is how much a command has written, and when. Time spent waiting
+// for a sink does not count, since the command could not write then.
+type activity struct {
+	bytes   int64
+	elapsed time.Duration // since its start
+	silence time.Duration // since its last write
+}
+
+// activity never waits, not even for a sink.
+func (o *output) activity() activity {
+	now := o.clock.elapsed()
+	return activity{o.written.Load(), now, now - time.Duration(o.lastWrite.Load())}
 }
 
 // A stopwatch measures time, less that for which it is paused. It is safe for concurrent use.
@@ -171,16 +211,17 @@ func (w *stopwatch) pause() {
 func (w *stopwatch) resume() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.began, w.paused = w.began.Add(time.Since(w.paused)), time.Time{}
+	w.began = w.began.Add(time.Since(w.paused))
+	w.paused = time.Time{}
 }
 
 // lastLine returns the line that a person would be watching, or "".
 func (o *output) lastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	var pending []byte
-	o.useCleaner(func() { pending = o.cleaners[o.latest].preview().text })
-	return cmp.Or(string(lastLineOf(pending)), string(o.line))
+	var held []byte
+	o.useCleaner(func() { held = o.cleaners[o.latest].preview().text })
+	return cmp.Or(string(lastLineOf(held)), string(o.line))
 }
 
 // lastLineOf returns the start of the last line of text that is not blank.
@@ -189,50 +230,189 @@ func lastLineOf(text []byte) []byte {
 	return clip(text[lineStart(text):], maxQuote)
 }
 
-// detach stops the use of the sinks. Later text is kept for reads.
-func (o *output) detach() {
+// endStream makes the next read the last of a stream. Later text is kept as any command's is.
+func (o *output) endStream() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.options.sinks = [2]io.Writer{}
-	for _, c := range o.cleaners {
-		c.endLive()
+	o.endsStream = true
+}
+
+// A snapshot is an output's unread text at one moment. It stays as it is, and needs no lock.
+type snapshot struct {
+	texts       [2]unreadText
+	echoes      echoes
+	reads       int64 // as in output: offsets in two snapshots compare only if these are equal
+	writes      int64
+	readUpTo    int64
+	onAlternate bool // a program has the terminal's alternate screen
+}
+
+// An unreadText is one stream in a snapshot: its lead, the first size bytes of
+// kept, and then held. Offsets count from the start of kept, so the lead's are negative.
+type unreadText struct {
+	lead []byte // as in output; nil if the text does not continue it
+	kept *spool
+	size int64
+	held []byte // what the cleaner holds back
+}
+
+func (t unreadText) start() int64 { return -int64(len(t.lead)) }
+func (t unreadText) end() int64   { return t.size + int64(len(t.held)) }
+
+// bytes returns a copy of what the text has of a part, up to where that is lost.
+func (t unreadText) bytes(part span) []byte {
+	within := func(start, end int64) span {
+		return span{min(max(part.start, start), end) - start, min(max(part.end, start), end) - start}
 	}
+	lead := within(t.start(), 0)
+	kept := within(0, t.size)
+	held := within(t.size, t.end())
+	middle := t.kept.bytes(kept)
+	if int64(len(middle)) < kept.size() {
+		held = span{}
+	}
+	return slices.Concat(t.lead[lead.start:lead.end], middle, t.held[held.start:held.end])
+}
+
+// A view is how a snapshot shows what a cleaner holds back.
+type view func(*cleaner) preview
+
+func (o *output) snapshot(see view) snapshot {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.snapshotLocked(see)
+}
+
+func (o *output) snapshotLocked(see view) snapshot {
+	snap := snapshot{
+		echoes:      o.echoes,
+		reads:       o.reads,
+		writes:      o.writes,
+		readUpTo:    o.readUpTo,
+		onAlternate: o.cleaners[stdout].onAlternate(),
+	}
+	for s, c := range o.cleaners {
+		var held preview
+		if !o.ended {
+			o.useCleaner(func() { held = see(c) })
+		}
+		snap.texts[s] = unreadText{kept: o.unread[s], size: o.unread[s].size, held: held.text}
+		if !held.startsAnew {
+			snap.texts[s].lead = o.leads[s]
+		}
+	}
+	return snap
+}
+
+// markInput records input that is about to be sent, and returns a snapshot of what was there before it.
+func (o *output) markInput(input string, echo echoMode) snapshot {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, c := range o.cleaners {
+		c.markAlternate()
+	}
+	before := o.snapshotLocked((*cleaner).previewSinceMark)
+	if echo != noEcho && !before.onAlternate {
+		o.echoes = o.echoes.with(input, o.cleaners[stdout].cursorLine(), echo, before.texts[stdout].end())
+	}
+	return before
 }
 
 // read takes all the text and notes since the last read, an unfinished line
-// included. status is the state of the job, which must be found out first: if
-// it says that the job has ended, no more can be written.
+// included. It is the one way out of an output. status is the state of the
+// command, which must be found out first: if it says that the command has ended,
+// no more can be written.
 func (o *output) read(status result) *readout {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.take(status)
+	r, _ := o.readAndSee(status, nil)
+	return r
 }
 
-// take is read, with the lock held.
-func (o *output) take(status result) *readout {
-	r := &readout{result: status, shell: o.shell, isOneText: o.options.brief, namesFiles: o.options.asText || o.options.brief, command: o.options.command}
-	var crlf, undecoded bool
-	for s, c := range o.cleaners {
-		switch {
-		case o.ended:
-		case status.Running:
-			o.useCleaner(c.flush)
-		default:
-			o.useCleaner(c.end)
-		}
-		if stats := c.takeStats(); stats.binary() {
-			r.binary[s] = !o.options.asText
-		} else {
-			crlf, undecoded = crlf || stats.crlf, undecoded || stats.undecoded > 0
-		}
-		r.texts[s], o.unread[s] = o.unread[s], newSpool(o.store, 0)
+// readAndSee is read. If see is not nil, it also returns a snapshot of exactly the text that it takes.
+func (o *output) readAndSee(status result, see view) (r *readout, taken snapshot) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if see != nil {
+		taken = o.snapshotLocked(see)
 	}
-	r.Notes, o.notes = o.notes, nil
-	o.readUpTo, o.ended = o.writes, o.ended || !status.Running
+	r = &readout{
+		result:       status,
+		shell:        o.shell,
+		isOneText:    o.options.brief || o.options.labelled,
+		namesFiles:   o.options.brief || o.options.labelled || o.options.asText,
+		isLabelled:   o.options.labelled,
+		command:      o.options.command,
+		earlierReads: o.reads,
+	}
+	if status.Running {
+		o.flushForNow()
+	} else {
+		o.flushForGood()
+	}
+	r.Notes = o.notes
+	o.notes = nil
+	if o.options.labelled {
+		o.transcript.flush()
+	}
+	r.texts = o.unread
+	o.unread = [2]*spool{newSpool(o.store, 0), newSpool(o.store, 0)}
+	o.reads++
+	o.readUpTo = o.writes
+	o.describe(r)
+	if o.endsStream {
+		o.options.labelled = false
+		o.options.follower = nil
+		o.cleaners[stdout].endLive()
+		o.cleaners[stderr].endLive()
+	}
+	return r, taken
+}
+
+// flushForNow makes the cleaners pass on what they hold, and remembers what a
+// later search needs to know of the text that is about to be taken.
+func (o *output) flushForNow() {
+	taken := o.snapshotLocked((*cleaner).preview)
+	for s, text := range taken.texts {
+		o.useCleaner(o.cleaners[s].flush)
+		end := text.bytes(span{text.end() - maxLead, text.end()})
+		o.leads[s] = bytes.Clone(end[lineStart(end):])
+	}
+	inputWaits := o.options.hasUnreadInput != nil && o.options.hasUnreadInput()
+	left, answered := o.echoes.after(taken.texts[stdout])
+	o.echoes = left
+	if answered && !inputWaits {
+		o.echoes.lines = nil // the program has read them all, and moved on
+	}
+}
+
+func (o *output) flushForGood() {
+	if !o.ended {
+		o.useCleaner(o.cleaners[stdout].end)
+		o.useCleaner(o.cleaners[stderr].end)
+	}
+	o.ended = true
+}
+
+// describe tells a readout what was noticed in its text. The lock is held.
+func (o *output) describe(r *readout) {
+	var crlf, undecoded bool
+	for s := range stderr + 1 {
+		switch stats := o.cleaners[s].takeStats(); {
+		case !stats.binary():
+			crlf = crlf || stats.crlf
+			undecoded = undecoded || stats.undecoded > 0
+		case o.options.keepsBinary:
+		case o.options.labelled:
+			r.texts[stdout] = withoutBinary(r.texts[stdout], s)
+			noteBinary(&r.result, s.String())
+		default:
+			r.binary[s] = true
+		}
+	}
 	// A shell on a terminal runs on after its command has failed.
-	if o.denied && (r.failed() || status.Running && o.terminal) {
-		r.Notes = append(r.Notes, o.options.denialNote)
-		o.denied, o.options.denialNote = false, ""
+	if o.denied && (r.failed() || r.Running && o.terminal) {
+		r.note("%s", o.options.denialNote)
+		o.denied = false
+		o.options.denialNote = ""
 	}
 	if crlf && o.mentionCRLF {
 		o.mentionCRLF = false
@@ -240,174 +420,21 @@ func (o *output) take(status result) *readout {
 	}
 	if undecoded && o.mentionUndecoded {
 		o.mentionUndecoded = false
-		r.note(`Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output through iconv, as in: iconv -f GBK -t UTF-8`)
+		r.note(`Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output through iconv, ` +
+			"as in: iconv -f GBK -t UTF-8")
 	}
-	return r
 }
 
-// wasReadToEnd reports whether a read has taken the last text of a job that has ended.
+// wasReadToEnd reports whether a read has taken the last text of a command that has ended.
 func (o *output) wasReadToEnd() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.ended
 }
 
-// close throws away the text that no one has read, and its files. The job must have ended.
+// close throws away the text that no one has read, and its files. The command must have ended.
 func (o *output) close() {
-	o.read(result{}).close()
-}
-
-// maxUnfinishedLine is how much of a line a transcript holds back until its
-// newline, so that the other stream cannot break into it.
-const maxUnfinishedLine = 64 << 10
-
-var labels = [2]string{"[stdout] ", "[stderr] "}
-
-func withoutLabel(line []byte) []byte {
-	for _, label := range labels {
-		if rest, ok := bytes.CutPrefix(line, []byte(label)); ok {
-			return rest
-		}
+	if !o.wasReadToEnd() {
+		o.read(result{}).close()
 	}
-	return line
-}
-
-// A transcript is the stream format: both streams as labelled lines, in order of
-// arrival. An output writes to it, under the output's lock. Once that output is
-// detached or its job has ended, finish hands over the rest.
-type transcript struct {
-	out      io.Writer // gets lines as they come; nil if they are only kept
-	follower io.Writer // gets every line whatever the limit; may be nil
-
-	unfinished [2][]byte // each stream's last line, until its newline
-	last       stream    // the stream whose text was labelled last
-	midLine    bool      // that text did not end its line
-	scratch    []byte
-
-	// With a limit, all lines are kept in whole, and only its first third is printed as it comes.
-	limit   int
-	whole   *spool
-	printed int
-}
-
-// newTranscript returns one for a result of at most limit bytes. With 0 it
-// prints all lines, and keeps none.
-func newTranscript(out io.Writer, files *store, limit int) *transcript {
-	return &transcript{out: out, limit: limit, whole: newSpool(files, limit)}
-}
-
-// options returns those of an output that writes to the transcript.
-func (t *transcript) options() outputOptions {
-	sink := func(s stream) writerFunc { return func(text []byte) { t.write(s, text) } }
-	return outputOptions{sinks: [2]io.Writer{sink(stdout), sink(stderr)}, live: true}
-}
-
-func (t *transcript) write(s stream, text []byte) {
-	end := lineStart(text)
-	if len(t.unfinished[s])+len(text)-end > maxUnfinishedLine {
-		end = len(text)
-	}
-	if end > 0 {
-		t.print(t.label(t.label(t.scratch[:0], s, t.unfinished[s]), s, text[:end]))
-		t.unfinished[s] = t.unfinished[s][:0]
-	}
-	t.unfinished[s] = append(t.unfinished[s], text[end:]...)
-}
-
-// label appends text to lines, with a label at the start of each.
-func (t *transcript) label(lines []byte, s stream, text []byte) []byte {
-	for line := range bytes.Lines(text) {
-		if t.midLine && t.last != s {
-			lines, t.midLine = append(lines, '\n'), false
-		}
-		if !t.midLine {
-			lines = append(lines, labels[s]...)
-		}
-		lines = append(lines, line...)
-		t.midLine, t.last = line[len(line)-1] != '\n', s
-	}
-	t.scratch = lines
-	return lines
-}
-
-func (t *transcript) print(lines []byte) {
-	if t.follower != nil {
-		t.follower.Write(lines)
-	}
-	if t.limit == 0 {
-		t.out.Write(lines)
-		return
-	}
-	if room := t.limit/3 - t.printed; t.out != nil && int64(t.printed) == t.whole.size {
-		shown := clip(lines, room)
-		if end := lineStart(shown); len(shown) < len(lines) && (t.printed+end > 0 || room <= len(labels[0])) {
-			shown = shown[:end] // only a first line is worth showing in part
-		}
-		t.out.Write(shown)
-		t.printed += len(shown)
-	}
-	t.whole.Write(lines)
-}
-
-// finish ends the last lines, and makes all that were kept the text of a readout.
-func (t *transcript) finish(r *readout) {
-	lines := t.scratch[:0]
-	for _, s := range []stream{t.last, stderr - t.last} {
-		if lines = t.label(lines, s, t.unfinished[s]); t.midLine {
-			lines, t.midLine = append(lines, '\n'), false
-		}
-	}
-	t.print(lines)
-	for s, binary := range r.binary {
-		if binary && t.out == nil {
-			t.shorten(stream(s))
-			noteBinary(&r.result, stream(s).String())
-		}
-	}
-	r.texts[stdout], r.binary, r.printed = t.whole, [2]bool{}, int64(t.printed)
-	r.isOneText, r.namesFiles = true, true
-}
-
-// shorten drops all but maxBinary bytes of one stream's lines.
-func (t *transcript) shorten(s stream) {
-	all := t.whole
-	defer all.close(false)
-	t.whole = newSpool(all.store, t.limit)
-	room := maxBinary
-	for _, part := range all.available() {
-		wanted := false
-		for seg, text := range segments(all, part) {
-			if seg.startsLine {
-				wanted = !startsWith(text, labels[s])
-			}
-			if wanted {
-				t.whole.Write(text)
-			} else if seg.startsLine && room > len(labels[s])+1 {
-				text = slices.Concat(clip(bytes.TrimSuffix(text, []byte{'\n'}), room-1), []byte{'\n'})
-				t.whole.Write(text)
-				room -= len(text)
-			}
-		}
-	}
-}
-
-// streamText returns a result in the stream format or the brief one: its one
-// text, the notes and the trailer.
-func streamText(res result) string {
-	var text strings.Builder
-	if text.WriteString(res.Stdout); res.Stdout != "" && !strings.HasSuffix(res.Stdout, "\n") {
-		text.WriteByte('\n')
-	}
-	for _, note := range res.Notes {
-		fmt.Fprintf(&text, "[note] %s\n", note)
-	}
-	state := "running | job_id: " + res.JobID
-	if !res.Running {
-		state = fmt.Sprint("exit_code: ", *res.ExitCode)
-		if res.JobID != "" {
-			state += " | job_id: " + res.JobID
-		}
-	}
-	fmt.Fprintf(&text, "--- %s | duration: %dms | shell: %s ---\n", state, res.DurationMS, res.Shell)
-	return text.String()
 }

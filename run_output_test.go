@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -47,101 +45,6 @@ func readCut(o *output, code, limit int) result {
 	return r.cut(context.Background(), limit)
 }
 
-// look reports whether a watch finds what it waits for in the output so far.
-func look(w *watch) bool {
-	w.search(context.Background())
-	return w.found
-}
-
-func until(pattern string) condition {
-	return condition{until: regexp.MustCompile("(?m)" + pattern)}
-}
-
-func TestRunUntilNeedsNoClock(t *testing.T) {
-	o := testOutput(t, "starting\n")
-	w, tick := o.watch(until("ready")), o.lastWrite.Load()
-	equal(t, "a match before", look(w), false)
-	o.write(stdout, []byte("ready\n"))
-	o.lastWrite.Store(tick) // as on Windows, whose clock can stand still for 15 ms
-	equal(t, "a match after", look(w), true)
-}
-
-func TestRunUntilSpansPieces(t *testing.T) {
-	// The first text is all in memory, and most of the second is in a file.
-	for _, pieces := range []int{1, 8} {
-		filler := strings.Repeat("filler.\n", pieces*matchPiece/8-1)
-		o := testOutput(t, filler+"the end\nof it\n"+filler+filler)
-		equal(t, fmt.Sprint("a match after ", pieces, " pieces"), look(o.watch(until(`^the end\nof it$`))), true)
-		equal(t, "a match of a line's middle", look(o.watch(until(`^iller|fille$`))), false)
-	}
-}
-
-func TestRunUntilLooksAtTheNewestTextFirst(t *testing.T) {
-	o := testOutput(t, numberedLines(200_000)+"READY\n")
-	w := o.watch(until("(?i)ready|error"))
-	texts, _, more := w.nextTexts(&w.places)
-	equal(t, "the first text has the end, and more is left", bytes.HasSuffix(texts[0], []byte("READY\n")) && more, true)
-}
-
-func TestRunUntilClaimsOnlyWhatItSearched(t *testing.T) {
-	verdictOn := func(o *output, pattern string) verdict {
-		r, v := o.watch(until(pattern)).read(result{Running: true})
-		r.close()
-		return v
-	}
-	equal(t, "text that came after the wait", verdictOn(testOutput(t, "late"), "late"), matched)
-	equal(t, "no match", verdictOn(testOutput(t, "other"), "late"), unmatched)
-	equal(t, "a match longer than a piece", verdictOn(testOutput(t, "START\n"+strings.Repeat("\n", matchPiece+matchOverlap)+"END"), `START\n+END`) != unmatched, true)
-	equal(t, "the edge of a piece", verdictOn(testOutput(t, strings.Repeat("x", 2*matchPiece)+"y\n"), "x$") != matched, true)
-	// To the end, this search would take many minutes.
-	equal(t, "a slow pattern", verdictOn(testOutput(t, numberedLines(1_000_000)), strings.Repeat("(?s:.{900})", 20)+"zz"), unsure)
-	unsaved := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
-	unsaved.write(stdout, []byte(numberedLines(300_000)))
-	equal(t, "text that was not kept", verdictOn(unsaved, "never"), unsure)
-}
-
-func TestRunOnlyTheAnswerCounts(t *testing.T) {
-	for _, c := range []struct {
-		name, before, input string
-		echo                echoMode
-		notYet, answer      string // what comes first, and what then matches
-		pattern             string
-	}{
-		{"an older prompt", ">>> ", "70\n", noEcho, "", "4900\r\n>>> ", ">>> "},
-		{"older lines", "DONE 1\r\n" + strings.Repeat("more\r\n", 99) + "DONE 2\r\n", "x\n", noEcho, "", "DONE 3", "DONE"},
-		{"the terminal's echo", "", "DONE\n", terminalEcho, "DONE\r\n", "DONE\r\n", "DONE"},
-		{"an echo amid output", "", "DONE\n", terminalEcho, "tick DONE\r\n", "got DONE", "DONE"},
-		{"a line editor's echo", "$ ", "echo DONE $?\n", programEcho, "echo DONE $?\r\n", "DONE 0", "DONE"},
-		{"a redrawn echo", "$ ", "echo DONE $?\n", programEcho, "e\r\x1b[K$ echo DONE $?\r\n", "DONE 0", "DONE"},
-		{"a wrapped echo", "$ ", strings.Repeat("y", 130) + "DONE\n", programEcho, strings.Repeat("y", 118) + " \r" + strings.Repeat("y", 12) + "DONE\r\n", "DONE", "DONE"},
-		{"several lines", ">>> ", "if a:\n  DONE()\n", programEcho, "if a:\r\n...   DONE()\r\n", "DONE", "DONE"},
-		{"completion", "$ ", "ech\tDONE\n", programEcho, "\r$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
-		{"typing ahead", "", "echo DONE\n", terminalEcho, "echo DONE\r\n$ echo DONE\r\n", "DONE", "DONE\n|^DONE"},
-		{"a program that does not echo", "", "Ann\n", programEcho, "", "got Ann\r\n", "Ann"},
-		{"an answer that looks like a prompt", "", "5\n", terminalEcho, "5\r\n", "=> 5\r\n", "5"},
-		{"an answer that ends in the input", "", "5\n", terminalEcho, "5\r\n", "total: $5\r\n", "5"},
-		{"a password", "Password: ", "same\n", noEcho, "\r\n", "same\r\n", "same"},
-		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
-	} {
-		for _, wasRead := range []bool{false, true} {
-			o := newOutput(outputOptions{}, onTerminal, nil, shell{})
-			if o.write(stdout, []byte(c.before)); wasRead {
-				o.read(result{Running: true})
-			}
-			w := o.watchAnswer(until(c.pattern), c.input, c.echo)
-			equal(t, c.name+": a match at once", look(w), false)
-			for _, piece := range bytewise(c.notYet) {
-				// A line is told from output only once it is whole, if it has text in front.
-				if o.write(stdout, []byte(piece)); piece == "\n" || c.echo == programEcho && !strings.Contains(c.input, "\t") {
-					equal(t, c.name+": a match before the answer", look(w), false)
-				}
-			}
-			o.write(stdout, []byte(c.answer))
-			equal(t, c.name+": a match of the answer", look(w), true)
-		}
-	}
-}
-
 func TestRunBinaryThreshold(t *testing.T) {
 	for text, want := range map[string]bool{
 		strings.Repeat("\x00\x00\xffseven..", 100):          false, // 30%
@@ -156,7 +59,7 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 	random, whole := rand.New(rand.NewPCG(8, 8)), numberedLines(300_000)
 	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "missing")} {
 		text := newSpool(newStore(dir), 0)
-		defer text.close(false)
+		defer text.close()
 		writeInPieces(random, text, whole)
 		lost := text.lost()
 		equal(t, "something is lost", lost.size() > 0, !exists(dir))
@@ -178,16 +81,15 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 	for round := 0; round < 400 && !t.Failed(); round++ {
 		text, limit, code := randomText(random), 1+random.IntN(1+random.IntN(8000)), round%2
 		var whole, live strings.Builder
-		lines := newTranscript(&live, files, limit)
-		lines.follower = &whole
-		o := newOutput(lines.options(), onPipe, files, shell{})
+		start := &liveStart{out: &live, limit: limit / 3}
+		o := newOutput(outputOptions{labelled: true, live: true, follower: io.MultiWriter(&whole, start)}, onPipe, files, shell{})
 		writeInPieces(random, writerFunc(func(p []byte) { o.write(stderr, p) }), text)
 		r := o.read(result{ExitCode: &code})
-		lines.finish(r)
+		r.printed = int64(start.printed)
 		res := r.cut(context.Background(), limit)
 		r.close()
 		files.removeOwn()
-		shown, _, _ := strings.Cut(streamText(result{Stdout: res.Stdout, ExitCode: &code}), "--- exit_code")
+		shown, _, _ := strings.Cut(withTrailer(result{Stdout: res.Stdout, ExitCode: &code}), "--- exit_code")
 		equal(t, "the live part fits, and begins the whole", live.Len() <= limit/3 && strings.HasPrefix(shown, live.String()), true)
 		equal(t, "unlabelled", strings.TrimSuffix(strings.ReplaceAll(whole.String(), "[stderr] ", ""), "\n"), strings.TrimSuffix(text, "\n"))
 		equal(t, "fits, and is UTF-8", len(shown) <= limit && utf8.ValidString(shown), true)
@@ -209,11 +111,11 @@ func TestRunOneStreamGetsWhatTheOtherLeaves(t *testing.T) {
 
 func TestRunTranscriptKeepsLinesApart(t *testing.T) {
 	var out strings.Builder
-	k, long := newTranscript(&out, nil, 0), strings.Repeat("x", maxUnfinishedLine+1)
+	k, long := &transcript{next: &out}, strings.Repeat("x", maxUnfinishedLine+1)
 	for i, text := range []string{"a", "b\nc", "a\n" + long, "\n", "y", "d"} {
 		k.write(stream(i%2), []byte(text))
 	}
-	k.finish(new(readout))
+	k.flush()
 	equal(t, "lines", strings.Replace(out.String(), long, "X", 1), "[stderr] b\n[stdout] aa\n[stdout] X\n[stderr] c\n[stderr] d\n[stdout] y\n")
 }
 
@@ -247,17 +149,17 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 	other := newStore(files.dir)
 	other.scanned = time.Now()
 	open := other.create() // as another shellproxy's idle job has
-	defer open.close(false)
+	defer open.remove()
 	check(os.Chtimes(open.file.Name(), time.Time{}, time.Now().Add(-2*maxSavedAge)))
 	stays[open.file.Name()] = true
 
 	file := files.create()
 	file.append([]byte("text"))
 	own := must(file.path())
-	file.close(true)
+	file.keep()
 	equal(t, "the new file exists", exists(own), true)
 	stays[plant(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
-	files.create().close(false)
+	files.create().remove()
 	files.removeOwn()
 	stays[own] = false
 	for path, want := range stays {
@@ -281,17 +183,17 @@ func TestRunStoreBoundsUnreadOutput(t *testing.T) {
 	saved := func(text string) *savedFile {
 		file := files.create()
 		file.append([]byte(text))
-		t.Cleanup(func() { file.close(false) })
+		t.Cleanup(func() { file.remove() })
 		return file
 	}
 	read := saved("read")
 	readPath := must(read.path())
-	read.close(true)
+	read.keep()
 	unread := saved("unread")
 	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as other jobs would
 	equal(t, "the closed file and the open one exist", [2]bool{exists(readPath), exists(must(unread.path()))}, [2]bool{false, true})
 	equal(t, "one more", saved("x").err, errStoreFull)
-	unread.close(false)
+	unread.remove()
 	equal(t, "once some is read", saved("x").err, nil)
 }
 
@@ -303,14 +205,4 @@ func TestRunFileThatFillsTheDiskGoesAtOnce(t *testing.T) {
 	res := readCut(o, 0, 1000)
 	checkExcerpt(t, res.Stdout, numberedLines(200_000)+numberedLines(1000))
 	contains(t, res.StdoutFile+"|"+strings.Join(res.Notes, ""), "|The whole stdout could not be saved")
-}
-
-func TestRunEchoOfEarlierInputIsNoAnswer(t *testing.T) {
-	o := newOutput(outputOptions{}, onTerminal, nil, shell{})
-	o.watchAnswer(condition{}, "one\n", terminalEcho)
-	w := o.watchAnswer(until("one|two"), "two\n", terminalEcho)
-	o.write(stdout, []byte("one\r\ntwo\r\n"))
-	equal(t, "a match of the echoes", look(w), false)
-	o.write(stdout, []byte("got one\r\n"))
-	equal(t, "a match of the answer", look(w), true)
 }

@@ -28,21 +28,23 @@ const (
 // A readout is what one read took from an output: the whole text, before any
 // limit is applied. It belongs to one goroutine, which must close it.
 type readout struct {
-	result // the job's state and notes, without text
+	result // the command's state and notes, without text
 	texts  [2]*spool
 	binary [2]bool
 	shell  shell
 
 	isOneText  bool   // stdout has the lines of both streams
+	isLabelled bool   // as a transcript
 	namesFiles bool   // the result is printed as text, so a note must name any file
 	command    string // as in outputOptions
+	// earlierReads is how many reads of the same output came before.
+	earlierReads int64
 	// printed is how many bytes of stdout have already gone out, in a stream.
 	printed int64
 	// awaited is the line that the read has waited for, if any. A note quotes it if it is cut out.
 	awaited []byte
 
 	excerpters [2]*excerpter // made when first needed, since that reads the whole text
-	named      [2]bool       // the last result names this text's file
 }
 
 // sizes returns how many bytes each stream would show without a limit.
@@ -88,6 +90,7 @@ func (r *readout) cutBriefly(ctx context.Context) result {
 	return r.cutInStyle(ctx, briefData, byPosition)
 }
 
+// cutInStyle is cut, for a style that is already chosen.
 func (r *readout) cutInStyle(ctx context.Context, limit int, how style) result {
 	res := r.result
 	res.Notes = slices.Clone(res.Notes)
@@ -111,7 +114,6 @@ func (r *readout) cutInStyle(ctx context.Context, limit int, how style) result {
 		} else if r.isCut(s, share[s]) {
 			*files[s] = r.explainCut(&res, s, shown[s])
 		}
-		r.named[s] = *files[s] != ""
 	}
 	line := string(r.awaited)
 	if res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
@@ -146,10 +148,11 @@ func (r *readout) excerpter(ctx context.Context, s stream, how style) *excerpter
 	if e := r.excerpters[s]; e == nil || e.style != how {
 		r.excerpters[s] = newExcerpter(ctx, r.texts[s], how)
 	}
-	if e := r.excerpters[s]; how == byPosition || how == byVerdict || e.foundFailure() || !looksLikeDocument(r.texts[s]) {
-		return e
+	seeksCause := how == byCause || how == byCauseBriefly
+	if seeksCause && !r.excerpters[s].foundFailure() && looksLikeDocument(r.texts[s]) {
+		return newExcerpter(ctx, r.texts[s], byPosition)
 	}
-	return newExcerpter(ctx, r.texts[s], byPosition)
+	return r.excerpters[s]
 }
 
 // nameOf returns what a note calls a stream.
@@ -162,7 +165,8 @@ func (r *readout) nameOf(s stream) string {
 
 func noteBinary(res *result, name string) {
 	res.Truncated = true
-	res.note("The %s is binary data, so only a little of it is shown; redirect it to a file, or pipe it through od or base64.", name)
+	res.note("The %s is binary data, so only a little of it is shown; "+
+		"redirect it to a file, or pipe it through od or base64.", name)
 }
 
 // explainCut saves a stream's whole text, and tells a result what its excerpt
@@ -173,9 +177,11 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 	switch {
 	case shown.hiddenFailures == 0 || !r.failed():
 	case shown.mayHideMore:
-		res.note("The excerpt of %s had no room for at least %d more distinct lines that report a failure.", name, shown.hiddenFailures)
+		res.note("The excerpt of %s had no room for at least %d more distinct lines that report a failure.",
+			name, shown.hiddenFailures)
 	default:
-		res.note("The excerpt of %s had no room for %d of the distinct lines that report a failure.", name, shown.hiddenFailures)
+		res.note("The excerpt of %s had no room for %d of the distinct lines that report a failure.",
+			name, shown.hiddenFailures)
 	}
 	if shown.hidesRepeats {
 		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)
@@ -184,9 +190,11 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 	path = r.shell.pathInShell(path)
 	switch {
 	case path == "":
-		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, withoutPath(err))
+		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.",
+			name, withoutPath(err))
 	case err != nil:
-		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.", saved, name, err)
+		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.",
+			saved, name, err)
 		if r.namesFiles {
 			res.note("The saved part is in %s", path)
 		}
@@ -196,10 +204,21 @@ func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
 	return path
 }
 
-// close removes the files that the last result does not name.
+// close removes the files that no result has named.
 func (r *readout) close() {
+	for _, text := range r.texts {
+		text.close()
+	}
+}
+
+// shareTexts makes r use other's texts where they are the same as its own, so
+// that a text is saved once. Close neither until both have been cut.
+func (r *readout) shareTexts(other *readout) {
 	for s, text := range r.texts {
-		text.close(r.named[s])
+		if shared := other.texts[s]; text != shared && text.equals(shared) {
+			text.close()
+			r.texts[s] = shared
+		}
 	}
 }
 

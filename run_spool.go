@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -22,10 +23,12 @@ const spoolChunk = 64 << 10
 
 // A spool keeps one text in bounded memory. While the text is short, all of it
 // is in memory. Once it is not, memory holds its beginning and its end, and a
-// file holds the whole, as far as it can be saved. A spool is not safe for
-// concurrent use.
+// file holds the whole, as far as it can be saved. Its methods are safe for
+// concurrent use. Its size and newlines can be read by its writer, and by anyone after the last write.
 type spool struct {
-	store    *store
+	store *store
+
+	mu       sync.Mutex
 	size     int64
 	newlines int64
 
@@ -35,7 +38,8 @@ type spool struct {
 	headChunks, maxChunks int
 	dropped               int64
 
-	file *savedFile // nil until the text has to be saved
+	file  *savedFile // nil until the text has to be saved
+	named bool       // save has given out the file's path
 }
 
 // newSpool returns a spool whose memory is enough for an excerpt of limit bytes.
@@ -46,21 +50,26 @@ func newSpool(files *store, limit int) *spool {
 }
 
 func (s *spool) Write(text []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.file == nil && s.size+int64(len(text)) > int64(s.maxChunks)*spoolChunk {
 		s.startSaving()
 	}
 	if s.file != nil {
 		s.file.append(text)
 	}
-	s.size, s.newlines = s.size+int64(len(text)), s.newlines+countNewlines(text)
+	s.size += int64(len(text))
+	s.newlines += countNewlines(text)
 	for rest := text; len(rest) > 0; {
 		last := s.chunkWithRoom()
 		n := min(len(rest), spoolChunk-len(*last))
-		*last, rest = append(*last, rest[:n]...), rest[n:]
+		*last = append(*last, rest[:n]...)
+		rest = rest[n:]
 	}
 	return len(text), nil
 }
 
+// chunkWithRoom returns the last chunk. If that is full, it adds one or reuses the oldest of the text's end.
 func (s *spool) chunkWithRoom() *[]byte {
 	switch n := len(s.chunks); {
 	case n == 0:
@@ -93,6 +102,8 @@ func (p span) size() int64 { return p.end - p.start }
 // chunk long, so that an excerpt never takes it for a gap that is small enough
 // to show.
 func (s *spool) lost() span {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	head := int64(s.headChunks) * spoolChunk
 	if s.dropped == 0 || s.file.size >= head+s.dropped {
 		return span{s.size, s.size}
@@ -122,6 +133,8 @@ func (s *spool) startsLine(offset int64) bool {
 // ReadAt reads the text as io.ReaderAt does. At a part that is lost it returns
 // io.EOF.
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	head := int64(s.headChunks) * spoolChunk
 	for n < len(p) && err == nil {
 		var got int
@@ -177,18 +190,40 @@ func (s *spool) beginning(n int) []byte {
 // save puts the text in a file, if it is not yet in one. It returns the file's
 // path, or "" if there is none, and the reason if the file is not whole.
 func (s *spool) save() (path string, size int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.file == nil {
 		s.startSaving()
 	}
 	path, err = s.file.path()
+	s.named = path != ""
 	return path, s.file.size, err
 }
 
-// close ends the use of the spool. Its file, if it has one, is removed unless keep is set.
-func (s *spool) close(keep bool) {
-	if s.file != nil {
-		s.file.close(keep)
+// close ends the use of the spool. Its file, if it has one, is removed unless save has named it.
+func (s *spool) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.named:
+		s.file.keep()
+	case s.file != nil:
+		s.file.remove()
 	}
+}
+
+// equals reports whether two spools, to which nothing more is written, have the same text.
+func (s *spool) equals(other *spool) bool {
+	if s.size != other.size {
+		return false
+	}
+	for at := int64(0); at < s.size; at += spoolChunk {
+		part := span{at, min(at+spoolChunk, s.size)}
+		if !bytes.Equal(s.bytes(part), other.bytes(part)) {
+			return false
+		}
+	}
+	return true
 }
 
 // Our temporary files must not fill the disk.
@@ -243,7 +278,8 @@ func (s *store) script(suffix, text string) (*os.File, error) {
 		_, err = file.WriteString(text)
 		// It is kept open to mark it as in use, but on Windows a shell could not
 		// read it while it is open for writing.
-		if err = cmp.Or(err, file.Close()); err == nil {
+		err = cmp.Or(err, file.Close())
+		if err == nil {
 			file, err = os.Open(path)
 		}
 		if err == nil {
@@ -252,14 +288,16 @@ func (s *store) script(suffix, text string) (*os.File, error) {
 		}
 		os.Remove(path)
 	}
-	return nil, fmt.Errorf("this command must run from a file, and none can be written in %q: %w; set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
+	return nil, fmt.Errorf("this command must run from a file, and none can be written in %q: %w; "+
+		"set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
 }
 
 // list returns this user's files whose names begin with a prefix, oldest first.
 func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
 	entries, _ := os.ReadDir(s.dir)
 	for _, entry := range entries {
-		if name := []byte(entry.Name()); !startsWith(name, prefixes...) || !endsWith(name, ".txt", ".sh", ".cmd", ".ps1") {
+		name := []byte(entry.Name())
+		if !startsWith(name, prefixes...) || !endsWith(name, ".txt", ".sh", ".cmd", ".ps1") {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && ownedByUser(info) {
@@ -277,14 +315,17 @@ func (s *store) scan() {
 	if !s.scanned.IsZero() && time.Since(s.scanned) < rescanAfter {
 		return
 	}
-	s.scanned, s.closed, s.total = time.Now(), nil, s.writing
+	s.scanned = time.Now()
+	s.closed = nil
+	s.total = s.writing
 	for _, info := range s.list(savedPrefix, scriptPrefix) {
 		switch path := filepath.Join(s.dir, info.Name()); {
 		case isInUse(path):
 		case time.Since(info.ModTime()) > maxSavedAge:
 			os.Remove(path)
 		case strings.HasPrefix(info.Name(), savedPrefix):
-			s.closed, s.total = append(s.closed, storedFile{path, info.Size()}), s.total+info.Size()
+			s.closed = append(s.closed, storedFile{path, info.Size()})
+			s.total += info.Size()
 		}
 	}
 }
@@ -296,23 +337,33 @@ func (s *store) reserve(n int64) bool {
 	if s.writing+n > maxSavedTotal {
 		return false
 	}
-	for s.writing, s.total = s.writing+n, s.total+n; s.total > maxSavedTotal; s.closed = s.closed[1:] {
-		if s.total -= s.closed[0].size; !isInUse(s.closed[0].path) {
-			os.Remove(s.closed[0].path)
+	s.writing += n
+	s.total += n
+	for s.total > maxSavedTotal {
+		oldest := s.closed[0]
+		s.closed = s.closed[1:]
+		s.total -= oldest.size
+		if !isInUse(oldest.path) {
+			os.Remove(oldest.path)
 		}
 	}
 	return true
 }
 
-// release accounts for a file that is no longer open, and was kept or removed.
-func (s *store) release(file storedFile, kept bool) {
+// countKept accounts for a file that is no longer open, and may be removed to make room.
+func (s *store) countKept(file storedFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.writing -= file.size; kept {
-		s.closed = append(s.closed, file)
-	} else {
-		s.total -= file.size
-	}
+	s.writing -= file.size
+	s.closed = append(s.closed, file)
+}
+
+// countRemoved accounts for an open file that was removed.
+func (s *store) countRemoved(size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writing -= size
+	s.total -= size
 }
 
 // removeOwn removes every file that this process saved.
@@ -335,10 +386,12 @@ type savedFile struct {
 	err   error // why it takes no more text
 }
 
+// create begins a saved file. If none can be made, its err says why.
 func (s *store) create() *savedFile {
 	s.scan()
 	saved := &savedFile{store: s}
-	if saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt"); saved.err == nil {
+	saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt")
+	if saved.err == nil {
 		markInUse(saved.file)
 	}
 	return saved
@@ -356,8 +409,9 @@ func (t *savedFile) append(text []byte) {
 		return
 	}
 	t.size += int64(len(fits))
-	if _, t.err = t.file.Write(fits); t.err != nil {
-		t.close(false)
+	_, t.err = t.file.Write(fits)
+	if t.err != nil {
+		t.remove()
 	} else if len(fits) < len(text) {
 		t.err = errSavedFileFull
 	}
@@ -374,14 +428,23 @@ func (t *savedFile) path() (string, error) {
 	return t.file.Name(), t.err
 }
 
-// close closes the file, and removes it unless keep is set.
-func (t *savedFile) close(keep bool) {
-	if t.file == nil {
-		return
+// keep closes the file, and leaves it for the caller to read.
+func (t *savedFile) keep() {
+	if t.file != nil {
+		t.file.Close()
+		t.store.countKept(storedFile{t.file.Name(), t.size})
+		t.file = nil
+		t.size = 0
 	}
-	if t.file.Close(); !keep {
+}
+
+// remove closes the file and removes it.
+func (t *savedFile) remove() {
+	if t.file != nil {
+		t.file.Close()
 		os.Remove(t.file.Name())
+		t.store.countRemoved(t.size)
+		t.file = nil
+		t.size = 0
 	}
-	t.store.release(storedFile{t.file.Name(), t.size}, keep)
-	t.file, t.size = nil, 0
 }

@@ -190,13 +190,13 @@ func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
 	defer in.close()
 	always := context.Background()
 	briefly, giveUp := context.WithCancel(always)
-	in.send(always, []byte(strings.Repeat("x", 2*maxPipe)+"A"), false) // it blocks the queue
-	in.send(always, []byte("B"), false)
-	third := in.send(briefly, []byte("C"), false)
+	in.send(always, inputPiece{data: []byte(strings.Repeat("x", 2*maxPipe) + "A")}) // it blocks the queue
+	in.send(always, inputPiece{data: []byte("B")})
+	third := in.send(briefly, inputPiece{data: []byte("C")})
 	for line := range strings.Lines(numberedLines(100)) {
-		in.send(always, []byte(line), false)
+		in.send(always, inputPiece{data: []byte(line)})
 	}
-	in.send(always, []byte("D"), true)
+	in.send(always, inputPiece{data: []byte("D"), isLast: true})
 	giveUp()
 	equal(t, "the send that gave up", <-third, delivery{0, context.Canceled})
 	equal(t, "input", strings.ReplaceAll(string(must(io.ReadAll(theirs))), "x", ""), "AB"+numberedLines(100)+"D")
@@ -212,4 +212,18 @@ func TestRunResultFileIsReplacedInOneStep(t *testing.T) {
 	check(w.command("run", "--file", "result", "echo new").Run())
 	equal(t, "what an earlier reader sees", string(must(io.ReadAll(reader))), "the old result")
 	contains(t, readFile(t, w.path("result")), `"new\n"`)
+}
+
+func TestRunTakesWhatIsLeftInAPipe(t *testing.T) {
+	ours, theirs, err := os.Pipe()
+	check(err)
+	defer ours.Close()
+	defer theirs.Close()
+	must(theirs.WriteString("last words"))
+	x := &execution{link: directLink{}, outputs: []*output{testOutput(t, "")}}
+	x.pipes.outputs = []*outputPipe{{stream: stdout, file: ours}}
+	halted := &readers{halt: func() {}, done: make(chan struct{})} // before they had read anything
+	close(halted.done)
+	x.finishReading(context.Background(), halted)
+	equal(t, "stdout", readCut(x.output(), 0, maxReply).Stdout, "last words")
 }

@@ -79,7 +79,7 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 
 // asInWSL starts a request as on Windows, with a wsl.exe that is the rest of its
 // command line. So the real wrapper, lifeline and framing run on the real Linux.
-func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *job {
+func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
 	req := request{invocation: call, stdin: stdin}
 	linuxOnly(t)
 	need(t, "setsid")
@@ -103,7 +103,7 @@ func standIn(w workplace, program, script string) {
 	check(os.WriteFile(w.path(program), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
 }
 
-func finished(j *job) result {
+func finished(j *execution) result {
 	<-j.done
 	r := j.output().read(j.status())
 	defer r.close()

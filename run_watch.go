@@ -2,18 +2,18 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"regexp"
+	"regexp/syntax"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
+	"unicode/utf8"
 )
 
-// This file waits for a job's unread output to match a pattern or to pause, and
-// tells a job's answer to some input from the echo and from earlier output.
+// This file waits for a command's unread output to match a pattern or to pause.
+// Both are one search, over snapshots. What does not count as an answer to some
+// input is found in run_echo.go.
 
 const (
 	// pause is the silence after which new output counts as complete.
@@ -24,277 +24,75 @@ const (
 	// lastSearch is how long the search may go on once the wait is over.
 	lastSearch = 400 * time.Millisecond
 
-	// A pattern sees the output in pieces of matchPiece bytes, each after the last
-	// matchOverlap bytes of the one before, so that a match can span two pieces.
+	// A pattern sees the output in pieces of matchPiece bytes, each with the
+	// matchOverlap bytes before it, so that a match can span two pieces.
 	matchPiece   = 128 << 10
 	matchOverlap = 64 << 10
-	// matchNewest is how much of the end is searched ahead of a backlog.
-	matchNewest = 16 << 10
 )
 
-// A condition is what a read waits for, beside the job's end. At most one is set.
-type condition struct {
-	until *regexp.Regexp // that the output matches this
-	pause bool           // that there is new output, and then silence
+// A pattern is a multi-line regular expression that can search a piece of a text.
+// It is not safe for concurrent use.
+type pattern struct {
+	source   string
+	literal  []byte // every match has this
+	compiled map[edges]*regexp.Regexp
 }
 
-// A watch follows an output's unread text for one read: call wait, and then
-// read. It belongs to one goroutine at a time.
-type watch struct {
-	condition
-	output   *output
-	places   [2]searchPlace
-	searched int64  // the output's count of writes when it was last searched to its end, or -1
-	found    bool   // until has matched, or there is new output
-	matching []byte // the piece of text that until matched
+// edges say at which ends a piece has one character of its surroundings. No
+// match includes that character, but it decides ^, $ and \b.
+type edges struct{ before, after bool }
 
-	afterInput bool  // only the answer to some input counts
-	before     int64 // the output's count of writes that are not new
-
-	ends *[2]streamEnd // where the text ended when read took it
+func compilePattern(source string) (*pattern, error) {
+	tree, err := syntax.Parse(source, syntax.Perl&^syntax.OneLine)
+	if err != nil {
+		return nil, err
+	}
+	p := &pattern{source: tree.String(), compiled: map[edges]*regexp.Regexp{}}
+	// If the largest form compiles, the others do.
+	if _, err := regexp.Compile(p.sourceWith(edges{true, true})); err != nil {
+		return nil, err
+	}
+	literal, _ := p.with(edges{}).LiteralPrefix()
+	p.literal = []byte(literal)
+	return p, nil
 }
 
-// A searchPlace is how far one stream has been searched.
-type searchPlace struct {
-	text    *spool
-	offset  int64
-	overlap []byte
-	filter  answerFilter
-	// from and fromFilter are offset and filter as they were at the start.
-	from       int64
-	fromFilter answerFilter
-	skipped    bool // some text could not be searched, since it was not saved
+func (p *pattern) sourceWith(e edges) string {
+	source := "(?:" + p.source + ")"
+	if e.before {
+		source = "(?s:.)" + source
+	}
+	if e.after {
+		source += "(?s:.)"
+	}
+	return source
 }
 
-// A streamEnd is the state of a stream: its unread text is the first size bytes
-// of a spool, and then what its cleaner holds back.
-type streamEnd struct {
-	text    *spool
-	size    int64
-	pending []byte
+func (p *pattern) with(e edges) *regexp.Regexp {
+	if p.compiled[e] == nil {
+		p.compiled[e] = regexp.MustCompile(p.sourceWith(e))
+	}
+	return p.compiled[e]
 }
 
-// typedInput is what an output remembers of the input that it will echo.
-type typedInput struct {
-	input  string
-	writes int64  // the output's count of writes when that was sent
-	prompt string // the last one at which anything was typed, without blanks
-}
-
-// watch starts to follow all the unread text.
-func (o *output) watch(c condition) *watch {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return &watch{condition: c, output: o, searched: -1, before: o.readUpTo}
-}
-
-// watchAnswer starts to follow only the answer to input, which is about to be sent.
-func (o *output) watchAnswer(c condition, input string, echo echoMode) *watch {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	w := &watch{condition: c, output: o, searched: -1, before: o.writes, afterInput: true}
-	for s := range stderr + 1 {
-		o.cleaners[s].markAlternate()
-		end := w.end(s)
-		w.places[s] = searchPlace{text: end.text, offset: end.size, filter: answerFilter{earlier: end.pending}}
+// find returns the first match in a piece. It gives up when ctx ends, however slow the pattern is.
+func (p *pattern) find(ctx context.Context, piece []byte, e edges) (match span, found bool) {
+	if !bytes.Contains(piece, p.literal) {
+		return span{}, false
 	}
-	if echo != noEcho && !o.cleaners[stdout].onAlternate() {
-		if o.writes == o.typed.writes { // the echo of the last input is yet to come too
-			input = o.typed.input + input
-		}
-		filter := &w.places[stdout].filter
-		filter.expectEcho(input, o.cleaners[stdout].cursorLine(), echo)
-		o.typed = typedInput{input, o.writes, cmp.Or(filter.prompt, o.typed.prompt)}
-		filter.lastPrompt = o.typed.prompt
+	at := p.with(e).FindReaderIndex(interruptibleText{bytes.NewReader(piece), ctx.Done()})
+	if at == nil || ctx.Err() != nil {
+		return span{}, false
 	}
-	for s := range w.places {
-		w.places[s].from, w.places[s].fromFilter = w.places[s].offset, w.places[s].filter
+	if e.after {
+		_, size := utf8.DecodeLastRune(piece[at[0]:at[1]])
+		at[1] -= size
 	}
-	return w
-}
-
-// end returns the state of a stream. The output's lock is held.
-func (w *watch) end(s stream) (end streamEnd) {
-	if w.ends != nil {
-		return w.ends[s]
+	if e.before {
+		_, size := utf8.DecodeRune(piece[at[0]:at[1]])
+		at[0] += size
 	}
-	o := w.output
-	o.useCleaner(func() {
-		end.pending = o.cleaners[s].preview().text
-		if w.afterInput {
-			end.pending = o.cleaners[s].previewSinceMark().text
-		}
-	})
-	end.text, end.size = o.unread[s], o.unread[s].size
-	return end
-}
-
-// wait returns when the condition holds, ctx has ended or jobDone is closed.
-func (w *watch) wait(ctx context.Context, jobDone <-chan struct{}) {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := spawn(func() { // the job's end must interrupt a slow search too
-		select {
-		case <-jobDone:
-			cancel()
-		case <-ctx.Done():
-		}
-	})
-	for w.search(ctx); !w.holds() && !closesWithin(ctx.Done(), watchPoll); {
-		w.search(ctx)
-	}
-	cancel()
-	<-ended
-}
-
-func (w *watch) holds() bool {
-	return w.found && (!w.pause || w.output.silence() >= pause)
-}
-
-// A verdict is what a watch found out about until.
-type verdict int
-
-const (
-	matched   verdict = iota // or there is no until
-	unmatched                // in all the text that counts
-	unsure                   // some of that text was not searched
-)
-
-// read is output.read, with a verdict on exactly the text that it takes.
-func (w *watch) read(status result) (*readout, verdict) {
-	o := w.output
-	if w.until == nil {
-		return o.read(status), matched
-	}
-	o.mu.Lock()
-	w.ends = &[2]streamEnd{w.end(stdout), w.end(stderr)}
-	r, searchedAll := o.take(status), w.searched == o.writes
-	o.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), lastSearch)
-	defer cancel()
-	if !searchedAll && !w.found {
-		w.searched = -1
-		searchedAll = w.search(ctx)
-	}
-	// A reply can hold more than a piece, so a longer match must not be denied.
-	for s, p := range w.places {
-		if end := w.ends[s]; !w.found && p.text == end.text && end.size-p.from > matchOverlap/2 && end.size-p.from <= maxReply {
-			w.found = w.satisfies(ctx, p.fromFilter.apply(append(p.text.bytes(span{p.from, end.size}), end.pending...)))
-			searchedAll = searchedAll && ctx.Err() == nil
-		}
-	}
-	switch {
-	case w.found:
-		r.awaited = w.matchedLine(ctx)
-		return r, matched
-	case !searchedAll || w.places[stdout].skipped || w.places[stderr].skipped:
-		return r, unsure
-	}
-	return r, unmatched
-}
-
-// search looks at all that has come since it last did, and sets found. It
-// reports whether it finished before ctx ended.
-func (w *watch) search(ctx context.Context) bool {
-	for !w.found && (w.until != nil || w.pause) {
-		places := w.places
-		texts, writes, more := w.nextTexts(&places)
-		if w.found = slices.ContainsFunc(texts, func(text []byte) bool { return w.satisfies(ctx, text) }); ctx.Err() != nil {
-			return w.found // if not, these texts have to be searched again
-		}
-		if w.places = places; !more {
-			w.searched = writes
-			break
-		}
-	}
-	return true
-}
-
-// nextTexts returns the next piece of each stream, so that a flood on one cannot
-// hide the other, and advances places past them.
-func (w *watch) nextTexts(places *[2]searchPlace) (texts [][]byte, writes int64, more bool) {
-	o := w.output
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.writes == w.searched || w.pause && o.writes == w.before {
-		return nil, o.writes, false
-	}
-	if w.pause && o.cleaners[stdout].onAlternate() {
-		// There even a moved cursor is news, so return some text that is not blank.
-		return [][]byte{[]byte("news")}, o.writes, false
-	}
-	for s := range stderr + 1 {
-		p, end := &places[s], w.end(s)
-		if p.text != end.text { // at first, or after another call's read
-			p.filter.earlier = nil
-			*p = searchPlace{text: end.text, filter: p.filter, fromFilter: p.filter}
-		}
-		if end.size-p.offset > 2*matchPiece+int64(len(p.filter.earlier)) {
-			// What is awaited is most often the newest text, so that goes first.
-			newest := lastLines(end.text.bytes(span{end.size - matchNewest, end.size}), matchNewest-1)
-			texts = slices.Insert(texts, 0, append(newest, end.pending...))
-		}
-		text, atEnd := p.advance(end)
-		texts, more = append(texts, text), more || !atEnd
-	}
-	return texts, o.writes, more
-}
-
-// advance returns the next text to search, and whether it reaches the end. It
-// moves past whole lines only, so that ^ and $ keep their meaning, and an
-// unfinished line is searched again when it has grown.
-func (p *searchPlace) advance(end streamEnd) (text []byte, atEnd bool) {
-	if lost := p.text.lost(); p.offset >= lost.start && p.offset < lost.end {
-		p.offset, p.overlap, p.skipped = lost.end, nil, true
-	}
-	piece := p.text.bytes(span{p.offset, min(p.offset+matchPiece, end.size)})
-	whole := lineStart(piece)
-	if atEnd = p.offset+int64(len(piece)) == end.size || len(piece) == 0; whole == 0 && !atEnd {
-		whole = len(piece) // a line that is longer than a piece
-	}
-	text = slices.Concat(p.overlap, p.filter.apply(piece[:whole]))
-	p.offset, p.overlap = p.offset+int64(whole), text
-	if len(text) > matchOverlap {
-		p.overlap = lastLines(text, matchOverlap)
-	}
-	if !atEnd && !endsWith(text, "\n") {
-		text = append(slices.Clip(text), 0) // so that $ does not match within the line
-	} else if atEnd {
-		preview := p.filter // the rest may still change
-		text = slices.Concat(text, preview.apply(append(piece[whole:], end.pending...)))
-	}
-	return text, atEnd
-}
-
-// satisfies reports whether text matches until, and sets matching if so. With no
-// until, it reports whether text is something to read. It gives up when ctx
-// ends, however slow the pattern is.
-func (w *watch) satisfies(ctx context.Context, text []byte) bool {
-	if w.until == nil {
-		// After a password, a program echoes the Enter by itself.
-		return len(text) > 0 && (!w.afterInput || !w.output.terminal || indentOf(text) >= 0)
-	}
-	prefix, _ := w.until.LiteralPrefix()
-	if len(text) == 0 || !bytes.Contains(text, []byte(prefix)) ||
-		!w.until.MatchReader(interruptibleText{bytes.NewReader(text), ctx.Done()}) || ctx.Err() != nil {
-		return false
-	}
-	w.matching = text
-	return true
-}
-
-// matchedLine returns the line in which until's match ends, or maxQuote bytes
-// around that place if the line is longer. It returns nil if ctx ends first,
-// since a greedy pattern can take much longer to place than to match.
-func (w *watch) matchedLine(ctx context.Context) []byte {
-	text := w.matching
-	place := w.until.FindReaderIndex(interruptibleText{bytes.NewReader(text), ctx.Done()})
-	if place == nil || ctx.Err() != nil {
-		return nil
-	}
-	last := max(place[0], place[1]-1)
-	start := max(lineStart(text[:last]), last-maxQuote/2)
-	line, _, _ := bytes.Cut(text[start:min(start+maxQuote, len(text))], []byte{'\n'})
-	return bytes.ToValidUTF8(bytes.TrimRight(line, "\x00"), nil)
+	return span{int64(at[0]), int64(at[1])}, true
 }
 
 // An interruptibleText ends early once done is closed.
@@ -310,94 +108,232 @@ func (t interruptibleText) ReadRune() (rune, int, error) {
 	return t.text.ReadRune()
 }
 
-// An echoMode is whether what is typed will appear in the output.
-type echoMode int
+// A condition is what a read waits for, beside its command's end. At most one is set.
+type condition struct {
+	until *pattern // that the output matches this
+	pause bool     // that there is new output, and then silence
+}
+
+// A verdict is what a search has found out.
+type verdict int
 
 const (
-	noEcho       echoMode = iota // a pipe, or a terminal that hides a password
-	terminalEcho                 // the terminal shows each line as it is typed
-	programEcho                  // the program gets each key, and may show the line itself
+	unmatched verdict = iota // in all the text that counts
+	unsure                   // some of that text was not searched
+	matched
 )
 
-// An answerFilter removes from a stream's text what is not the answer to some
-// input. The zero value removes nothing. A copy filters without changing it.
-type answerFilter struct {
-	// earlier is what the cleaner held back when the input was sent. The text will
-	// begin with it, except where that is redrawn.
-	earlier []byte
-
-	// These are all without blanks, which line editors add and remove.
-	prompt  string   // what stood on the cursor's row
-	entered []string // the lines whose echo has not come yet
-	echoing bool     // the lines are known to be echoed
-	// typedAhead is the lines that the terminal echoed while no prompt was showing.
-	// A shell shows each of them again after its next prompt.
-	typedAhead []string
-	lastPrompt string
+// A finding is the outcome of a search.
+type finding struct {
+	verdict verdict
+	line    []byte // in which the match ends, or the part of it around that place
 }
 
-func (f *answerFilter) expectEcho(input string, prompt []byte, echo echoMode) {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(input), "\n")
-	f.prompt, f.echoing = withoutBlanks(string(prompt)), echo == terminalEcho
-	for _, line := range lines[:len(lines)-1] {
-		// What a key such as Tab or Backspace did to the line is not known, but the
-		// text after the last of them ends it.
-		if i := strings.LastIndexFunc(line, unicode.IsControl); i >= 0 {
-			if line = line[i+1:]; strings.HasPrefix(line, "[") { // the rest of a cursor key
-				line = line[min(2, len(line)):]
+// A watch follows an output's unread text for one read: call wait, and then
+// read. It belongs to one goroutine at a time.
+type watch struct {
+	condition
+	output *output
+	// before is what was there when input was sent, if only the answer to that counts.
+	before *snapshot
+
+	seen       snapshot  // the last one
+	unsearched [2][]span // of each stream, the oldest first
+	skipped    bool      // some text could not be searched, since it was not saved
+}
+
+func newWatch(o *output, c condition) *watch {
+	return &watch{condition: c, output: o, seen: snapshot{reads: -1}}
+}
+
+// awaitAnswer makes only the answer to input count. That is about to be sent.
+func (w *watch) awaitAnswer(input string, echo echoMode) {
+	before := w.output.markInput(input, echo)
+	w.before = &before
+	w.seen = before
+}
+
+func (w *watch) view() view {
+	if w.before != nil {
+		return (*cleaner).previewSinceMark
+	}
+	return (*cleaner).preview
+}
+
+// wait returns when the condition holds, ctx has ended or commandDone is closed.
+func (w *watch) wait(ctx context.Context, commandDone <-chan struct{}) finding {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := spawn(func() { // the command's end must interrupt a slow search too
+		select {
+		case <-commandDone:
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	defer func() { <-ended }()
+	defer cancel()
+	for {
+		if found := w.look(ctx); found.verdict == matched || closesWithin(ctx.Done(), watchPoll) {
+			return found
+		}
+	}
+}
+
+// look finds out whether the condition holds now.
+func (w *watch) look(ctx context.Context) finding {
+	latest := func() snapshot { return w.output.snapshot(w.view()) }
+	if w.until != nil {
+		return w.search(ctx, w.until, latest, matchOverlap)
+	}
+	if !w.pause || w.output.activity().silence < pause {
+		return finding{}
+	}
+	now := latest()
+	old := now.readUpTo
+	anyText := `(?s:.)`
+	if w.before != nil {
+		old = w.before.writes
+		if w.output.terminal {
+			anyText = `\S` // after a password, a program echoes the Enter by itself
+		}
+	}
+	switch {
+	case now.writes == old:
+		return finding{}
+	case now.onAlternate: // where even a moved cursor is news
+		return finding{verdict: matched}
+	}
+	p, _ := compilePattern(anyText)
+	return finding{verdict: w.search(ctx, p, func() snapshot { return now }, matchOverlap).verdict}
+}
+
+// read is output.read, after a wait that has found something or not. It returns a
+// verdict on until for exactly the text that it takes, and searches until ctx ends.
+func (w *watch) read(ctx context.Context, status result, found finding) (*readout, verdict) {
+	if w.until == nil || found.verdict == matched {
+		r := w.output.read(status)
+		r.awaited = found.line
+		return r, found.verdict
+	}
+	r, taken := w.output.readAndSee(status, w.view())
+	w.see(taken)
+	// A reply can hold more than the overlap, and a match that long must not be denied.
+	for s, text := range taken.texts {
+		if text.end() > matchOverlap {
+			w.unsearched[s] = append(w.unsearched[s], span{text.end() - 1, text.end()})
+		}
+	}
+	found = w.search(ctx, w.until, func() snapshot { return taken }, maxReply)
+	r.awaited = found.line
+	return r, found.verdict
+}
+
+// see adds what is new in a snapshot to the text that is yet to be searched.
+func (w *watch) see(now snapshot) {
+	if now.reads == w.seen.reads && now.writes == w.seen.writes {
+		return
+	}
+	for s, text := range now.texts {
+		news := span{w.seen.texts[s].size, text.end()} // what was held back may have changed
+		if now.reads != w.seen.reads {                 // at first, or after another call's read
+			news.start = 0
+			w.unsearched[s] = nil
+		}
+		if news.size() > 0 {
+			w.unsearched[s] = joinSpans(append(w.unsearched[s], news), 0)
+		}
+	}
+	w.seen = now
+}
+
+// search looks for p in all that it has not yet searched, until ctx ends. It
+// takes a piece of each stream in turn, so that a flood on one cannot hide the
+// other; and always the latest piece, which is most often the awaited one. The
+// first piece of each has overlap bytes before it.
+func (w *watch) search(ctx context.Context, p *pattern, latest func() snapshot, overlap int64) finding {
+	for ; ; overlap = matchOverlap {
+		w.see(latest())
+		if len(w.unsearched[stdout])+len(w.unsearched[stderr]) == 0 {
+			break
+		}
+		for s := range stderr + 1 {
+			if len(w.unsearched[s]) == 0 {
+				continue
 			}
-			f.echoing = f.echoing || line != ""
+			end := w.unsearched[s][len(w.unsearched[s])-1].end
+			start := max(w.unsearched[s][len(w.unsearched[s])-1].start, end-matchPiece)
+			if line, found := w.searchPiece(ctx, p, s, span{start - overlap, end}); found {
+				return finding{matched, line}
+			}
+			if ctx.Err() != nil {
+				return finding{verdict: unsure}
+			}
+			w.unsearched[s] = spansBefore(w.unsearched[s], start-overlap+matchOverlap)
 		}
-		f.entered = append(f.entered, withoutBlanks(line))
 	}
-	if f.prompt == "" && echo == terminalEcho {
-		f.typedAhead = f.entered
+	if w.skipped {
+		return finding{verdict: unsure}
 	}
+	return finding{}
 }
 
-func withoutBlanks(text string) string {
-	return strings.Join(strings.Fields(text), "")
+// spansBefore returns what lies before an offset of spans, which are in order.
+func spansBefore(spans []span, offset int64) []span {
+	spans = slices.DeleteFunc(spans, func(s span) bool { return s.start >= offset })
+	for i := range spans {
+		spans[i].end = min(spans[i].end, offset)
+	}
+	return spans
 }
 
-// apply returns the part of text that is an answer. Only its last line may be unfinished.
-func (f *answerFilter) apply(text []byte) (answer []byte) {
-	if len(f.earlier)+len(f.entered)+len(f.typedAhead) == 0 {
-		return text
-	}
-	for line := range bytes.Lines(text) {
-		old := f.earlier[:cmp.Or(bytes.IndexByte(f.earlier, '\n')+1, len(f.earlier))]
-		f.earlier = f.earlier[len(old):]
-		if line = bytes.TrimPrefix(line, old); len(line) > 0 && !f.isEcho(line) {
-			answer = append(answer, line...)
+// searchPiece looks for a match that counts in a part of the last snapshot, and returns its line.
+func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span) (line []byte, found bool) {
+	text := w.seen.texts[s]
+	e := edges{before: part.start > text.start() || len(text.lead) == maxLead, after: part.end < text.end()}
+	part = span{max(part.start-1, text.start()), min(part.end+1, text.end())}
+	if lost := text.kept.lost(); lost.size() > 0 && part.start < lost.end && lost.start < min(part.end, text.size) {
+		w.skipped = true
+		if part.end <= lost.end || lost.end > text.size {
+			return nil, false
 		}
+		part.start = lost.end
+		e.before = true
 	}
-	return answer
+	piece := text.bytes(part)
+	old := w.notAnswers(s, piece, part.start)
+	for from := int64(0); from < int64(len(piece)); e.before = true {
+		match, found := p.find(ctx, piece[from:], e)
+		if !found {
+			break
+		}
+		match = span{from + match.start, from + match.end}
+		resume, counts := old.judge(span{part.start + match.start, part.start + match.end})
+		if counts {
+			return lineOfMatch(piece, match), true
+		}
+		from = resume - 1 - part.start
+	}
+	return nil, false
 }
 
-// isEcho reports whether a line is the echo of the next line that was entered,
-// or, if it is unfinished, the start of that echo.
-func (f *answerFilter) isEcho(line []byte) bool {
-	shown, finished := withoutBlanks(string(line)), line[len(line)-1] == '\n'
-	if len(f.entered) > 0 {
-		next := f.entered[0]
-		if !finished {
-			// After an earlier line's echo, the prompt is not known.
-			_, typed, _ := strings.Cut(string(line), " ")
-			return shown != "" && shown != f.prompt && strings.HasPrefix(f.prompt+next, shown) || strings.HasPrefix(next, shown) ||
-				f.echoing && withoutBlanks(typed) != "" && strings.HasPrefix(next, withoutBlanks(typed))
-		}
-		if shown == next || shown == f.prompt+next || f.echoing && next != "" && strings.HasSuffix(shown, next) {
-			f.entered, f.echoing = f.entered[1:], true
-			return true
-		}
+// notAnswers returns what does not count in a piece of a stream, which starts at an offset.
+func (w *watch) notAnswers(s stream, piece []byte, offset int64) exclusions {
+	text := w.seen.texts[s]
+	old := exclusions{{span: span{text.start(), 0}}}
+	if w.before != nil && w.before.reads == w.seen.reads {
+		old = earlierText(w.before.texts[s], text)
 	}
-	if len(f.typedAhead) > 0 && finished {
-		// The prompt is the one that was seen before, or else the first of a new shell.
-		prompt, ok := strings.CutSuffix(shown, f.typedAhead[0])
-		if isUsual := prompt == ">>>" || endsWith([]byte(prompt), "$", "#") && bytes.Contains(line, []byte(prompt[len(prompt)-1:]+" ")); ok && prompt != "" && (prompt == f.lastPrompt || isUsual) {
-			f.typedAhead = f.typedAhead[1:]
-			return true
-		}
+	if s == stdout && !w.seen.onAlternate {
+		copies, _ := w.seen.echoes.find(piece, offset)
+		old = append(old, copies...)
 	}
-	return false
+	return old
+}
+
+// lineOfMatch returns the line in which a match ends, or maxQuote bytes around that place if the line is longer.
+func lineOfMatch(text []byte, match span) []byte {
+	last := int(max(match.start, match.end-1))
+	start := max(lineStart(text[:last]), last-maxQuote/2)
+	line, _, _ := bytes.Cut(text[start:min(start+maxQuote, len(text))], []byte{'\n'})
+	return bytes.ToValidUTF8(line, nil)
 }

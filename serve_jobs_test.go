@@ -126,16 +126,6 @@ func TestServeReadHasItsOwnLimit(t *testing.T) {
 	equal(t, "cut to a smaller one", res.Truncated && len(res.Stdout) <= 300, true)
 }
 
-func TestServeWriteWaitsForAnAnswer(t *testing.T) {
-	t.Parallel()
-	w := newWorkplace(t)
-	c := connectInProcess(t, testServer(w))
-	id := c.background(w, "child out old touch said copy - out answer live it", args{"cwd": w})
-	w.await(t, "said")
-	time.Sleep(2 * pause) // the old output has paused, which must not end the wait
-	equal(t, "output", c.result("write_job", args{"job_id": id, "close_stdin": true}).Stdout, "oldanswer")
-}
-
 func TestServeCancelledReadLosesNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
@@ -220,6 +210,7 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 		{"a short timeout is waited for", 5, 58, true, nil, 5, 0},
 		{"a long one makes a job", 600, 58, false, nil, 600, 58},
 		{"the call's shorter wait", 60, 58, false, own(3), 60, 3},
+		{"which brings no timeout forward", 2, 58, false, own(0), 2, 0.001},
 		{"but not a longer one", 600, 58, false, own(300), 600, 58},
 		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
 	} {
@@ -262,12 +253,14 @@ func TestServeWaitsForAShellsAnswer(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	w := newWorkplace(t)
-	c := connectInProcess(t, testServer(w))
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
 	id := c.result("run_command", args{"command": "PS1='> ' bash --norc", "cwd": w, "pty": true, "until": "> $"}).JobID
 	for gate, until := range map[string]string{"a": "DONE.*\n> $", "b": "DONE", "c": ""} {
 		call := c.begin("write_job", args{"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until})
 		w.await(t, "began"+gate)
-		time.Sleep(2 * pause) // the echo has paused, which must not end the wait
+		// The echo has paused, which must not end the wait.
+		eventually(t, "a pause", func() bool { return srv.jobs.list()[0].output().activity().silence > 2*pause })
 		w.touch(gate)
 		said := c.resultOf(call).Stdout
 		if contains(t, said, "\nDONE 0"); !strings.HasSuffix(said, "> ") {
@@ -376,20 +369,66 @@ func TestServeTerminal(t *testing.T) {
 
 func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	var table jobTable
-	for i := range maxFinished + 3 {
-		j := &job{began: time.Unix(int64(i), 0), done: make(chan struct{}), outputs: []*output{testOutput(t, "")}}
+	for i := range maxFinished + 4 {
+		x := &execution{began: time.Unix(int64(i), 0), done: make(chan struct{}), outputs: []*output{testOutput(t, "")}}
 		if i == 1 {
-			j.outcome.lasted = time.Hour // an early job that finished last
+			x.outcome.lasted = time.Hour // an early job that finished last
 		}
-		e := must(table.admit(nil, func() (*job, error) { return j, nil }))
-		e.id = fmt.Sprint(i)
-		if table.endFirstCall(e, true); i > 0 {
-			close(j.done)
+		j := must(table.start(0, func() (*execution, error) { return x, nil }))
+		j.id = fmt.Sprint(i)
+		table.name(j)
+		if i != 2 { // a call still waits on that one
+			table.release(j)
+		}
+		if i > 0 {
+			close(x.done)
 		}
 	}
 	list := table.list()
-	equal(t, "jobs", len(list), maxFinished+1)
-	equal(t, "the first", list[0].id+list[1].id+list[2].id, "014")
+	equal(t, "jobs", len(list), maxFinished+2)
+	equal(t, "the first", list[0].id+list[1].id+list[2].id+list[3].id, "0125")
+}
+
+func TestServeListFitsTheClients(t *testing.T) {
+	srv := testServer(newWorkplace(t))
+	for range maxCommands {
+		x := &execution{summary: quote([]byte(strings.Repeat(`"é`, 200))), began: time.Now()}
+		must(srv.jobs.start(0, func() (*execution, error) { return x, nil }))
+	}
+	text := must(srv.listJobs(t.Context(), arguments{})).reply(time.Now()).text
+	equal(t, fmt.Sprint(len(text), " bytes fit"), len(text) <= wholeReplyJSON, true)
+	equal(t, "jobs", strings.Count(text, `"command":"\"é`), maxCommands)
+}
+
+func TestServeOwnTimeoutHoldsForAChild(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	res := c.result("run_command", args{"command": "child spawn - live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 3})
+	equal(t, "timed out", res.TimedOut, true)
+	w.awaitGone(t, "it")
+}
+
+func TestServeAPasswordHasNoEcho(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, `{ stty -echo; echo Password; read p; echo "$p"; child touch said await never; }`, args{"pty": true})
+	c.readUntil(id, `Password\n`)
+	call := c.begin("write_job", args{"job_id": id, "input": "same\n", "until": "same", "wait_seconds": 10})
+	equal(t, "notes", strings.Join(c.resultOf(call).Notes, ""), "")
+}
+
+func TestServeRefusedWriteChangesNothing(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	id := c.background(w, "cat", args{"pty": true, "cwd": w})
+	c.failure("write_job", args{"job_id": id, "input": strings.Repeat("x", maxTypedLine+1) + "\n"})
+	equal(t, "entered lines", len(srv.jobs.list()[0].output().snapshot((*cleaner).preview).echoes.lines), 0)
 }
 
 func FuzzServeArguments(f *testing.F) {
@@ -409,7 +448,7 @@ func FuzzServeArguments(f *testing.F) {
 			work.wait()
 		}
 		// A call is refused for an argument, or gets as far as starting or finding its job.
-		said := work.reply().text
+		said := work.reply(time.Now()).text
 		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
 	})
 }
@@ -437,7 +476,7 @@ func TestServeEachCallsNewlineIsAnEnter(t *testing.T) {
 }
 
 func TestServeHasNoExitCodeWhileItStopsATree(t *testing.T) {
-	j := &job{exited: make(chan struct{}), done: make(chan struct{}), exit: exit{143, "SIGTERM"}}
+	j := &execution{exited: make(chan struct{}), done: make(chan struct{}), exit: exit{143, "SIGTERM"}}
 	j.stopping.Store(true)
 	close(j.exited)
 	equal(t, "exit code and signal", fmt.Sprint(j.status().ExitCode, j.status().Signal), "<nil>")

@@ -146,8 +146,8 @@ func TestServeStreamsProgress(t *testing.T) {
 	}
 }
 
-func TestServeBacklogIsBounded(t *testing.T) {
-	var live backlog
+func TestServeLiveLinesAreBounded(t *testing.T) {
+	var live liveLines
 	live.Write([]byte(numberedLines(50_000)))
 	var sent string
 	for batch := live.next(); batch != ""; batch = live.next() {
@@ -212,15 +212,15 @@ func TestServeEndsEverythingWithItself(t *testing.T) {
 
 func TestServeRefusesTooManyCommands(t *testing.T) {
 	var table jobTable
-	running := func() (*job, error) { return &job{done: make(chan struct{})}, nil }
+	running := func() (*execution, error) { return &execution{done: make(chan struct{})}, nil }
 	for range maxCommands {
-		must(table.admit(nil, running))
+		must(table.start(0, running))
 	}
-	if _, err := table.admit(nil, running); err == nil {
+	if _, err := table.start(0, running); err == nil {
 		t.Fatal("one too many was admitted")
 	}
-	close(table.entries[0].done)
-	must(table.admit(nil, running))
+	close(table.jobs[0].done)
+	must(table.start(0, running))
 }
 
 // The server runs in this process, so that what it leaks can be counted.
@@ -518,30 +518,6 @@ func TestServeAnswersASlowReaderAfterStdinCloses(t *testing.T) {
 	time.Sleep(closingGrace + exitGrace + time.Second) // the slowness itself
 	equal(t, "whole replies", bytes.Count(must(io.ReadAll(out)), []byte{'\n'}), 2)
 	equal(t, "the server's end", cmd.Wait(), nil)
-}
-
-func TestServeHoldsCommandsForAClientThatDoesNotRead(t *testing.T) {
-	t.Parallel()
-	w := newWorkplace(t)
-	srv := testServer(w)
-	c := connectInProcess(t, srv)
-	setUnread := func(n int) {
-		srv.client.mu.Lock()
-		defer srv.client.mu.Unlock()
-		srv.client.addUnread(n)
-	}
-	setUnread(2 * maxUnread)
-	id := c.begin("run_command", args{"command": "child touch ran", "cwd": w})
-	c.reply(c.send("ping", nil))
-	time.Sleep(2 * pause)
-	equal(t, "the command ran", exists(w.path("ran")), false)
-	setUnread(-2 * maxUnread)
-	equal(t, "exit code, once the client has caught up", *c.resultOf(id).ExitCode, 0)
-	eventually(t, "the count of unread bytes to be back at 0", func() bool {
-		srv.client.mu.Lock()
-		defer srv.client.mu.Unlock()
-		return srv.client.unread == 0
-	})
 }
 
 func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // This file describes each tool, once. The listing that a model reads, and the
@@ -96,7 +96,8 @@ func (s *server) service() service {
 func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork, error), parameters ...parameter) tool {
 	t.InputSchema = schema{Type: "object", Properties: map[string]property{}}
 	for i, p := range parameters {
-		if t.InputSchema.Properties[p.name] = p.property; i == 0 {
+		t.InputSchema.Properties[p.name] = p.property
+		if i == 0 {
 			t.InputSchema.Required = []string{p.name}
 		}
 	}
@@ -107,7 +108,7 @@ func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork,
 			work, err = begin(ctx, a)
 		}
 		if err != nil {
-			return toolWork{reply: func() toolResult { return errorReply(err) }}
+			return toolWork{reply: func(time.Time) toolResult { return errorReply(err) }}
 		}
 		return work
 	}
@@ -146,7 +147,7 @@ type arguments struct {
 	request
 	timeoutGiven bool
 	background   bool
-	until        *regexp.Regexp
+	until        *pattern
 	jobID        string
 	ownWait      *seconds // nil if the call gives none
 	ownLimit     int      // of a read; 0 if the call gives none
@@ -257,11 +258,10 @@ func (a *arguments) setStdin(text string) error {
 }
 
 func (a *arguments) setUntil(text string) (err error) {
-	if _, err = regexp.Compile(text); err == nil { // by itself, for an error that quotes only the caller
-		a.until, err = regexp.Compile("(?m)" + text)
-	}
+	a.until, err = compilePattern(text)
 	if err != nil {
-		return fmt.Errorf("%.200v; use RE2 syntax, which has no look-around, and put a backslash before a literal ( [ + * or ?", err)
+		return fmt.Errorf("%.200v; use RE2 syntax, which has no look-around, "+
+			"and put a backslash before a literal ( [ + * or ?", err)
 	}
 	return nil
 }

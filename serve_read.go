@@ -1,0 +1,327 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// This file is a read: how every tool waits for a job, takes its output and
+// replies, with the reply's notes, its size and the progress before it.
+
+const (
+	defaultReadWait seconds = 10
+	// With no limit given, output comes whole up to wholeReply bytes, and anything
+	// longer is cut to cutReply. Each has a limit after JSON escaping too, because
+	// clients spoil larger replies: see docs/mcp.md.
+	wholeReply     = 32 << 10
+	wholeReplyJSON = 39_000
+	cutReply       = 16 << 10
+	cutReplyJSON   = 24_000
+	// maxPathNote is how much of PATH a note quotes.
+	maxPathNote = 4 << 10
+)
+
+// A jobRead is one call's read of a job.
+type jobRead struct {
+	job      *job
+	watch    *watch
+	began    time.Time
+	wait     time.Duration // from then
+	ownWait  *seconds      // as in arguments
+	limit    int           // its truncate_bytes, or 0
+	format   func(result) toolResult
+	progress func(string) // as in toolCall
+	live     *liveLines   // nil unless lines are sent as progress
+
+	isFirst bool // its call started the command
+	// sharesEnd is set for that call, and for a stop_job while it waits. Both return
+	// the end of the output, since the client may have given up on either.
+	sharesEnd bool
+
+	// The wait sets these.
+	found finding
+	notes []string
+	err   error // why there is nothing to read
+}
+
+// newRead returns a read of a job that the call has acquired. It never waits
+// longer than the setting, after which a client may give up.
+func (s *server) newRead(j *job, a arguments, c condition) *jobRead {
+	wait := *cmp.Or(a.ownWait, &s.defaultWait)
+	if s.settings.Wait > 0 {
+		wait = min(wait, s.settings.Wait)
+	}
+	read := &jobRead{
+		job:      j,
+		watch:    newWatch(j.output(), c),
+		began:    time.Now(),
+		wait:     wait.duration(),
+		ownWait:  a.ownWait,
+		limit:    cmp.Or(a.ownLimit, j.limit),
+		format:   jsonReply,
+		progress: a.progress,
+	}
+	if s.isBrief() {
+		read.format = briefReply
+	}
+	return read
+}
+
+// work returns the rest of a call: it waits, replies with a read, and releases the job.
+func (s *server) work(read *jobRead, wait func()) toolWork {
+	return toolWork{
+		wait: func() {
+			defer reportProgress(read.progress, read.job.output(), read.live)()
+			wait()
+		},
+		reply:   func(ready time.Time) toolResult { return s.reply(read, ready) },
+		release: func() { s.jobs.release(read.job) },
+	}
+}
+
+// await returns when the read's condition holds, its wait is over, its job has ended or ctx has.
+func (read *jobRead) await(ctx context.Context) {
+	ctx, cancel := context.WithDeadline(ctx, read.began.Add(read.wait))
+	defer cancel()
+	read.found = read.watch.wait(ctx, read.job.done)
+}
+
+// reply takes a job's new output. Searching it and choosing from it count their
+// time from when the reply was ready to be built, so that none is late for another's sake.
+func (s *server) reply(read *jobRead, ready time.Time) toolResult {
+	if read.err != nil {
+		return errorReply(read.err)
+	}
+	j := read.job
+	searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(ready), lastSearch/8))
+	defer cancel()
+	taken, verdict := j.end, read.found.verdict
+	if taken == nil || !read.sharesEnd {
+		taken, verdict = read.watch.read(searching, j.status(), read.found)
+		if !s.jobs.keepEnd(j, taken) {
+			defer taken.close()
+		}
+	}
+	r := *taken
+	r.Notes = slices.Concat(r.Notes, read.notes)
+	if r.Running || !read.isFirst {
+		r.JobID = j.id
+	}
+	s.explainWait(&r.result, read, verdict)
+	s.explainEnd(&r.result, j)
+	if r.Running && read.isFirst {
+		s.jobs.name(j)
+		adviseOfNewJob(&r.result, j)
+	}
+	if read.isFirst && r.earlierReads > 0 {
+		r.note("Another call has read this job, and returned any output up to then.")
+	}
+	if r.isLabelled && !read.isFirst {
+		r.note("stdout has the labelled lines of both streams, as run_command_stream returns them.")
+	}
+	choosing, cancel := context.WithDeadline(context.Background(), ready.Add(choosingTime))
+	defer cancel()
+	return s.fit(choosing, &r, read)
+}
+
+// explainWait adds the notes on how a read's wait went.
+func (s *server) explainWait(res *result, read *jobRead, v verdict) {
+	what := "its output"
+	if read.watch.before != nil {
+		what = "an answer to the input (not the echo, nor earlier output)"
+	}
+	switch {
+	case read.watch.until == nil, v == matched:
+	case v == unsure:
+		res.note("It is not known whether the output matches until: there was too much of it, " +
+			"or the pattern is too slow, to search it all. Search the text itself.")
+	case !res.Running:
+		res.note("The job ended before %s matched until.", what)
+	default:
+		res.note("The wait of %v ended before %s matched until; call read_job to wait again.", read.wait, what)
+	}
+	wasLowered := read.ownWait != nil && *read.ownWait > s.settings.Wait && read.wait == s.settings.Wait.duration()
+	if wasLowered && read.wait > 0 && res.Running && time.Since(read.began) >= read.wait {
+		res.note("wait_seconds was lowered to %v, the longest that this server lets a call wait.", s.settings.Wait)
+	}
+}
+
+// explainEnd adds the note on how a job ended, if its exit code does not say.
+func (s *server) explainEnd(res *result, j *job) {
+	const notFound = 127
+	switch {
+	case res.TimedOut && j.interactive:
+		res.note("The command timed out after %v and was stopped. Raise timeout_seconds, or leave it out: "+
+			"with background or until there is then no limit.", j.timeout)
+	case res.TimedOut:
+		res.note("The command timed out after %v and was stopped. Raise timeout_seconds, "+
+			"or set background in run_command and follow it with read_job.", j.timeout)
+	case errors.Is(res.stopped, errShutdown), errors.Is(res.stopped, errStopEarly):
+		res.note("The command was stopped because %v.", res.stopped)
+	case res.ExitCode != nil && *res.ExitCode == notFound && !s.runner.windows():
+		res.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, "+
+			"as when that ends in CRLF. Start-up files and exported functions are skipped here. PATH was %s",
+			clip([]byte(j.path), maxPathNote))
+	}
+}
+
+// adviseOfNewJob says why a call has returned a job, unless it asked for one.
+func adviseOfNewJob(res *result, j *job) {
+	const follow = "Follow it with read_job, or end it with stop_job."
+	switch {
+	case res.leftChild:
+		res.note("The shell has exited with code %d, but something that it started still holds the output, "+
+			"and is now a job. %s It ends with this server; to outlive that, it must redirect both outputs, "+
+			"as in: cmd >log 2>&1 &", *res.ExitCode, follow)
+	case j.interactive:
+	case j.timeout == 0 || res.ExitCode != nil:
+		res.note("The command is still running, as a job with no timeout. %s", follow)
+	default:
+		left := j.timeout - j.age()
+		res.note("The command is still running, as a job with %.0f s of its timeout left. %s", left.Seconds(), follow)
+	}
+}
+
+// fit cuts a readout to the read's limit, or to what clients pass on, and formats it.
+func (s *server) fit(ctx context.Context, r *readout, read *jobRead) toolResult {
+	switch sizes := r.sizes(); {
+	case read.limit > 0:
+		res := r.cut(ctx, min(read.limit, maxReply))
+		if res.Truncated && read.limit > maxReply {
+			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
+		}
+		return read.format(res)
+	case s.isBrief():
+		return read.format(r.cutBriefly(ctx))
+	case sizes[stdout]+sizes[stderr] <= wholeReply:
+		if reply := read.format(r.cut(ctx, wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
+			return reply
+		}
+	}
+	for limit := cutReply; ; {
+		res := r.cut(ctx, limit)
+		reply := read.format(res)
+		size := sizeAsJSON(reply)
+		if size <= cutReplyJSON || limit < minExcerpt {
+			return reply
+		}
+		// How much escaping adds depends on the text, so aim a little under in proportion.
+		limit = (len(res.Stdout) + len(res.Stderr)) * (cutReplyJSON * 19 / 20) / size
+	}
+}
+
+func sizeAsJSON(reply toolResult) int {
+	if reply.structured != nil {
+		return len(reply.structured)
+	}
+	return len(encodeJSON(reply.text, ""))
+}
+
+// asJSON returns a reply that has a value both as text and as structuredContent.
+func asJSON[T any](value T) toolResult {
+	text := bytes.TrimSpace(encodeJSON(value, ""))
+	return toolResult{text: string(text), structured: text}
+}
+
+func jsonReply(res result) toolResult {
+	reply := asJSON(res)
+	reply.isError = res.TimedOut
+	return reply
+}
+
+func streamReply(res result) toolResult {
+	return toolResult{text: withTrailer(res), isError: res.TimedOut}
+}
+
+// briefReply is no error even after a timeout, since clients shorten or repeat errors.
+func briefReply(res result) toolResult {
+	return toolResult{text: withTrailer(res)}
+}
+
+func errorReply(err error) toolResult {
+	return toolResult{text: err.Error(), isError: true}
+}
+
+const (
+	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
+	progressGap = 100 * time.Millisecond
+	maxProgress = 8 << 10
+	// maxLiveLines is how far live lines may fall behind a flood; the result has the rest.
+	maxLiveLines = 64 << 10
+	// heartbeat keeps a client from giving up on a quiet call.
+	heartbeat = 5 * time.Second
+)
+
+// liveLines are the lines that are yet to be sent as progress.
+type liveLines struct {
+	mu      sync.Mutex
+	lines   []byte
+	skipped int
+}
+
+func (b *liveLines) Write(lines []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lines = append(b.lines, lines...)
+	if len(b.lines) > maxLiveLines {
+		kept := lastLines(b.lines, maxLiveLines/2)
+		b.skipped += len(b.lines) - len(kept)
+		b.lines = append(b.lines[:0], kept...)
+	}
+	return len(lines), nil
+}
+
+// next returns the next batch, or "". It may be called on nil.
+func (b *liveLines) next() string {
+	if b == nil {
+		return ""
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var batch []byte
+	if b.skipped > 0 {
+		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
+	}
+	lines := clip(b.lines, maxProgress-len(batch))
+	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
+	b.lines = b.lines[len(lines):]
+	b.skipped = 0
+	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
+}
+
+// reportProgress sends progress messages until stop is called: the lines in
+// live, if that is not nil, and otherwise the last line of o as a heartbeat.
+// Nothing is sent at the end, since a client may drop what arrives together with
+// the response.
+func reportProgress(send func(string), o *output, live *liveLines) (stop func()) {
+	if send == nil {
+		return func() {}
+	}
+	gap := heartbeat
+	if live != nil {
+		gap = progressGap
+	}
+	stopped := make(chan struct{})
+	done := spawn(func() {
+		for sent := time.Now(); !closesWithin(stopped, gap); {
+			message := live.next()
+			if message == "" && time.Since(sent) >= heartbeat {
+				message = cmp.Or(o.lastLine(), "running, with no output yet")
+			}
+			if message != "" {
+				send(message)
+				sent = time.Now()
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		<-done
+	}
+}
