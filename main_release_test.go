@@ -57,11 +57,12 @@ func sameRows(t *testing.T, rows [][]string, columns int, want []string) {
 func TestDocsOfTheCommandLine(t *testing.T) {
 	sameRows(t, documented("cli.md", "subcommand"), 1, subcommands)
 	var flags, fields []string
-	new(commandLine).flags().VisitAll(func(f *flag.Flag) {
-		if flags = append(flags, "--"+f.Name); f.Name != "version" {
-			contains(t, usage, "  --"+f.Name)
-		}
-	})
+	new(commandLine).flags().VisitAll(func(f *flag.Flag) { flags = append(flags, "--"+f.Name) })
+	for _, f := range flagTable {
+		contains(t, usage(), "  --"+f.name)
+		equal(t, "--"+f.name+" has help", f.help != "", true)
+		equal(t, "--"+f.name+" is set in one way", (f.set == nil) != (f.setting == nil), true)
+	}
 	sameRows(t, documented("cli.md", "flag"), 1, flags)
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[result]()) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
