@@ -29,10 +29,17 @@ type host struct {
 }
 
 func main() {
-	os.Exit(host{os.Stdin, os.Stdout, os.Stderr, environment{runtime.GOOS, os.Environ()}}.main(os.Args[1:]))
+	h := host{
+		stdin:  os.Stdin,
+		stdout: os.Stdout,
+		stderr: os.Stderr,
+		env:    environment{runtime.GOOS, os.Environ()},
+	}
+	os.Exit(h.main(os.Args[1:]))
 }
 
-// main returns the exit status.
+// main does what args ask for, reports any error on stderr, and returns the exit
+// status.
 func (h host) main(args []string) int {
 	status, err := h.dispatch(args)
 	if err != nil {
@@ -44,14 +51,18 @@ func (h host) main(args []string) int {
 
 // say prints a message on stderr, as one line.
 func (h host) say(message string) {
-	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message))
+	oneLine := strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message)
+	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, oneLine)
 }
 
+// print writes text to stdout.
 func (h host) print(text []byte) error {
 	_, err := blockingFile{h.stdout}.Write(text)
 	return err
 }
 
+// dispatch runs the subcommand that args name, and returns its exit status. An error
+// means that shellproxy itself failed, and then the status has no meaning.
 func (h host) dispatch(args []string) (int, error) {
 	if len(args) == 1 && args[0] == drainCommand {
 		_, err := io.Copy(io.Discard, h.stdin)
@@ -70,7 +81,10 @@ func (h host) dispatch(args []string) (int, error) {
 		return 0, h.print(fmt.Appendln(nil, programName, currentVersion()))
 	}
 	conf, err := loadConfig(h.env)
-	if err = cmp.Or(err, line.apply(&conf)); err != nil {
+	if err != nil {
+		return 0, err
+	}
+	if err := line.apply(&conf); err != nil {
 		return 0, err
 	}
 	for _, warning := range conf.warnings {
@@ -91,13 +105,19 @@ func (h host) dispatch(args []string) (int, error) {
 	return 0, h.detect(conf)
 }
 
+// currentVersion returns the release's version, or else the module's, or else "dev".
 func currentVersion() string {
-	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "(devel)" {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
 		return cmp.Or(info.Main.Version, "dev")
 	}
-	return cmp.Or(version, "dev")
+	return "dev"
 }
 
+// detect prints, as JSON, the shell that auto picks and why, the installed shells, and
+// the settings in force. Finding no shell is part of the report, not an error.
 func (h host) detect(conf config) error {
 	m := machine{h.env, defaultDistribution}
 	report := struct {
@@ -108,7 +128,8 @@ func (h host) detect(conf config) error {
 		ConfigFile string            `json:"config_file"`
 	}{Shells: map[string]string{}, Settings: conf.settings, ConfigFile: conf.file}
 	if s, err := m.choose(autoShell); err == nil {
-		report.Shell, report.Reason = s.name, s.reason
+		report.Shell = s.name
+		report.Reason = s.reason
 	} else {
 		report.Reason = err.Error()
 	}
@@ -124,6 +145,12 @@ const (
 	exitGrace = 3 * time.Second
 	// readerPoll is how often we look whether our stdout still has a reader.
 	readerPoll = 500 * time.Millisecond
+	// signalBacklog is how many signals can wait to be handled. Package signal drops
+	// any more, and a SIGPIPE must not take the place of a SIGTERM.
+	signalBacklog = 8
+	// stripReadSize is how much strip reads at once: a part of a widened pipe, so that
+	// the writer can fill the rest meanwhile.
+	stripReadSize = maxPipe / 4
 )
 
 // An interruption is a signal that we received, as the cause of a stop.
@@ -133,6 +160,7 @@ func (i interruption) Error() string {
 	return fmt.Sprintf("shellproxy received signal %d (%v)", int(i.signal), i.signal)
 }
 
+// status returns the exit status that a shell gives to a death by this signal.
 func (i interruption) status() int {
 	return statusSignal + int(i.signal)
 }
@@ -169,7 +197,7 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (abandoned bool, cause error) {
 	// Signals are caught, never ignored: commands would inherit that, and
 	// `yes | head` would fail. But under nohup, SIGHUP stays ignored.
-	signals := make(chan os.Signal, 8)
+	signals := make(chan os.Signal, signalBacklog)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(signals, syscall.SIGHUP)
@@ -219,17 +247,19 @@ func (h host) strip(s settings) (int, error) {
 	var failed error
 	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage()})
-		var busy sync.Mutex
+		var busy sync.Mutex // guards clean and failed
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
 		reading := spawn(func() {
-			for buffer := make([]byte, maxPipe/4); ; {
+			buffer := make([]byte, stripReadSize)
+			for {
 				n, err := blockingFile{h.stdin}.Read(buffer)
 				busy.Lock()
 				clean.Write(buffer[:n])
 				if err != io.EOF {
 					failed = err
 				}
-				if busy.Unlock(); err != nil {
+				busy.Unlock()
+				if err != nil {
 					return
 				}
 			}
@@ -247,6 +277,8 @@ func (h host) strip(s settings) (int, error) {
 	return 0, failed
 }
 
+// serve is an MCP server on stdin and stdout, until stdin ends, stdout breaks or a
+// signal comes. Each of those is a normal end, with status 0.
 func (h host) serve(s settings) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
 	runner.rememberDir()

@@ -315,58 +315,85 @@ func (c *commandLine) takeFlag(f flagSpec, text string) {
 }
 
 // parseCommandLine takes flags anywhere before "--". The first other word is the
-// subcommand, and the second the command.
+// subcommand, and the second the command. For -h and --help the error is flag.ErrHelp.
+// The commandLine is never nil, even with an error.
 func parseCommandLine(args []string) (*commandLine, error) {
 	c := new(commandLine)
 	flags := c.flags()
-	var words []string
+	var words []string       // the arguments that are neither flags nor their values
 	var fromCommand []string // the arguments from the command on
-	for flagsEnded := false; len(args) > 0; args = args[1:] {
+	haveRunCommand := func() bool { return len(words) > 1 && words[0] == "run" }
+	flagsEnded := false
+	for len(args) > 0 {
 		if !flagsEnded {
-			err := flags.Parse(args)
+			err := flags.Parse(args) // it stops at the first word
 			switch {
 			case errors.Is(err, flag.ErrHelp):
 				return c, err
-			case err != nil && len(words) > 1 && words[0] == "run" && strings.Contains(err.Error(), "not defined"):
+			case isUnknownFlag(err) && haveRunCommand():
 				return c, fmt.Errorf("%w; %w", err, unquoted(fromCommand))
 			case err != nil:
 				return c, fmt.Errorf("%w; %s", err, seeHelp)
 			}
 			taken := args[:len(args)-flags.NArg()]
-			if args = flags.Args(); len(args) == 0 {
+			args = flags.Args()
+			if len(args) == 0 {
 				break
 			}
 			if len(taken) > 0 {
 				last := taken[len(taken)-1]
-				if flagsEnded = last == "--"; isSwitchValue(flags, last, args, len(words) > 1) {
+				flagsEnded = last == "--"
+				if namesSwitch(flags, last) && startsWithSwitchValue(args, words) {
 					return c, fmt.Errorf("%s takes its value after an equals sign; write %s=%s", last, last, args[0])
 				}
 			}
 		}
-		if words = append(words, args[0]); len(words) == 2 {
-			fromCommand = args
-		}
-		if len(words) > 2 && words[0] == "run" {
+		if haveRunCommand() { // and here is one more word
 			return c, unquoted(fromCommand)
 		}
+		words = append(words, args[0])
+		if len(words) == 2 {
+			fromCommand = args
+		}
+		args = args[1:]
 	}
-	if c.version && len(fromCommand) > 1 && words[0] == "run" { // it was meant for the command
+	if c.version && haveRunCommand() && len(fromCommand) > 1 { // it was meant for the command
 		return c, unquoted(fromCommand)
 	}
 	return c, c.takeWords(words, flags)
 }
 
-// isSwitchValue reports whether args start with a true or false that was meant
-// for the switch before them. By itself, either can be the command.
-func isSwitchValue(flags *flag.FlagSet, before string, args []string, haveCommand bool) bool {
-	f := flags.Lookup(strings.TrimLeft(before, "-"))
-	if f == nil || !strings.HasPrefix(before, "-") || folded(args[0]) != "true" && folded(args[0]) != "false" {
+// isUnknownFlag reports whether err is package flag's error for a flag that does not
+// exist, which only its text tells from the others.
+func isUnknownFlag(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "not defined")
+}
+
+// namesSwitch reports whether arg is a switch with no value attached, such as --pty.
+func namesSwitch(flags *flag.FlagSet, arg string) bool {
+	f := flags.Lookup(strings.TrimLeft(arg, "-"))
+	if f == nil || !strings.HasPrefix(arg, "-") {
 		return false
 	}
 	value, ok := f.Value.(interface{ IsBoolFlag() bool })
-	return ok && value.IsBoolFlag() && (haveCommand || len(args) > 1 && !strings.HasPrefix(args[1], "-"))
+	return ok && value.IsBoolFlag()
 }
 
+// startsWithSwitchValue reports whether args, which follow a switch, start with a true
+// or false that was meant as its value. Either can also be the command, so it counts
+// as a value only if the command is among the earlier words or comes next.
+func startsWithSwitchValue(args, earlierWords []string) bool {
+	if first := folded(args[0]); first != "true" && first != "false" {
+		return false
+	}
+	commandCameBefore := len(earlierWords) > 1
+	commandComesNext := len(args) > 1 && !strings.HasPrefix(args[1], "-")
+	return commandCameBefore || commandComesNext
+}
+
+// takeWords sets the subcommand and the command from the arguments that are not flags.
+// It fails if those are wrong, or if a flag that was parsed has a bad value or belongs
+// to another subcommand.
 func (c *commandLine) takeWords(words []string, flags *flag.FlagSet) error {
 	switch {
 	case c.version:
@@ -375,9 +402,11 @@ func (c *commandLine) takeWords(words []string, flags *flag.FlagSet) error {
 	case len(words) == 0:
 		return errors.New(`no subcommand; try shellproxy run "git status", or ` + seeHelp)
 	case !slices.Contains(subcommands, words[0]):
-		return fmt.Errorf("%q is not a subcommand (%s); to run it as a command, put run before it", words[0], strings.Join(subcommands, ", "))
+		return fmt.Errorf("%q is not a subcommand (%s); to run it as a command, put run before it",
+			words[0], strings.Join(subcommands, ", "))
 	}
-	if c.subcommand = words[0]; c.subcommand == "run" {
+	c.subcommand = words[0]
+	if c.subcommand == "run" {
 		if len(words) == 1 {
 			return errors.New(`run needs a command, as in: shellproxy run "git status"`)
 		}
@@ -393,17 +422,22 @@ func (c *commandLine) takeWords(words []string, flags *flag.FlagSet) error {
 	return c.mistake
 }
 
-// unquoted is the error for a command that was given as several words.
+// unquoted returns the error for a command that was given as several words. The error
+// shows them quoted as one word, for a POSIX shell.
 func unquoted(words []string) error {
+	const (
+		specialUnquoted       = " \t\n\"'`$\\|&;<>()*?[]{}#!"
+		specialInDoubleQuotes = "\"`$\\!"
+	)
 	singleQuoted := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	words = slices.Clone(words)
 	for i, word := range words {
-		if word == "" || strings.ContainsAny(word, " \t\n\"'`$\\|&;<>()*?[]{}#!") {
+		if word == "" || strings.ContainsAny(word, specialUnquoted) {
 			words[i] = singleQuoted(word)
 		}
 	}
 	command := strings.Join(words, " ")
-	if strings.ContainsAny(command, "\"`$\\!") {
+	if strings.ContainsAny(command, specialInDoubleQuotes) {
 		command = singleQuoted(command)
 	} else {
 		command = `"` + command + `"`

@@ -92,7 +92,8 @@ func TestDocsOfTools(t *testing.T) {
 	var tools, arguments []string
 	for _, offered := range testServer(newWorkplace(t)).service().tools {
 		names := slices.Sorted(maps.Keys(offered.InputSchema.Properties))
-		tools, arguments = append(tools, offered.Name+" "+strings.Join(names, " ")), append(arguments, names...)
+		tools = append(tools, offered.Name+" "+strings.Join(names, " "))
+		arguments = append(arguments, names...)
 	}
 	rows := documented("mcp.md", "tool")
 	for _, row := range rows {
@@ -117,15 +118,17 @@ func TestDocsNameEverySourceFile(t *testing.T) {
 }
 
 func TestDocsLinksLeadSomewhere(t *testing.T) {
+	localLink := regexp.MustCompile(`\]\(([^)#:]*)#?([^):]*)\)`) // its groups are the file and the anchor
 	for _, page := range slices.Concat(must(filepath.Glob("README*.md")), must(filepath.Glob("docs/*.md"))) {
-		for _, link := range regexp.MustCompile(`\]\(([^)#:]*)#?([^):]*)\)`).FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+		for _, link := range localLink.FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
 			target := page
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
 			text, err := os.ReadFile(target)
 			anchors := strings.ReplaceAll(strings.ToLower(string(text)), " ", "-")
-			if err != nil || link[2] != "" && !strings.Contains(anchors, "#-"+link[2]+"\n") {
+			anchorMissing := link[2] != "" && !strings.Contains(anchors, "#-"+link[2]+"\n")
+			if err != nil || anchorMissing {
 				t.Errorf("%s: the link %s leads nowhere", page, link[0])
 			}
 		}
@@ -134,7 +137,8 @@ func TestDocsLinksLeadSomewhere(t *testing.T) {
 
 func TestDocsREADMEsGiveTheSameExamples(t *testing.T) {
 	examples := func(page string) string {
-		return strings.Join(regexp.MustCompile("(?s)```.*?```").FindAllString(string(must(os.ReadFile(page))), -1), "\n")
+		codeBlock := regexp.MustCompile("(?s)```.*?```")
+		return strings.Join(codeBlock.FindAllString(string(must(os.ReadFile(page))), -1), "\n")
 	}
 	contains(t, examples("README.md"), "make test")
 	equal(t, "the Chinese examples", examples("README.zh-CN.md"), examples("README.md"))
@@ -161,14 +165,21 @@ func forEachInstaller(t *testing.T, test func(installation)) {
 		t.Run(installer, func(t *testing.T) {
 			t.Parallel()
 			w := newWorkplace(t)
-			in := installation{t, w, installer, "shellproxy-windows-arm64.exe", w.path(installFolder + "/shellproxy.exe"), nil}
+			in := installation{
+				T: t, workplace: w, installer: installer,
+				binary: "shellproxy-windows-arm64.exe",
+				target: w.path(installFolder + "/shellproxy.exe"),
+			}
 			if shell == "sh" {
 				unixOnly(t)
-				in.binary, in.target = "shellproxy-darwin-arm64", w.path(installFolder+"/shellproxy")
-				in.write("tools/uname", `#!/bin/sh`+"\n"+`if [ "$1" = -s ]; then echo Darwin; else echo "$PROCESSOR_ARCHITECTURE"; fi`)
+				in.binary = "shellproxy-darwin-arm64"
+				in.target = w.path(installFolder + "/shellproxy")
+				in.write("tools/uname", "#!/bin/sh\n"+
+					`if [ "$1" = -s ]; then echo Darwin; else echo "$PROCESSOR_ARCHITECTURE"; fi`)
 			}
 			need(t, shell)
-			in.vars = append(testVariables(string(w)), "PROCESSOR_ARCHITECTURE=arm64", "SHELLPROXY_INSTALL_DIR="+installFolder,
+			in.vars = append(testVariables(string(w)),
+				"PROCESSOR_ARCHITECTURE=arm64", "SHELLPROXY_INSTALL_DIR="+installFolder,
 				"PATH="+w.path("tools")+string(filepath.ListSeparator)+os.Getenv("PATH"))
 			test(in)
 		})
@@ -183,7 +194,9 @@ func (in installation) write(name, text string) {
 // publish puts a binary in the release, with its checksum among others.
 func (in installation) publish(binary string) {
 	in.write(releaseFolder+"/"+in.binary, binary)
-	in.write(releaseFolder+"/SHA256SUMS", fmt.Sprintf("%x  %s.sig\n%x  %s\r\n", sha256.Sum256([]byte("damaged")), in.binary, sha256.Sum256([]byte(binary)), in.binary))
+	other := fmt.Sprintf("%x  %s.sig\n", sha256.Sum256([]byte("damaged")), in.binary)
+	own := fmt.Sprintf("%x  %s\r\n", sha256.Sum256([]byte(binary)), in.binary)
+	in.write(releaseFolder+"/SHA256SUMS", other+own)
 }
 
 func (in installation) serveRelease() (url string) {
@@ -199,7 +212,8 @@ func (in installation) serveRelease() (url string) {
 func (in installation) piped(vars ...string) (said string, ok bool) {
 	cmd := exec.Command("sh")
 	if in.installer == "install.ps1" {
-		cmd = exec.Command("pwsh", "-NoProfile", "-NonInteractive", "-Command", `[Console]::OutputEncoding = [Text.UTF8Encoding]::new(); $code = 0
+		cmd = exec.Command("pwsh", "-NoProfile", "-NonInteractive", "-Command",
+			`[Console]::OutputEncoding = [Text.UTF8Encoding]::new(); $code = 0
 			try { [Console]::In.ReadToEnd() | iex } catch { $_.Exception.Message; $code = 1 }
 			if ($ErrorActionPreference -eq 'Continue' -and -not $target) { 'the session is as it was' }; exit $code`)
 		defer func() { contains(in, said, "the session is as it was") }()
@@ -209,7 +223,8 @@ func (in installation) piped(vars ...string) (said string, ok bool) {
 }
 
 func (in installation) run(cmd *exec.Cmd, vars []string) (said string, ok bool) {
-	cmd.Dir, cmd.Env = string(in.workplace), append(in.vars, vars...)
+	cmd.Dir = string(in.workplace)
+	cmd.Env = append(in.vars, vars...)
 	out, err := cmd.CombinedOutput()
 	return string(out), err == nil
 }
@@ -229,8 +244,9 @@ func TestInstallAndUpgrade(t *testing.T) {
 		in.checkInstalled("first")
 
 		in.publish("second")
+		folders := []string{in.path("tools"), in.path(installFolder), os.Getenv("PATH")}
 		said, ok = in.piped("SHELLPROXY_RELEASE_URL="+releaseFolder, "SHELLPROXY_INSTALL_DIR=~/"+installFolder,
-			"PATH="+strings.Join([]string{in.path("tools"), in.path(installFolder), os.Getenv("PATH")}, string(filepath.ListSeparator)))
+			"PATH="+strings.Join(folders, string(filepath.ListSeparator)))
 		equal(in, said, ok && !strings.Contains(said, "PATH"), true)
 		in.checkInstalled("second")
 	})
@@ -274,7 +290,8 @@ func TestInstallFailureKeepsTheOldCopy(t *testing.T) {
 		in.vars = append(in.vars, "SHELLPROXY_RELEASE_URL="+releaseFolder)
 		in.write(releaseFolder+"/SHA256SUMS", "<html>Please sign in</html>")
 		fails("has no checksum for " + in.binary)
-		fails("cannot get", "PROCESSOR_ARCHITECTURE="+map[string]string{"install.sh": "x86_64", "install.ps1": "AMD64"}[in.installer])
+		intel := map[string]string{"install.sh": "x86_64", "install.ps1": "AMD64"}[in.installer]
+		fails("cannot get", "PROCESSOR_ARCHITECTURE="+intel)
 		fails("no binary for", "PROCESSOR_ARCHITECTURE=mips")
 		fails("cannot write in", "SHELLPROXY_INSTALL_DIR="+in.target+"/under a file")
 	})
@@ -299,8 +316,9 @@ func TestInstallFromSource(t *testing.T) {
 }
 
 func TestDocsRecipesStartAServer(t *testing.T) {
+	recipes := regexp.MustCompile(`(?m)(-- shellproxy serve|"serve")[^\]\n]*`)
 	for _, page := range []string{"README.md", "docs/mcp.md"} {
-		for _, recipe := range regexp.MustCompile(`(?m)(-- shellproxy serve|"serve")[^\]\n]*`).FindAllString(readFile(t, page), -1) {
+		for _, recipe := range recipes.FindAllString(readFile(t, page), -1) {
 			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "-- shellproxy", "").Replace(recipe))
 			s := config{settings: defaultSettings()}
 			line, err := parseCommandLine(words)
