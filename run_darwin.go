@@ -20,19 +20,24 @@ func ownExecutable() (string, error) {
 	return os.Executable()
 }
 
-func pollOne(request *pollRequest, block bool) {
+// pollOne asks the system about one descriptor, and leaves the answer in
+// request.events.
+func pollOne(request *pollRequest, mode pollMode) {
 	timeout := 0
-	if block {
-		timeout = -1
+	if mode == waitForEvent {
+		timeout = -1 // no limit
 	}
 	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, uintptr(timeout))
 }
 
+// widenPipe does nothing: macOS has no call to set the size of a pipe.
 func widenPipe(*os.File) {}
 
-// unlockSlave does what Apple's grantpt, unlockpt and ptsname do.
+// unlockSlave lets the command's side of a pseudo-terminal be opened, and returns its
+// path. It does what Apple's grantpt, unlockpt and ptsname do.
 func unlockSlave(master *os.File) (string, error) {
-	var name [128]byte
+	const nameSize = 128 // what TIOCPTYGNAME writes
+	var name [nameSize]byte
 	for _, request := range []uintptr{syscall.TIOCPTYGRANT, syscall.TIOCPTYUNLK, syscall.TIOCPTYGNAME} {
 		if err := ioctl(master, request, &name); err != nil {
 			return "", err
@@ -48,17 +53,25 @@ func adjustMode(mode *syscall.Termios) {
 	mode.Oflag |= syscall.ONOEOT
 }
 
-// listProcesses asks the kernel, since agents' sandboxes refuse to run ps, which
-// is setuid. It cannot see tags.
+// The size of the buffer for the kernel's list of processes is doubled until the list fits.
+const (
+	firstProcessListSize = 1 << 20 // about 1,600 processes, enough for most machines
+	maxProcessListSize   = 1 << 28 // more processes than macOS has pids
+)
+
+// listProcesses returns the live processes, without their tags, which it cannot see.
+// It asks the kernel, since agents' sandboxes refuse to run ps, which is setuid.
 func listProcesses() ([]processInfo, error) {
 	name := [...]int32{1, 14, 0} // CTL_KERN, KERN_PROC, KERN_PROC_ALL
-	for size := uintptr(1 << 20); ; size *= 2 {
-		records, used := make([]byte, size), size
+	for size := uintptr(firstProcessListSize); ; size *= 2 {
+		records := make([]byte, size)
+		used := size
 		_, _, errno := syscall.Syscall6(syscall.SYS___SYSCTL, uintptr(unsafe.Pointer(&name)), uintptr(len(name)),
 			uintptr(unsafe.Pointer(&records[0])), uintptr(unsafe.Pointer(&used)), 0, 0)
-		if errno == syscall.ENOMEM && size < 1<<28 { // the buffer is too small
+		if errno == syscall.ENOMEM && size < maxProcessListSize { // the buffer is too small
 			continue
-		} else if errno != 0 {
+		}
+		if errno != 0 {
 			return nil, errno
 		}
 		all, err := decodeDarwinProcesses(records[:used])

@@ -30,9 +30,11 @@ func ownExecutable() (string, error) {
 	return "/proc/self/exe", nil
 }
 
-func pollOne(request *pollRequest, block bool) {
-	var timeout *syscall.Timespec
-	if !block {
+// pollOne asks the system about one descriptor, and leaves the answer in
+// request.events.
+func pollOne(request *pollRequest, mode pollMode) {
+	var timeout *syscall.Timespec // nil is no limit
+	if mode == returnAtOnce {
 		timeout = new(syscall.Timespec)
 	}
 	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
@@ -47,12 +49,18 @@ func widenPipe(file *os.File) {
 	})
 }
 
+// unlockSlave lets the command's side of a pseudo-terminal be opened, and returns its
+// path.
 func unlockSlave(master *os.File) (name string, err error) {
-	var locked, number uint32
-	if err = ioctl(master, syscall.TIOCSPTLCK, &locked); err == nil {
-		err = ioctl(master, syscall.TIOCGPTN, &number)
+	var locked uint32 // 0 unlocks
+	if err := ioctl(master, syscall.TIOCSPTLCK, &locked); err != nil {
+		return "", err
 	}
-	return fmt.Sprint("/dev/pts/", number), err
+	var number uint32
+	if err := ioctl(master, syscall.TIOCGPTN, &number); err != nil {
+		return "", err
+	}
+	return fmt.Sprint("/dev/pts/", number), nil
 }
 
 // adjustMode lets a backspace erase a whole character.
@@ -60,6 +68,8 @@ func adjustMode(mode *syscall.Termios) {
 	mode.Iflag |= syscall.IUTF8
 }
 
+// listProcesses returns the live processes in /proc. It fails if /proc is missing or
+// belongs to another pid namespace, whose pids would name the wrong processes.
 func listProcesses() (all []processInfo, err error) {
 	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
 		return nil, fmt.Errorf("/proc does not list our processes: %w", os.ErrNotExist)
@@ -75,13 +85,27 @@ func listProcesses() (all []processInfo, err error) {
 	return all, err
 }
 
+// readProcess describes a process, unless it has exited. One whose environment we may
+// not read has no tags.
 func readProcess(pid int) (p processInfo, alive bool) {
 	// The fields of proc_pid_stat(5) that follow the name, which may hold anything.
-	const state, parent, group, session, threads, started = 0, 1, 2, 3, 17, 19
+	const (
+		state   = 0
+		parent  = 1
+		group   = 2
+		session = 3
+		threads = 17
+		started = 19
+	)
 	dir := "/proc/" + strconv.Itoa(pid)
 	stat, _ := os.ReadFile(dir + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) <= started || fields[state] == "X" || fields[state] == "Z" && fields[threads] == "1" {
+	if len(fields) <= started {
+		return p, false
+	}
+	// A process also shows as a zombie when only its first thread has exited.
+	exited := fields[state] == "X" || fields[state] == "Z" && fields[threads] == "1"
+	if exited {
 		return p, false
 	}
 	p.identity = identity{pid, fields[started]}
@@ -110,6 +134,7 @@ const (
 	landlockTruncate      = 1 << 14 // since ABI 3, before which any file could be emptied
 	landlockChange        = landlockWriteFile | landlockRemoveAndMake | landlockRefer | landlockTruncate
 
+	// minLandlockABI is the first that has all the rights in landlockChange.
 	minLandlockABI = 3
 )
 
@@ -127,11 +152,16 @@ type writeLimit struct {
 	thread chan<- func()
 }
 
+// limitWrites lets the shells that m starts from now on change files only beneath
+// folders, which are real paths, and /dev/shm. It fails if the kernel cannot enforce
+// that.
 func (m *processManager) limitWrites(folders []string) error {
 	const askVersion = 1 // LANDLOCK_CREATE_RULESET_VERSION
-	if abi, _, errno := syscall.Syscall(sysLandlockCreateRuleset, 0, 0, askVersion); errno != 0 {
+	abi, _, errno := syscall.Syscall(sysLandlockCreateRuleset, 0, 0, askVersion)
+	if errno != 0 {
 		return fmt.Errorf("this kernel has no Landlock, or it is turned off (%w)", errno)
-	} else if abi < minLandlockABI {
+	}
+	if abi < minLandlockABI {
 		return fmt.Errorf("this kernel's Landlock has ABI %d, and %d is needed (Linux 6.2)", abi, minLandlockABI)
 	}
 	shared, _ := filepath.EvalSymlinks("/dev/shm")
@@ -152,11 +182,13 @@ func (l *writeLimit) run(start func() error) error {
 			now[i], _ = os.Stat(folder)
 		}
 	}
-	if !slices.EqualFunc(now, l.bound, func(a, b fs.FileInfo) bool { return a == nil || os.SameFile(a, b) }) {
+	stillCovered := func(current, bound fs.FileInfo) bool { return current == nil || os.SameFile(current, bound) }
+	if !slices.EqualFunc(now, l.bound, stillCovered) {
 		if l.thread != nil {
 			close(l.thread)
 		}
-		l.thread, l.bound = startOwnThread(), nil
+		l.thread = startOwnThread()
+		l.bound = nil // so that the next call tries again if this one fails
 		if err := l.onThread(func() error { return bindThread(l.folders, now) }); err != nil {
 			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
 		}
@@ -165,6 +197,7 @@ func (l *writeLimit) run(start func() error) error {
 	return l.onThread(start)
 }
 
+// onThread runs work on l's thread, and waits for its result. The caller holds l.mu.
 func (l *writeLimit) onThread(work func() error) error {
 	done := make(chan error)
 	l.thread <- func() { done <- work() }
@@ -188,48 +221,57 @@ func startOwnThread() chan<- func() {
 // the one described, and to the null, zero and terminal devices.
 func bindThread(folders []string, described []fs.FileInfo) error {
 	handled := uint64(landlockChange)
-	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset, uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
+	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset,
+		uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
 	if errno != 0 {
 		return errno
 	}
 	defer syscall.Close(int(ruleset))
-	allow := func(path string, rights uint64, wanted fs.FileInfo) error {
-		const pathOnly, pathBeneath = 0x200000, 1 // O_PATH, LANDLOCK_RULE_PATH_BENEATH
-		file, err := os.OpenFile(path, pathOnly, 0)
-		if err != nil {
-			return nil // what is not there is not allowed
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err != nil || !os.SameFile(info, wanted) {
-			return nil
-		}
-		rule := struct {
-			rights uint64
-			fd     int32
-		}{rights, int32(file.Fd())}
-		if _, _, errno := syscall.Syscall6(sysLandlockAddRule, ruleset, pathBeneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-			return fmt.Errorf("%s: %w", path, errno)
-		}
-		return nil
-	}
 	var err error
 	for i, folder := range folders {
-		err = cmp.Or(err, allow(folder, landlockChange, described[i]))
+		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange, described[i]))
 	}
 	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
 		info, _ := os.Stat(device)
-		err = cmp.Or(err, allow(device, landlockWriteFile, info))
+		err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile, info))
 	}
 	if err != nil {
 		return err
 	}
 	// Landlock demands this, so that a setuid program such as sudo cannot be misled.
 	const noNewPrivileges = 38 // PR_SET_NO_NEW_PRIVS
-	if _, _, errno = syscall.Syscall6(syscall.SYS_PRCTL, noNewPrivileges, 1, 0, 0, 0, 0); errno == 0 {
-		_, _, errno = syscall.Syscall(sysLandlockRestrictSelf, ruleset, 0, 0)
-	}
-	if errno != 0 {
+	if _, _, errno := syscall.Syscall6(syscall.SYS_PRCTL, noNewPrivileges, 1, 0, 0, 0, 0); errno != 0 {
 		return errno
+	}
+	if _, _, errno := syscall.Syscall(sysLandlockRestrictSelf, ruleset, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// allowBeneath adds a rule to a Landlock ruleset, which grants rights on path and all
+// beneath it. If path is missing, or is not the file that wanted describes, it grants
+// nothing, and that is no error.
+func allowBeneath(ruleset uintptr, path string, rights uint64, wanted fs.FileInfo) error {
+	const (
+		pathOnly    = 0x200000 // O_PATH
+		pathBeneath = 1        // LANDLOCK_RULE_PATH_BENEATH
+	)
+	file, err := os.OpenFile(path, pathOnly, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !os.SameFile(info, wanted) {
+		return nil
+	}
+	rule := struct {
+		rights uint64
+		fd     int32
+	}{rights, int32(file.Fd())}
+	_, _, errno := syscall.Syscall6(sysLandlockAddRule, ruleset, pathBeneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	if errno != 0 {
+		return fmt.Errorf("%s: %w", path, errno)
 	}
 	return nil
 }

@@ -29,15 +29,15 @@ const (
 
 // A tree is all that is needed to find a command's processes.
 type tree struct {
-	shell  int // its pid, which is also that of its session and its first group
-	tag    string
-	reaped bool // the shell is gone, so its pid may belong to another process by now
+	shell  int    // its pid, which is also that of its session and its first group
+	tag    string // the name of an environment variable that its descendants inherit
+	reaped bool   // the shell is gone, so its pid may belong to another process by now
 }
 
 // An identity tells a process from a later one with the same pid.
 type identity struct {
 	pid     int
-	started string
+	started string // the start time, in the system's own form; only ever compared
 }
 
 // A processInfo describes a process that was alive when the processes were
@@ -77,42 +77,62 @@ func (c *processLister) list() ([]processInfo, error) {
 // tested on Linux. The offsets follow from xnu's sys/proc.h and sys/sysctl.h, and
 // are the same on amd64 and arm64.
 func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
-	const size, startTimeEnd, state, pid, parent, group = 648, 12, 36, 40, 560, 564
-	const zombie = 5 // SZOMB
-	for record := range slices.Chunk(records[:len(records)-len(records)%size], size) {
-		number := func(offset int) int { return int(int32(binary.LittleEndian.Uint32(record[offset:]))) }
-		if record[state] != zombie {
-			all = append(all, processInfo{identity: identity{number(pid), string(record[:startTimeEnd])}, parent: number(parent), group: number(group)})
+	const (
+		size         = 648 // of a record
+		startTimeEnd = 12  // the start time comes first
+
+		stateOffset  = 36
+		pidOffset    = 40
+		parentOffset = 560
+		groupOffset  = 564
+
+		zombie = 5 // SZOMB
+	)
+	leftOver := len(records) % size
+	for record := range slices.Chunk(records[:len(records)-leftOver], size) {
+		if record[stateOffset] == zombie {
+			continue
 		}
+		number := func(offset int) int { return int(int32(binary.LittleEndian.Uint32(record[offset:]))) }
+		all = append(all, processInfo{
+			identity: identity{number(pidOffset), string(record[:startTimeEnd])},
+			parent:   number(parentOffset),
+			group:    number(groupOffset),
+		})
 	}
 	// Signals go by these numbers, so a layout that has changed must not be trusted.
-	if !slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == os.Getpid() && p.group == syscall.Getpgrp() }) || len(records)%size != 0 {
+	isSelf := func(p processInfo) bool { return p.pid == os.Getpid() && p.group == syscall.Getpgrp() }
+	if leftOver != 0 || !slices.ContainsFunc(all, isSelf) {
 		return nil, errors.New("the system's records have an unknown layout")
 	}
 	return all, nil
 }
 
-// members returns the processes of the tree's session, those with its tag,
-// those that were members before, and the descendants of all these.
+// members picks the tree's processes from all: those of its session, those with its
+// tag, those that were members before, and the descendants of all these. It never
+// picks process 1, shellproxy itself, or a process in shellproxy's group.
 func (t tree) members(all, before []processInfo) []processInfo {
-	ownSession := !t.reaped || !slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == t.shell })
+	// Once another process has the shell's pid, a session with that number is not the tree's.
+	pidReused := t.reaped && slices.ContainsFunc(all, func(p processInfo) bool { return p.pid == t.shell })
 	known := make(map[identity]bool, len(before))
 	for _, p := range before {
 		known[p.identity] = true
 	}
 	var members []processInfo
 	others := make(map[int][]processInfo) // by parent
-	self, ownGroup := os.Getpid(), syscall.Getpgrp()
+	self := os.Getpid()
+	ownGroup := syscall.Getpgrp()
 	for _, p := range all {
+		inSession := !pidReused && p.session == t.shell
 		switch {
-		case p.pid <= 1, p.pid == self, p.group == ownGroup:
-		case ownSession && p.session == t.shell, known[p.identity], slices.Contains(p.tags, t.tag):
+		case p.pid <= 1, p.pid == self, p.group == ownGroup: // never signalled
+		case inSession, known[p.identity], slices.Contains(p.tags, t.tag):
 			members = append(members, p)
 		default:
 			others[p.parent] = append(others[p.parent], p)
 		}
 	}
-	for i := 0; i < len(members); i++ {
+	for i := 0; i < len(members); i++ { // members grows, so this reaches every generation
 		members = append(members, others[members[i].pid]...)
 	}
 	return members
@@ -132,31 +152,46 @@ func (t tree) signal(members []processInfo, sig syscall.Signal) {
 	}
 }
 
-// stop ends the tree. It returns the pids of any processes that outlast it, and
-// an error if processes could not be listed, so that some may have been missed.
+// groupExists reports whether the shell's group has a process that we may signal.
+func (t tree) groupExists() bool {
+	return t.shell > 1 && syscall.Kill(-t.shell, 0) == nil
+}
+
+// stop ends the tree: with SIGTERM, and with SIGKILL for what is left after stopGrace.
+// It returns the pids of any processes that outlast that, and an error if processes
+// could not be listed, so that some may have been missed.
 func (t tree) stop(c *processLister) (survivors []int, unlisted error) {
 	var members []processInfo
-	remain := func() bool {
+	updateMembers := func() {
 		all, err := c.list()
-		if unlisted = cmp.Or(unlisted, err); err != nil && t.shell > 1 && syscall.Kill(-t.shell, 0) == nil {
+		unlisted = cmp.Or(unlisted, err)
+		if err != nil && t.groupExists() {
 			// With no list, the shell's group is all that can be reached.
-			all, t.reaped = []processInfo{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}, false
+			all = []processInfo{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}
+			t.reaped = false // or members would take that entry for another process
 		}
 		members = t.members(all, members)
-		return len(members) > 0
 	}
-	if !remain() {
+	updateMembers()
+	if len(members) == 0 {
 		return nil, unlisted
 	}
+
 	// Only once, so that what a trap starts in order to clean up can run.
 	t.signal(members, syscall.SIGTERM)
 	t.signal(members, syscall.SIGCONT) // a stopped process acts on no other signal
-	for end := time.Now().Add(stopGrace); remain() && time.Now().Before(end); {
+	graceEnd := time.Now().Add(stopGrace)
+	updateMembers()
+	for len(members) > 0 && time.Now().Before(graceEnd) {
 		time.Sleep(stopPoll)
+		updateMembers()
 	}
-	for end := time.Now().Add(killWait); len(members) > 0 && time.Now().Before(end); remain() {
+
+	killEnd := time.Now().Add(killWait)
+	for len(members) > 0 && time.Now().Before(killEnd) {
 		t.signal(members, syscall.SIGKILL)
 		time.Sleep(stopPoll)
+		updateMembers()
 	}
 	for _, p := range members {
 		survivors = append(survivors, p.pid)
@@ -197,6 +232,8 @@ type processManager struct {
 	pipe        *os.File // to the guard
 }
 
+// newProcessManager returns a manager with no limit on writes. The caller must close
+// it.
 func newProcessManager() *processManager {
 	return &processManager{
 		children:   newReaper(),
@@ -206,7 +243,7 @@ func newProcessManager() *processManager {
 	}
 }
 
-// close may be called once every command has ended.
+// close stops reaping children. Call it only once every command has ended.
 func (m *processManager) close() {
 	m.children.close()
 }
@@ -226,6 +263,8 @@ func (p *process) startGuard(note func(string, ...any)) (release func()) {
 	}
 }
 
+// guardTree tells the guard of p's tree, unless p was released. If no guard is
+// running, it starts one, and tells it of every guarded tree.
 func (m *processManager) guardTree(p *process) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -247,17 +286,22 @@ func (m *processManager) guardTree(p *process) error {
 		ours.Close()
 		return err
 	}
-	m.guard, m.guardExited, m.pipe = guard, exited, ours
+	m.guard = guard
+	m.guardExited = exited
+	m.pipe = ours
 	for p := range m.guarded {
 		m.tellGuard(p.tree)
 	}
 	return nil
 }
 
+// forgetTree releases p, so that the guard leaves its tree alone. The guard ends with
+// the last tree.
 func (m *processManager) forgetTree(p *process) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p.released = true; !m.guarded[p] {
+	p.released = true
+	if !m.guarded[p] {
 		return
 	}
 	delete(m.guarded, p)
@@ -268,28 +312,33 @@ func (m *processManager) forgetTree(p *process) {
 	}
 }
 
+// markReaped records, for us and for the guard, that the pid of p's shell is free for
+// reuse.
 func (m *processManager) markReaped(p *process) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p.reaped = true; m.guarded[p] {
+	p.reaped = true
+	if m.guarded[p] {
 		m.tellGuard(p.tree)
 	}
 }
 
-// tellGuard sends the guard a tree's new state. A tree with no shell is one to
-// forget.
+// tellGuard sends the guard a tree's new state. A tree with no shell is one to forget.
+// The caller holds m.mu.
 func (m *processManager) tellGuard(t tree) error {
 	_, err := fmt.Fprintln(m.pipe, t.tag, t.shell, t.reaped)
 	return err
 }
 
-// endGuard kills the guard before closing its pipe, so that it stops nothing.
+// endGuard ends the guard, if there is one. It kills it before closing its pipe, so
+// that the guard stops nothing. The caller holds m.mu.
 func (m *processManager) endGuard() {
 	if m.guard != 0 {
 		m.children.kill(m.guard)
 		<-m.guardExited
 		m.pipe.Close()
-		m.guard, m.pipe = 0, nil
+		m.guard = 0
+		m.pipe = nil
 	}
 }
 
@@ -304,17 +353,19 @@ func (p *process) stop() (survivors []int, unlisted error) {
 
 // runHelper runs this system's hidden subcommand, if args name that.
 func runHelper(args []string, stdin *os.File) (status int, isHelper bool, err error) {
-	if isHelper = slices.Equal(args, []string{guardCommand}); isHelper {
-		runGuard(stdin)
+	if !slices.Equal(args, []string{guardCommand}) {
+		return 0, false, nil
 	}
-	return 0, isHelper, nil
+	runGuard(stdin)
+	return 0, true, nil
 }
 
 // runGuard is the guard process. It reads the states of trees until orders ends,
 // and then stops those that it was not told to forget.
 func runGuard(orders io.Reader) {
 	trees := make(map[string]tree)
-	for lines := bufio.NewScanner(orders); lines.Scan(); {
+	lines := bufio.NewScanner(orders)
+	for lines.Scan() {
 		var t tree
 		if _, err := fmt.Sscan(lines.Text(), &t.tag, &t.shell, &t.reaped); err == nil && t.shell > 1 {
 			trees[t.tag] = t

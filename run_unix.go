@@ -20,8 +20,9 @@ import (
 // This file has the system calls that Linux and macOS share: starting a shell,
 // pipes, files and pseudo-terminals.
 
-// start starts a shell in a session of its own, where it has no terminal to
-// prompt on but the one that we may give it.
+// start starts a shell in a session of its own, where it has no terminal to prompt on
+// but the one that we may give it. tag is the name of the environment variable that
+// marks the shell's descendants.
 func (m *processManager) start(l launch, tag string, pipes *pipes) (*process, error) {
 	files := pipes.child
 	if pipes.pty != nil {
@@ -51,7 +52,8 @@ func (p *process) wait() exit {
 	return exit{code: status.ExitStatus()}
 }
 
-// hasExited asks the system, so it does not depend on wait having noticed.
+// hasExited reports whether the shell has exited. It asks the system, so it does not
+// depend on wait having noticed.
 func (p *process) hasExited() bool {
 	return !slices.Contains(p.manager.children.reap(), p.shell)
 }
@@ -63,10 +65,11 @@ type reaper struct {
 	signals chan os.Signal
 	done    <-chan struct{}
 
-	mu      sync.Mutex // also held during a fork, so that no child is reaped before it is known
-	waiting map[int]chan<- syscall.WaitStatus
+	mu      sync.Mutex                        // also held during a fork, so that no child is reaped before it is known
+	waiting map[int]chan<- syscall.WaitStatus // by pid, the children that are not yet reaped
 }
 
+// newReaper returns a reaper whose goroutine runs until close is called.
 func newReaper() *reaper {
 	r := &reaper{signals: make(chan os.Signal, 1), waiting: make(map[int]chan<- syscall.WaitStatus)}
 	signal.Notify(r.signals, syscall.SIGCHLD)
@@ -84,7 +87,7 @@ func (r *reaper) close() {
 	<-r.done
 }
 
-// start starts a program, and returns a channel that gets its exit status.
+// start starts a program, and returns its pid and a channel that gets its exit status.
 func (r *reaper) start(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -111,7 +114,8 @@ func (r *reaper) reap() (running []int) {
 		return pid > 0
 	}
 	// Process 1 of a container also inherits every orphan, which would stay a zombie.
-	for os.Getpid() == 1 && collect(-1) {
+	const anyChild = -1
+	for os.Getpid() == 1 && collect(anyChild) {
 	}
 	for pid := range r.waiting {
 		if !collect(pid) {
@@ -130,9 +134,14 @@ func (r *reaper) kill(pid int) {
 	}
 }
 
-// A server runs Go code on at most maxRunningThreads, and has spareThreads for
-// that and for system calls that block.
-const maxRunningThreads, spareThreads = 4, 14
+const (
+	// maxRunningThreads is how many threads of a server run Go code at once, so that
+	// the number of threads it needs does not grow with the number of cores.
+	maxRunningThreads = 4
+	// spareThreads is how many threads a server starts in advance: those that run Go
+	// code, and more for system calls that block.
+	spareThreads = 14
+)
 
 // reserveThreads makes the runtime start all the threads that it will need. A
 // limit on processes counts threads too, and Go crashes if it cannot start one,
@@ -152,6 +161,8 @@ func reserveThreads() {
 	started.Wait()
 }
 
+// signalName returns a name such as "SIGKILL". A signal that is not listed goes by its
+// number, as in "SIG34".
 func signalName(sig syscall.Signal) string {
 	name, ok := map[syscall.Signal]string{
 		syscall.SIGHUP: "HUP", syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT", syscall.SIGILL: "ILL",
@@ -166,9 +177,10 @@ func signalName(sig syscall.Signal) string {
 	return "SIG" + name
 }
 
-// startHelper starts a copy of this program that can outlive it, and that
-// holds none of our caller's streams or directories.
-func (m *processManager) startHelper(command string, stdin *os.File) (pid int, exited <-chan syscall.WaitStatus, err error) {
+// startHelper starts a copy of this program with a hidden subcommand. The copy can
+// outlive us, and holds none of our caller's streams or directories. The results are
+// its pid and a channel that gets its exit status.
+func (m *processManager) startHelper(command string, stdin *os.File) (int, <-chan syscall.WaitStatus, error) {
 	path, err := ownExecutable()
 	if err != nil {
 		return 0, nil, err
@@ -181,10 +193,12 @@ func (m *processManager) startHelper(command string, stdin *os.File) (pid int, e
 	defer runtime.KeepAlive(stdin)
 	files := []uintptr{stdin.Fd(), null.Fd(), null.Fd()}
 	// Every other descriptor is closed: it may be a lock or a pipe that we inherited.
+	const closeInChild = ^uintptr(0) // as ForkExec reads it
 	open, _ := os.ReadDir("/dev/fd")
 	for _, entry := range open {
-		for fd, _ := strconv.Atoi(entry.Name()); fd >= len(files); {
-			files = append(files, ^uintptr(0))
+		fd, _ := strconv.Atoi(entry.Name())
+		for len(files) <= fd {
+			files = append(files, closeInChild)
 		}
 	}
 	return m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
@@ -200,7 +214,8 @@ func (m *processManager) startDrain(pipe *os.File) error {
 
 // interruptUntil makes reads and writes of file fail until done is closed.
 func interruptUntil(done <-chan struct{}, file *os.File) {
-	file.SetDeadline(time.Unix(1, 0))
+	longAgo := time.Unix(1, 0)
+	file.SetDeadline(longAgo)
 	<-done
 	file.SetDeadline(time.Time{})
 }
@@ -218,9 +233,11 @@ func control(file *os.File, use func(fd int) error) error {
 	return useErr
 }
 
+// ioctl makes a request of a device or pipe, which may read or fill in *argument.
 func ioctl[T any](file *os.File, request uintptr, argument *T) error {
 	return control(file, func(fd int) error {
-		if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument))); errno != 0 {
+		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument)))
+		if errno != 0 {
 			return errno
 		}
 		return nil
@@ -244,28 +261,37 @@ const (
 	pollHangUp = 0x10
 )
 
+// A pollRequest is the struct pollfd of poll(2).
 type pollRequest struct {
 	fd             int32
 	wanted, events int16
 }
 
-// poll returns the events that hold for file. If block is set, it waits for one.
-func poll(file *os.File, wanted int16, block bool) int16 {
+// A pollMode says whether poll waits.
+type pollMode int
+
+const (
+	returnAtOnce pollMode = iota
+	waitForEvent          // which a signal can cut short
+)
+
+// poll returns the events that hold for file: any of those wanted, an error or a hang-up.
+func poll(file *os.File, wanted int16, mode pollMode) int16 {
 	request := pollRequest{wanted: wanted}
 	control(file, func(fd int) error {
 		request.fd = int32(fd)
-		pollOne(&request, block)
+		pollOne(&request, mode)
 		return nil
 	})
 	return request.events
 }
 
-func waitUntilReadable(file *os.File) { poll(file, pollIn, true) }
-func waitUntilWritable(file *os.File) { poll(file, pollOut, true) }
+func waitUntilReadable(file *os.File) { poll(file, pollIn, waitForEvent) }
+func waitUntilWritable(file *os.File) { poll(file, pollOut, waitForEvent) }
 
 // hasLostReader reports whether a write to file would find no one at the other end.
 func hasLostReader(file *os.File) bool {
-	return poll(file, pollOut, false)&(pollError|pollHangUp) != 0
+	return poll(file, pollOut, returnAtOnce)&(pollError|pollHangUp) != 0
 }
 
 func isBrokenPipe(err error) bool {
@@ -278,8 +304,11 @@ func isBusy(error) bool { return false }
 // hasUnreadBytes reports whether file is a pipe with something in it.
 func hasUnreadBytes(file *os.File) bool {
 	info, err := file.Stat()
-	var n int32
-	return err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 && ioctl(file, ioctlUnreadBytes, &n) == nil && n > 0
+	if err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
+		return false
+	}
+	var unread int32
+	return ioctl(file, ioctlUnreadBytes, &unread) == nil && unread > 0
 }
 
 func ownedByUser(info fs.FileInfo) bool {
@@ -291,22 +320,26 @@ func markInUse(file *os.File) {
 	control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_SH|syscall.LOCK_NB) })
 }
 
+// isInUse reports whether any process holds the lock that markInUse takes on the file.
 func isInUse(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	return control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB) }) == syscall.EWOULDBLOCK
+	err = control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB) })
+	return err == syscall.EWOULDBLOCK
 }
 
 // keepOwner gives file the owner and group of old, where we have the right to.
 func keepOwner(file *os.File, old fs.FileInfo) {
 	stat := old.Sys().(*syscall.Stat_t)
-	file.Chown(-1, int(stat.Gid))
-	file.Chown(int(stat.Uid), -1)
+	const unchanged = -1
+	file.Chown(unchanged, int(stat.Gid))
+	file.Chown(int(stat.Uid), unchanged)
 }
 
+// defaultDistribution always fails: only Windows has WSL.
 func defaultDistribution() (distribution, error) {
 	return distribution{}, errors.ErrUnsupported
 }
@@ -327,6 +360,8 @@ type pty struct {
 	slave *os.File
 }
 
+// openPTY opens a new pseudo-terminal, which does not become our own controlling
+// terminal.
 func openPTY() (p *pty, err error) {
 	const flags = syscall.O_RDWR | syscall.O_NOCTTY | syscall.O_CLOEXEC
 	fd, err := syscall.Open("/dev/ptmx", flags, 0)
@@ -345,7 +380,7 @@ func openPTY() (p *pty, err error) {
 	}
 	p = &pty{slave: os.NewFile(uintptr(slave), name)}
 	// macOS lets the master be set up only once the slave is open.
-	if err = p.setUp(fd); err != nil {
+	if err := p.setUp(fd); err != nil {
 		p.slave.Close()
 		p.master.Close()
 		return nil, err
@@ -353,6 +388,8 @@ func openPTY() (p *pty, err error) {
 	return p, nil
 }
 
+// setUp sets the terminal's size and mode, and makes p.master and p.keyboard as copies
+// of the descriptor master, which the caller still has to close.
 func (p *pty) setUp(master int) (err error) {
 	size := struct{ rows, columns, width, height uint16 }{rows: terminalRows, columns: terminalColumns}
 	if err := ioctl(p.slave, syscall.TIOCSWINSZ, &size); err != nil {
@@ -370,12 +407,15 @@ func (p *pty) setUp(master int) (err error) {
 	if err := syscall.SetNonblock(master, true); err != nil {
 		return err
 	}
-	if p.master, err = duplicate(master); err == nil {
-		p.keyboard, err = duplicate(master)
+	p.master, err = duplicate(master)
+	if err != nil {
+		return err
 	}
+	p.keyboard, err = duplicate(master)
 	return err
 }
 
+// duplicate returns a copy of a master's descriptor, which commands do not inherit.
 func duplicate(fd int) (*os.File, error) {
 	second, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
 	if errno != 0 {
@@ -400,22 +440,29 @@ func (p *pty) answer(reply string) {
 	})
 }
 
+// inLineMode reports whether the terminal holds input back until the end of a line.
 func (p *pty) inLineMode() bool {
 	var mode syscall.Termios
 	return ioctl(p.slave, ioctlGetMode, &mode) == nil && mode.Lflag&syscall.ICANON != 0
 }
 
+// echoMode tells from the terminal's mode what will echo typed input: the terminal,
+// nothing (as at a password prompt), or perhaps the program.
 func (p *pty) echoMode() echoMode {
 	var mode syscall.Termios
-	switch err := ioctl(p.slave, ioctlGetMode, &mode); {
-	case err == nil && mode.Lflag&syscall.ECHO != 0:
+	if err := ioctl(p.slave, ioctlGetMode, &mode); err != nil {
+		return programEcho
+	}
+	switch {
+	case mode.Lflag&syscall.ECHO != 0:
 		return terminalEcho
-	case err == nil && mode.Lflag&syscall.ICANON != 0:
+	case mode.Lflag&syscall.ICANON != 0:
 		return noEcho
 	}
 	return programEcho
 }
 
+// hasUnreadInput reports whether typed input is ready for the command to read.
 func (p *pty) hasUnreadInput() bool {
-	return poll(p.slave, pollIn, false)&pollIn != 0
+	return poll(p.slave, pollIn, returnAtOnce)&pollIn != 0
 }
