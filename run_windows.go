@@ -37,7 +37,13 @@ const (
 	detachedProcess = 0x00000008
 	createNoWindow  = 0x08000000 // and a console of its own, whose code page is not our caller's
 
+	// The limits of a Job Object.
+	noJobLimits    = 0
 	killOnJobClose = 0x2000
+
+	// maxListedMembers is how many of a tree's pids we ask for: enough to tell whether
+	// any process is left, and to name some.
+	maxListedMembers = 64
 
 	// retryEvery is how often we repeat what Windows gives no way to wait for.
 	retryEvery = 5 * time.Millisecond
@@ -49,8 +55,8 @@ type process struct {
 	waited      atomic.Bool // wait has finished with shell
 }
 
-// start lets a shell run only once it is in its Job Object, or an early
-// child would escape.
+// start starts a shell in a Job Object of its own. The shell is suspended until it has
+// joined that, or an early child would escape.
 func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error) {
 	tree, _, err := createJobObject.Call(0, 0)
 	if tree == 0 {
@@ -62,19 +68,21 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 	} else {
 		p.shell, err = startOn(pipes.child, l, createSuspended|createNoWindow)
 	}
-	if err == nil {
-		if err = p.confineAndResume(); err != nil {
-			syscall.TerminateProcess(p.shell, statusFailed)
-			syscall.CloseHandle(p.shell)
-		}
-	}
 	if err != nil {
+		syscall.CloseHandle(p.tree)
+		return nil, err
+	}
+	if err := p.confineAndResume(); err != nil {
+		syscall.TerminateProcess(p.shell, statusFailed)
+		syscall.CloseHandle(p.shell)
 		syscall.CloseHandle(p.tree)
 		return nil, err
 	}
 	return p, nil
 }
 
+// startOn starts a program with files as its stdin, stdout and stderr, and with the
+// given creation flags. It returns a handle to the process.
 func startOn(files [3]*os.File, l launch, flags uint32) (syscall.Handle, error) {
 	defer runtime.KeepAlive(files)
 	_, shell, err := syscall.StartProcess(l.path, l.args, &syscall.ProcAttr{
@@ -86,6 +94,7 @@ func startOn(files [3]*os.File, l launch, flags uint32) (syscall.Handle, error) 
 	return syscall.Handle(shell), err
 }
 
+// confineAndResume puts the suspended shell in its Job Object, and then lets it run.
 func (p *process) confineAndResume() error {
 	if err := p.setLimits(killOnJobClose); err != nil { // which covers our own death
 		return err
@@ -99,6 +108,7 @@ func (p *process) confineAndResume() error {
 	return nil
 }
 
+// setLimits replaces the limit flags of p's Job Object.
 func (p *process) setLimits(flags uint32) error {
 	const extendedLimitInformation = 9
 	limits := struct { // JOBOBJECT_EXTENDED_LIMIT_INFORMATION, on 64 bits
@@ -106,7 +116,9 @@ func (p *process) setLimits(flags uint32) error {
 		flags uint32
 		_     [124]byte
 	}{flags: flags}
-	if ok, _, err := setInformationJobObject.Call(uintptr(p.tree), extendedLimitInformation, uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits)); ok == 0 {
+	ok, _, err := setInformationJobObject.Call(uintptr(p.tree), extendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits))
+	if ok == 0 {
 		return fmt.Errorf("its Job Object cannot be set up: %w", err)
 	}
 	return nil
@@ -117,9 +129,10 @@ func (p *process) members() (pids []int) {
 	const basicProcessIDList = 3
 	var list struct {
 		assigned, listed uint32
-		pids             [64]uintptr
+		pids             [maxListedMembers]uintptr
 	}
-	queryInformationJobObject.Call(uintptr(p.tree), basicProcessIDList, uintptr(unsafe.Pointer(&list)), unsafe.Sizeof(list), 0)
+	queryInformationJobObject.Call(uintptr(p.tree), basicProcessIDList,
+		uintptr(unsafe.Pointer(&list)), unsafe.Sizeof(list), 0)
 	for _, pid := range list.pids[:min(int(list.listed), len(list.pids))] {
 		pids = append(pids, int(pid))
 	}
@@ -141,7 +154,7 @@ func (*processManager) limitWrites([]string) error {
 // Call release once the command has ended.
 func (p *process) startGuard(func(string, ...any)) (release func()) {
 	return func() {
-		p.setLimits(0) // what is left in the background lives on
+		p.setLimits(noJobLimits) // what is left in the background lives on
 		syscall.CloseHandle(p.tree)
 		if p.waited.Load() {
 			syscall.CloseHandle(p.shell)
@@ -158,7 +171,8 @@ func (p *process) wait() exit {
 	return exit{code: int(int32(code))} // as %ERRORLEVEL% shows it
 }
 
-// hasExited asks the system, so it does not depend on wait having noticed.
+// hasExited reports whether the shell has exited. It asks the system, so it does not
+// depend on wait having noticed.
 func (p *process) hasExited() bool {
 	event, _ := syscall.WaitForSingleObject(p.shell, 0)
 	return event == syscall.WAIT_OBJECT_0
@@ -168,7 +182,8 @@ func (p *process) hasExited() bool {
 // pids of any processes that outlast it.
 func (p *process) stop() (survivors []int, unlisted error) {
 	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
-	for end := time.Now().Add(stopGrace); len(p.members()) > 0 && time.Now().Before(end); {
+	end := time.Now().Add(stopGrace)
+	for len(p.members()) > 0 && time.Now().Before(end) {
 		time.Sleep(retryEvery)
 	}
 	return p.members(), nil
@@ -202,8 +217,12 @@ func interruptUntil(done <-chan struct{}, file *os.File) {
 // readWaiting reads what is in a pipe now, and reports whether it has ended.
 func readWaiting(file *os.File, buffer []byte) (n int, ended bool) {
 	var waiting uint32
-	if ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0); ok == 0 || waiting == 0 {
-		return 0, ok == 0
+	ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
+	if ok == 0 {
+		return 0, true
+	}
+	if waiting == 0 {
+		return 0, false
 	}
 	n, err := file.Read(buffer)
 	return n, err != nil
@@ -219,6 +238,7 @@ func ownedByUser(fs.FileInfo) bool { return true }
 // markInUse has nothing to do: isInUse sees any handle to a file.
 func markInUse(*os.File) {}
 
+// isInUse reports whether any process has the file open.
 func isInUse(path string) bool {
 	const unshared = 0
 	name, _ := syscall.UTF16PtrFromString(path)
@@ -236,7 +256,10 @@ func isBusy(err error) bool {
 }
 
 func isBrokenPipe(err error) bool {
-	const noData, notConnected = syscall.Errno(232), syscall.Errno(233)
+	const (
+		noData       = syscall.Errno(232) // ERROR_NO_DATA
+		notConnected = syscall.Errno(233) // ERROR_PIPE_NOT_CONNECTED
+	)
 	return errors.Is(err, syscall.ERROR_BROKEN_PIPE) || errors.Is(err, noData) || errors.Is(err, notConnected)
 }
 
@@ -260,6 +283,8 @@ var (
 
 const wslRegistryKey = `Software\Microsoft\Windows\CurrentVersion\Lxss`
 
+// defaultDistribution reads the user's default WSL distribution from the registry,
+// which starts no process.
 func defaultDistribution() (distribution, error) {
 	id, err := registryValue(wslRegistryKey, "DefaultDistribution")
 	if err != nil {
@@ -271,7 +296,9 @@ func defaultDistribution() (distribution, error) {
 		return distribution{}, err
 	}
 	state, err := registryValue(key, "State")
-	return distribution{name: syscall.UTF16ToString(name), installed: err == nil && state[0] == 1}, nil
+	const stateInstalled = 1
+	installed := err == nil && state[0] == stateInstalled
+	return distribution{name: syscall.UTF16ToString(name), installed: installed}, nil
 }
 
 // registryValue reads a short string or a number of the current user's.
@@ -304,7 +331,8 @@ func systemCodePage() codePage {
 		}
 		wide := make([]uint16, len(line))
 		n, _, _ := multiByteToWideChar.Call(page, failOnInvalid,
-			uintptr(unsafe.Pointer(&line[0])), uintptr(len(line)), uintptr(unsafe.Pointer(&wide[0])), uintptr(len(wide)))
+			uintptr(unsafe.Pointer(&line[0])), uintptr(len(line)),
+			uintptr(unsafe.Pointer(&wide[0])), uintptr(len(wide)))
 		return []byte(string(utf16.Decode(wide[:int32(n)]))), int32(n) > 0
 	}
 }
@@ -334,27 +362,30 @@ type pty struct {
 	closing          sync.Once
 }
 
-func openPTY() (_ *pty, err error) {
+// openPTY opens a new pseudo-console, with a pipe for each direction.
+func openPTY() (*pty, error) {
 	if createPseudoConsole.Find() != nil {
 		return nil, errors.New("this Windows has no pseudo-console, which came with Windows 10 version 1809")
 	}
-	p := new(pty)
-	var theirInput, theirOutput *os.File
-	if theirInput, p.keyboard, err = os.Pipe(); err == nil {
-		p.master, theirOutput, err = os.Pipe()
+	theirInput, keyboard, err := os.Pipe()
+	if err != nil {
+		return nil, err
 	}
 	defer theirInput.Close() // the console has its own copies
-	defer theirOutput.Close()
-	if err == nil {
-		const size = terminalColumns | terminalRows<<16
-		if status, _, _ := createPseudoConsole.Call(size, theirInput.Fd(), theirOutput.Fd(), 0, uintptr(unsafe.Pointer(&p.console))); uint32(status) != 0 {
-			err = fmt.Errorf("CreatePseudoConsole gave %#x", uint32(status))
-		}
-	}
+	master, theirOutput, err := os.Pipe()
 	if err != nil {
-		p.keyboard.Close()
-		p.master.Close()
+		keyboard.Close()
 		return nil, err
+	}
+	defer theirOutput.Close()
+	p := &pty{master: master, keyboard: keyboard}
+	const size = terminalColumns | terminalRows<<16 // a COORD
+	status, _, _ := createPseudoConsole.Call(size, theirInput.Fd(), theirOutput.Fd(), 0,
+		uintptr(unsafe.Pointer(&p.console)))
+	if uint32(status) != 0 {
+		keyboard.Close()
+		master.Close()
+		return nil, fmt.Errorf("CreatePseudoConsole gave %#x", uint32(status))
 	}
 	return p, nil
 }
@@ -362,7 +393,12 @@ func openPTY() (_ *pty, err error) {
 // startSuspended starts a copy of this program in the console, which then starts
 // the shell: see runHelper. syscall.StartProcess cannot name a console.
 func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
-	const pseudoConsoleAttribute, extendedStartupInfo = 0x00020016, 0x00080000
+	const (
+		pseudoConsoleAttribute = 0x00020016 // PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE
+		extendedStartupInfo    = 0x00080000 // EXTENDED_STARTUPINFO_PRESENT
+		creationFlags          = createSuspended | extendedStartupInfo | syscall.CREATE_UNICODE_ENVIRONMENT
+		inheritHandles         = false
+	)
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
@@ -370,38 +406,49 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 	var size uintptr
 	initializeAttributeList.Call(0, 1, 0, uintptr(unsafe.Pointer(&size))) // this only asks for the size
 	attributes := &make([]uintptr, size/unsafe.Sizeof(size)+1)[0]
-	if ok, _, err := initializeAttributeList.Call(uintptr(unsafe.Pointer(attributes)), 1, 0, uintptr(unsafe.Pointer(&size))); ok == 0 {
+	ok, _, err := initializeAttributeList.Call(uintptr(unsafe.Pointer(attributes)), 1, 0,
+		uintptr(unsafe.Pointer(&size)))
+	if ok == 0 {
 		return 0, err
 	}
 	defer deleteAttributeList.Call(uintptr(unsafe.Pointer(attributes)))
-	if ok, _, err := updateAttribute.Call(uintptr(unsafe.Pointer(attributes)), 0, pseudoConsoleAttribute, p.console, unsafe.Sizeof(p.console), 0, 0); ok == 0 {
+	ok, _, err = updateAttribute.Call(uintptr(unsafe.Pointer(attributes)), 0,
+		pseudoConsoleAttribute, p.console, unsafe.Sizeof(p.console), 0, 0)
+	if ok == 0 {
 		return 0, err
 	}
 	startup := struct { // STARTUPINFOEX
 		syscall.StartupInfo
 		attributes *uintptr
 	}{attributes: attributes}
+	startup.Cb = uint32(unsafe.Sizeof(startup))
 	// The handles are null. Without this flag the child would take our own stdin
 	// and stdout, which may be the MCP channel.
-	startup.Cb, startup.Flags = uint32(unsafe.Sizeof(startup)), syscall.STARTF_USESTDHANDLES
+	startup.Flags = syscall.STARTF_USESTDHANDLES
 
 	wide := func(text string) *uint16 { return &utf16.Encode([]rune(text + "\x00"))[0] }
 	var dir *uint16
 	if l.dir != "" {
 		dir = wide(l.dir)
 	}
-	line := commandLineOf([]string{programName, consoleCommand, l.path, cmp.Or(l.commandLine, commandLineOf(l.args))})
+	shellLine := cmp.Or(l.commandLine, commandLineOf(l.args))
+	line := commandLineOf([]string{programName, consoleCommand, l.path, shellLine})
 	variables := l.env.list()
-	slices.SortFunc(variables, func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }) // as Windows asks
+	byName := func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }
+	slices.SortFunc(variables, byName) // as Windows asks
+	environmentBlock := wide(strings.Join(variables, "\x00") + "\x00")
 	var started syscall.ProcessInformation
-	if err := syscall.CreateProcess(wide(self), wide(line), nil, nil, false, createSuspended|extendedStartupInfo|syscall.CREATE_UNICODE_ENVIRONMENT,
-		wide(strings.Join(variables, "\x00")+"\x00"), dir, &startup.StartupInfo, &started); err != nil {
+	err = syscall.CreateProcess(wide(self), wide(line), nil, nil, inheritHandles, creationFlags,
+		environmentBlock, dir, &startup.StartupInfo, &started)
+	if err != nil {
 		return 0, err
 	}
 	syscall.CloseHandle(started.Thread)
 	return started.Process, nil
 }
 
+// commandLineOf joins args into one line, quoted so that a program splits it into the
+// same args.
 func commandLineOf(args []string) string {
 	quoted := make([]string, len(args))
 	for i, arg := range args {
@@ -426,8 +473,10 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	in, inErr := os.OpenFile("CONIN$", os.O_RDWR, 0)
 	out, outErr := os.OpenFile("CONOUT$", os.O_RDWR, 0)
 	var shell syscall.Handle
-	if err = cmp.Or(inErr, outErr); err == nil {
-		shell, err = startOn([3]*os.File{in, out, out}, launch{path: args[1], commandLine: args[2], env: environment{runtime.GOOS, os.Environ()}}, 0)
+	err = cmp.Or(inErr, outErr)
+	if err == nil {
+		l := launch{path: args[1], commandLine: args[2], env: environment{runtime.GOOS, os.Environ()}}
+		shell, err = startOn([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {
 		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr
