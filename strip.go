@@ -48,7 +48,8 @@ func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 		c.Writer = c.decoder
 	}
 	if !how.strip && how.answer != nil { // a second cleaner answers the program's queries
-		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}))
+		answering := cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}
+		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, answering))
 	}
 	return c
 }
@@ -127,7 +128,8 @@ func (o decodeStats) binary() bool {
 func (c *cleaner) takeStats() decodeStats {
 	seen := c.decoder.stats
 	seen.crlf = c.screen.sawCRLF
-	c.decoder.stats, c.screen.sawCRLF = decodeStats{}, false
+	c.decoder.stats = decodeStats{}
+	c.screen.sawCRLF = false
 	return seen
 }
 
@@ -140,6 +142,14 @@ const (
 	encodingUnknown encoding = iota // a byte-order mark may still come
 	encodingUTF8
 	encodingUTF16
+)
+
+// An inputState says whether the bytes in hand are all of a stream, or of a line.
+type inputState bool
+
+const (
+	inputUnfinished inputState = true // more may follow, so an incomplete last character must wait
+	inputComplete   inputState = false
 )
 
 // A decoder passes on valid UTF-8, in whole characters.
@@ -159,44 +169,48 @@ func (d *decoder) Write(p []byte) (int, error) {
 		d.partial = append(d.partial, p...)
 		rest = d.partial
 	}
-	d.partial = append(d.partial[:0], d.decode(rest, true)...)
+	d.partial = append(d.partial[:0], d.decode(rest, inputUnfinished)...)
 	return len(p), nil
 }
 
 // end decodes the partial input, since nothing more will come to complete it.
 func (d *decoder) end() {
-	d.partial = d.decode(d.partial, false)
+	d.partial = d.decode(d.partial, inputComplete)
 }
 
 // decodePartialLine chooses between UTF-8 and the code page for a line that has
 // no newline yet. A reader needs such a line now, since it may be a prompt.
 func (d *decoder) decodePartialLine() {
 	if d.oem != nil && d.encoding == encodingUTF8 {
-		d.partial = d.partial[d.line(d.partial, true):]
+		used := d.line(d.partial, inputUnfinished)
+		d.partial = d.partial[used:]
 	}
 }
 
-// decode passes on what it can of p, and returns the rest. more says whether the
-// stream goes on after p.
-func (d *decoder) decode(p []byte, more bool) []byte {
+// decode passes on what it can of p, and returns the rest. The stream's first
+// bytes choose its encoding: UTF-16 after a little-endian byte-order mark, and
+// otherwise UTF-8.
+func (d *decoder) decode(p []byte, stream inputState) []byte {
 	if d.encoding == encodingUnknown {
 		const mark = "\xff\xfe"
-		if len(p) == 0 || more && string(p) == mark[:1] {
+		mayBeHalfAMark := stream == inputUnfinished && string(p) == mark[:1]
+		if len(p) == 0 || mayBeHalfAMark {
 			return p
 		}
 		d.encoding = encodingUTF8
 		if rest, ok := bytes.CutPrefix(p, []byte(mark)); ok {
-			d.encoding, p = encodingUTF16, rest
+			d.encoding = encodingUTF16
+			p = rest
 		}
 	}
 	switch {
 	case d.encoding == encodingUTF16:
-		return d.fromUTF16(p, more)
+		return d.fromUTF16(p, stream)
 	case d.oem != nil:
-		return d.byLine(p, more)
+		return d.byLine(p, stream)
 	}
 	n := len(p)
-	if more {
+	if stream == inputUnfinished {
 		n = wholeCharacters(p)
 	}
 	d.fromUTF8(p[:n])
@@ -223,16 +237,18 @@ func (d *decoder) fromUTF8(p []byte) {
 	d.next.Write(text)
 }
 
-func (d *decoder) fromUTF16(p []byte, more bool) []byte {
+func (d *decoder) fromUTF16(p []byte, stream inputState) []byte {
 	text := d.scratch[:0]
 	for len(p) >= 2 {
-		char, size := rune(binary.LittleEndian.Uint16(p)), 2
-		if utf16.IsSurrogate(char) && len(p) < 4 && more {
-			break
+		char := rune(binary.LittleEndian.Uint16(p))
+		size := 2
+		if utf16.IsSurrogate(char) && len(p) < 4 && stream == inputUnfinished {
+			break // the other half of the pair may come
 		}
 		if len(p) >= 4 {
 			if pair := utf16.DecodeRune(char, rune(binary.LittleEndian.Uint16(p[2:]))); pair != utf8.RuneError {
-				char, size = pair, 4
+				char = pair
+				size = 4
 			}
 		}
 		if utf16.IsSurrogate(char) {
@@ -242,8 +258,9 @@ func (d *decoder) fromUTF16(p []byte, more bool) []byte {
 		}
 		p = p[size:]
 	}
-	if !more {
-		text, p = d.appendEscaped(text, p), nil
+	if stream == inputComplete {
+		text = d.appendEscaped(text, p)
+		p = nil
 	}
 	d.scratch = text
 	d.count(text)
@@ -253,7 +270,7 @@ func (d *decoder) fromUTF16(p []byte, more bool) []byte {
 
 // byLine decodes a stream that may mix UTF-8 with the code page. ASCII is the
 // same in both, so only the rest of a line, from its first other byte, waits.
-func (d *decoder) byLine(p []byte, more bool) []byte {
+func (d *decoder) byLine(p []byte, stream inputState) []byte {
 	for {
 		n := slices.IndexFunc(p, func(b byte) bool { return b >= utf8.RuneSelf })
 		if n < 0 {
@@ -263,34 +280,41 @@ func (d *decoder) byLine(p []byte, more bool) []byte {
 		d.fromUTF8(p[:n])
 		p = p[n:]
 		line := p[:min(len(p), maxRowBytes)]
-		if end := bytes.IndexAny(line, "\r\n"); end >= 0 {
-			p = p[d.line(line[:end], false):]
-		} else if full := len(line) == maxRowBytes; full || !more {
-			p = p[d.line(line, full):]
-		} else {
+		var used int
+		switch end := bytes.IndexAny(line, "\r\n"); {
+		case end >= 0:
+			used = d.line(line[:end], inputComplete)
+		case len(line) == maxRowBytes: // too long to hold back
+			used = d.line(line, inputUnfinished)
+		case stream == inputComplete:
+			used = d.line(line, inputComplete)
+		default:
 			return p
 		}
+		p = p[used:]
 	}
 }
 
 // line decodes p as one encoding and returns how much it used: all of it, less
 // an incomplete last character if the line is unfinished.
-func (d *decoder) line(p []byte, unfinished bool) int {
+func (d *decoder) line(p []byte, state inputState) int {
 	n := len(p)
-	if unfinished {
+	if state == inputUnfinished {
 		n = wholeCharacters(p)
 	}
-	// Some of such a page is also valid UTF-8, as 目录 is. It then reads as
-	// two-byte characters only, while Chinese in UTF-8 has three bytes.
-	if !utf8.Valid(p[:n]) || d.doubleByte && n > 0 && slices.Max(p) < 0xe0 {
+	// Some text in a double-byte page is also valid UTF-8, as 目录 is in GBK. It then
+	// reads as two-byte characters only, while Chinese in UTF-8 has three bytes.
+	const threeByteLead = 0xe0 // the lowest byte that starts a three-byte character
+	looksDoubleByte := d.doubleByte && n > 0 && slices.Max(p) < threeByteLead
+	if looksDoubleByte || !utf8.Valid(p[:n]) {
 		text, ok := d.oem(p)
-		if !ok && unfinished {
+		if !ok && state == inputUnfinished {
 			p = p[:len(p)-1] // perhaps the first half of a double-byte character
 			text, ok = d.oem(p)
 		}
 		if ok {
 			d.doubleByte = d.doubleByte || utf8.RuneCount(text) < len(p)
-			if d.count(p) > 0 {
+			if nuls := d.count(p); nuls > 0 {
 				d.stats.garbage += int64(len(p) - len(bytes.ToValidUTF8(p, nil)))
 			}
 			d.next.Write(text)
@@ -336,6 +360,9 @@ const (
 	inString             // in OSC, DCS, SOS, PM or APC, until BEL or ST
 )
 
+// maxSequenceParam clamps a parameter, so that it cannot overflow. No larger count or column is of use in a row.
+const maxSequenceParam = maxRowBytes
+
 // A sequence is a parsed escape or control sequence. Its size is fixed however
 // long the input was: no function that we act on needs more parameters.
 type sequence struct {
@@ -379,14 +406,15 @@ func (p *parser) readText(b []byte) []byte {
 	for {
 		n := textLength(b)
 		skip := colourLength(b[n:])
-		if skip == 0 && n+1 < len(b) && b[n] == '\r' && b[n+1] == '\n' && p.screen.tty == nil && p.screen.sawCRLF {
+		if skip == 0 && startsWithCRLF(b[n:]) && p.screen.ignoresCRLF() {
 			skip = 1
 		}
 		if skip == 0 && len(text) == 0 {
 			p.screen.write(b[:n])
 			return b[n:]
 		}
-		text, b = append(text, b[:n]...), b[n+skip:]
+		text = append(text, b[:n]...)
+		b = b[n+skip:]
 		if skip == 0 {
 			p.text = text
 			p.screen.write(text)
@@ -396,23 +424,31 @@ func (p *parser) readText(b []byte) []byte {
 	}
 }
 
+func startsWithCRLF(b []byte) bool {
+	return len(b) >= 2 && b[0] == '\r' && b[1] == '\n'
+}
+
 // appendUncoloured appends the start of b to text without its colour codes, and
 // stops at any other control or near the end of b. The runs between codes are
 // short, so it copies eight bytes at a time and then steps back to the code.
 func appendUncoloured(text, b []byte) (longer, rest []byte) {
-	to, from := len(text), 0
+	to := len(text)
+	from := 0
 	text = slices.Grow(text, len(b))[:to+len(b)]
 	for from+8 <= len(b) {
 		word := binary.LittleEndian.Uint64(b[from:])
 		binary.LittleEndian.PutUint64(text[to:], word)
 		found := controlsIn(word)
 		if found == 0 {
-			to, from = to+8, from+8
+			to += 8
+			from += 8
 			continue
 		}
 		n := bits.TrailingZeros64(found) / 8
 		skip := colourLength(b[from+n:])
-		if to, from = to+n, from+n+skip; skip == 0 {
+		to += n
+		from += n + skip
+		if skip == 0 {
 			break
 		}
 	}
@@ -442,10 +478,15 @@ func textLength(b []byte) int {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}
-	for n < len(b) && (b[n] >= ' ' && b[n] != deleteByte || b[n] == '\t' || b[n] == '\n') {
+	for n < len(b) && isTextByte(b[n]) {
 		n++
 	}
 	return n
+}
+
+// isTextByte reports whether b is a tab, a newline, or no control at all.
+func isTextByte(b byte) bool {
+	return b >= ' ' && b != deleteByte || b == '\t' || b == '\n'
 }
 
 // colourLength returns the length of the whole colour code that b starts with, or 0.
@@ -457,7 +498,7 @@ func colourLength(b []byte) int {
 		if b[i] == 'm' {
 			return i + 1
 		}
-		if b[i]-'0' > ';'-'0' {
+		if b[i]-'0' > ';'-'0' { // not a digit, a colon or a semicolon
 			break
 		}
 	}
@@ -466,7 +507,8 @@ func colourLength(b []byte) int {
 
 func (p *parser) control(b byte) {
 	if b == escape {
-		p.state, p.seq = inEscape, sequence{}
+		p.state = inEscape
+		p.seq = sequence{}
 	} else {
 		p.screen.control(b)
 	}
@@ -497,21 +539,23 @@ func (p *parser) readSequence(b byte) bool {
 		p.endEscape(b)
 	case b <= '9':
 		if i := p.seq.last; i < len(p.seq.params) {
-			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxRowBytes)
+			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxSequenceParam)
 		}
 	case b <= ';':
 		p.seq.last = min(p.seq.last+1, len(p.seq.params))
 	case b <= '?':
 		p.seq.private = b
 	default:
-		p.state, p.seq.final = inText, b
+		p.state = inText
+		p.seq.final = b
 		p.screen.csi(&p.seq)
 	}
 	return true
 }
 
 func (p *parser) endEscape(b byte) {
-	p.state, p.seq.final = inText, b
+	p.state = inText
+	p.seq.final = b
 	if p.seq.intermediate == 0 {
 		switch b {
 		case '[':

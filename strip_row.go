@@ -41,7 +41,14 @@ type row struct {
 
 // markEdit records that the text from an offset on was replaced or erased.
 func (r *row) markEdit(offset int) {
-	r.overwritten, r.redrawn = true, r.redrawn || offset < len(r.shownText)
+	r.overwritten = true
+	r.redrawn = r.redrawn || offset < len(r.shownText)
+}
+
+// setPlace records that text[:offset] fills column cells.
+func (r *row) setPlace(offset, column int) {
+	r.offset = offset
+	r.column = column
 }
 
 // reset empties the row, keeping its memory.
@@ -71,20 +78,20 @@ func (r *row) seek(x int) (atEnd bool) {
 }
 
 func (r *row) seekByCounting(x int) {
-	if x < r.column/2 {
-		r.offset, r.column = 0, 0
+	if x < r.column/2 { // the start is nearer
+		r.setPlace(0, 0)
 	}
 	for r.column > x {
 		char, size := utf8.DecodeLastRune(r.text[:r.offset])
 		if char == '\t' { // it has no width when read backwards
-			r.offset, r.column = 0, 0
+			r.setPlace(0, 0)
 			break
 		}
-		r.offset, r.column = r.offset-size, r.column-cellWidth(char)
+		r.setPlace(r.offset-size, r.column-cellWidth(char))
 	}
 	if r.offset < len(r.text) {
 		n, column := fit(r.text[r.offset:], r.column, x)
-		r.offset, r.column = r.offset+n, column
+		r.setPlace(r.offset+n, column)
 	}
 }
 
@@ -95,7 +102,8 @@ func (r *row) split(x int) int {
 	if r.column == x {
 		return r.offset
 	}
-	size, end := 0, x
+	size := 0 // of the character that lies across x
+	end := x  // the column up to which spaces are needed
 	if !atEnd {
 		_, size = utf8.DecodeRune(r.text[r.offset:])
 		_, end = fit(r.text[r.offset:r.offset+size], r.column, math.MaxInt)
@@ -122,19 +130,30 @@ func (r *row) write(x int, text []byte) int {
 	} else {
 		r.text = slices.Replace(r.text, start, r.offset, text...)
 	}
-	r.offset, r.column = start+len(text), end
+	r.setPlace(start+len(text), end)
 	return end
 }
+
+// maxFrameBytes is the longest text that redraw takes. It is well below
+// maxRowBytes, so that a row near that limit is always left to write.
+const maxFrameBytes = maxRowBytes / 2
 
 // redraw is a fast write at column 0 for a progress bar's next frame: ASCII that
 // covers the whole row. It reports false, and does nothing, for any other text.
 func (r *row) redraw(text []byte) bool {
-	if len(r.text) == 0 || r.offset < len(r.text) || r.column > len(text) || len(text) > maxRowBytes/2 ||
-		asciiLength(r.text[:1]) == 0 || asciiLength(text) < len(text) {
+	// The row's width is known only if its place is at its end.
+	coversRow := len(r.text) > 0 && r.offset >= len(r.text) && r.column <= len(text)
+	if !coversRow || len(text) > maxFrameBytes {
+		return false
+	}
+	if asciiLength(r.text[:1]) == 0 { // the row may start with a mark, which write would keep
+		return false
+	}
+	if asciiLength(text) < len(text) {
 		return false
 	}
 	r.text = append(r.text[:0], text...)
-	r.offset, r.column = len(text), len(text)
+	r.setPlace(len(text), len(text))
 	r.markEdit(0)
 	return true
 }
@@ -143,7 +162,8 @@ func (r *row) redraw(text []byte) bool {
 func (r *row) eraseFrom(x int) {
 	switch {
 	case x == 0 && len(r.text) > 0:
-		r.text, r.offset, r.column = r.text[:0], 0, 0
+		r.text = r.text[:0]
+		r.setPlace(0, 0)
 	case !r.seek(x):
 		end := r.split(x)
 		r.text = r.text[:end]
@@ -173,12 +193,13 @@ func (r *row) shift(x, remove, insert int) {
 	}
 	// What moves must keep its width, and a tab would not.
 	if bytes.IndexByte(r.text, '\t') >= 0 {
-		r.text, r.offset, r.column = expandTabs(r.text), 0, 0
+		r.text = expandTabs(r.text)
+		r.setPlace(0, 0)
 	}
 	start := r.split(x)
 	end := r.split(x + remove)
 	r.text = slices.Replace(r.text, start, end, spaces(insert)...)
-	r.offset, r.column = start, x
+	r.setPlace(start, x)
 	r.markEdit(start)
 }
 
@@ -214,7 +235,8 @@ func expandTabs(text []byte) []byte {
 		}
 		_, column = fit(before, column, math.MaxInt)
 		out = append(out, spaces(nextTab(column)-column)...)
-		column, text = nextTab(column), after
+		column = nextTab(column)
+		text = after
 	}
 }
 
@@ -231,7 +253,8 @@ func fit(text []byte, column, limit int) (n, end int) {
 				break
 			}
 			narrow := asciiLength(text[n : n+min(len(text)-n, limit-column)])
-			n, column = n+narrow, column+narrow
+			n += narrow
+			column += narrow
 			continue
 		}
 		char, size := utf8.DecodeRune(text[n:])
@@ -242,7 +265,8 @@ func fit(text []byte, column, limit int) (n, end int) {
 		if next > limit {
 			break
 		}
-		n, column = n+size, next
+		n += size
+		column = next
 	}
 	return n, column
 }
@@ -278,7 +302,9 @@ func cellWidth(char rune) int {
 		return 1
 	case 0x4e00 <= char && char <= 0x9fff: // Han
 		return 2
-	case unicode.In(char, unicode.Mn, unicode.Me, unicode.Cf), 0x1160 <= char && char <= 0x11ff: // marks; Hangul endings
+	case unicode.In(char, unicode.Mn, unicode.Me, unicode.Cf): // marks
+		return 0
+	case 0x1160 <= char && char <= 0x11ff: // Hangul endings
 		return 0
 	}
 	i := sort.Search(len(wide), func(i int) bool { return wide[i].last >= char })

@@ -13,6 +13,9 @@ const (
 	// pipeRows is how many of a pipe's last rows can be rewritten: more than
 	// any progress display draws.
 	pipeRows = 128
+	// maxNewRows clamps the rows that one sequence can add to a pipe's screen: as
+	// many as a terminal has.
+	maxNewRows = terminalRows
 	// maxGap clamps the blank cells that one sequence can add to a row.
 	maxGap = 1000
 )
@@ -118,7 +121,9 @@ func (s *screen) write(text []byte) {
 			s.put(text)
 			return
 		}
-		if r := s.rows[s.y]; s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.tooLong && end <= maxRowBytes {
+		r := s.rows[s.y]
+		atEmptyPipeRow := s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.tooLong
+		if atEmptyPipeRow && end <= maxRowBytes {
 			r.text = append(r.text, text[:end]...) // a whole line: no need to measure it
 		} else {
 			s.put(text[:end])
@@ -130,6 +135,12 @@ func (s *screen) write(text []byte) {
 			text = s.passThrough(text)
 		}
 	}
+}
+
+// ignoresCRLF reports whether a CRLF now does no more than a newline: the screen
+// is behind a pipe, and has already noted one.
+func (s *screen) ignoresCRLF() bool {
+	return s.tty == nil && s.sawCRLF
 }
 
 // passThrough is the fast path for many plain lines. All but the last pipeRows
@@ -173,17 +184,23 @@ func (s *screen) put(text []byte) {
 		return
 	}
 	for len(text) > 0 && !s.streaming {
-		r, piece := s.rows[s.y], text
+		r := s.rows[s.y]
+		piece := text
 		if r.seek(s.x) {
 			if r.split(s.x)+len(text) > maxRowBytes {
 				s.passLongRow()
 				break
 			}
-		} else if piece = r.piece(text); len(piece) == 0 {
-			s.x, text = nextTab(s.x), text[1:] // a tab moves over text without erasing it
+		} else {
+			piece = r.piece(text)
+		}
+		if len(piece) == 0 { // a tab, which moves over text without erasing it
+			s.x = nextTab(s.x)
+			text = text[1:]
 			continue
 		}
-		s.x, text = r.write(s.x, piece), text[len(piece):]
+		s.x = r.write(s.x, piece)
+		text = text[len(piece):]
 		if len(r.text) > maxRowBytes {
 			s.passLongRow()
 		}
@@ -209,8 +226,10 @@ func (s *screen) passLongRow() {
 	}
 	s.out.row(r, r)
 	r.reset()
-	s.out.openRow, r.tooLong = r, true
-	s.x, s.streaming = 0, true
+	r.tooLong = true
+	s.out.openRow = r
+	s.x = 0
+	s.streaming = true
 }
 
 // moveTo puts the cursor as near to a place as the screen allows.
@@ -227,7 +246,8 @@ func (s *screen) moveTo(x, y int) {
 
 func (s *screen) lineFeed() {
 	r := s.rows[s.y]
-	r.ended, r.wrapped = true, false
+	r.ended = true
+	r.wrapped = false
 	if s.live {
 		s.printLive()
 	}
@@ -245,7 +265,7 @@ func (s *screen) moveDown(n int) {
 		s.moveWithinRegion(n)
 		return
 	}
-	y := min(s.y+n, len(s.rows)-1+terminalRows)
+	y := min(s.y+n, len(s.rows)-1+maxNewRows)
 	for len(s.rows) <= y {
 		s.rows = append(s.rows, s.blankRow())
 	}
@@ -305,7 +325,8 @@ func (s *screen) scrollOut(n int) {
 		s.discard(r)
 	}
 	s.rows = slices.Delete(s.rows, 0, n)
-	s.y, s.saved.y = s.y-n, max(s.saved.y-n, -1)
+	s.y -= n
+	s.saved.y = max(s.saved.y-n, -1)
 }
 
 // clear prints what is on the screen, so that it is not lost, and empties it.
@@ -352,7 +373,7 @@ func (s *screen) insertRows(n int) {
 	}
 	end := max(s.used(), s.y+1)
 	s.discard(s.rows[end:]...)
-	n = min(n, terminalRows, pipeRows-(end-s.y)) // the cursor must stay within reach
+	n = min(n, maxNewRows, pipeRows-(end-s.y)) // the cursor must stay within reach
 	s.rows = slices.Insert(s.rows[:end], s.y, s.blankRows(n)...)
 	s.scrollOut(len(s.rows) - pipeRows)
 }
@@ -423,7 +444,8 @@ func (p *printer) begin(continued *row) {
 // itself if it is unfinished; with nil the line ends here.
 func (p *printer) row(r, next *row) {
 	text := r.visible()
-	news, silent := text, false
+	news := text    // the part that the reader has not had
+	silent := false // the reader has had the row and its newline, and needs no more
 	switch r.shown {
 	case shownOpen:
 		if rest, grew := bytes.CutPrefix(text, r.shownText); grew && !r.redrawn {
@@ -434,14 +456,17 @@ func (p *printer) row(r, next *row) {
 	case shownWhole:
 		silent = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(r.shownText))
 	}
-	if p.openRow != nil && (p.openRow != r || silent || r.tooLong && len(news) > 0) {
+	followsLongLine := r.tooLong && len(news) > 0
+	continuesOpenLine := p.openRow == r && !silent && !followsLongLine
+	if p.openRow != nil && !continuesOpenLine {
 		p.endLine()
 	}
 	if silent {
 		return
 	}
-	if len(news) > 0 && r.shown == shownOpen && len(news) == len(text) && len(r.shownText) > 0 {
-		p.begin(nil) // it comes again, whole
+	comesAgainWhole := r.shown == shownOpen && len(r.shownText) > 0 && len(news) == len(text)
+	if len(news) > 0 && comesAgainWhole {
+		p.begin(nil)
 	} else if len(news) > 0 || next == nil {
 		p.begin(r)
 	}
@@ -459,14 +484,17 @@ func (p *printer) show(r, next *row) {
 	if p.next == nil || r.shown == shownWhole && len(r.visible()) == 0 {
 		return
 	}
-	r.shown, r.shownText, r.redrawn = shownWhole, append(r.shownText[:0], r.visible()...), false
+	r.shownText = append(r.shownText[:0], r.visible()...)
+	r.redrawn = false
+	r.shown = shownWhole
 	if next == r {
 		r.shown = shownOpen
 	}
 }
 
 func (p *printer) endLine() {
-	p.batch, p.openRow = append(p.batch, '\n'), nil
+	p.batch = append(p.batch, '\n')
+	p.openRow = nil
 }
 
 func (p *printer) write(text []byte) {
@@ -491,7 +519,9 @@ func (p *printer) send() {
 // line feed made them, and the cursor has not gone back over them.
 func (g *page) used() int {
 	for y := len(g.rows) - 1; y >= 0; y-- {
-		if r := g.rows[y]; len(r.visible()) > 0 || r.tooLong || r.ended && y < g.y {
+		r := g.rows[y]
+		hasText := len(r.visible()) > 0 || r.tooLong
+		if hasText || r.ended && y < g.y {
 			return y + 1
 		}
 	}
@@ -511,7 +541,8 @@ func (g *page) print(p *printer) {
 	used := g.used()
 	for y, r := range g.rows[:used] {
 		next := g.continuation(y)
-		if next == nil && y == used-1 && y >= g.y && !r.ended {
+		unfinished := y == used-1 && y >= g.y && !r.ended
+		if next == nil && unfinished {
 			next = r
 		}
 		p.show(r, next)
@@ -552,7 +583,8 @@ func (s *screen) printNew(p *printer) {
 		}
 		text = append(text, '\n')
 	}
-	if text = bytes.TrimRight(text, "\n"); len(text) > 0 {
+	text = bytes.TrimRight(text, "\n")
+	if len(text) > 0 {
 		p.begin(nil)
 		p.write(text)
 		p.endLine()

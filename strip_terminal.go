@@ -37,6 +37,14 @@ type charsets struct {
 	shifted     bool    // G1 is in use
 }
 
+// drawsLines reports whether the character set in use is the one that draws lines.
+func (c charsets) drawsLines() bool {
+	if c.shifted {
+		return c.lineDrawing[1]
+	}
+	return c.lineDrawing[0]
+}
+
 func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	if answer == nil {
 		answer = func(string) {}
@@ -44,7 +52,8 @@ func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	if cursorKeys == nil {
 		cursorKeys = func(bool) {}
 	}
-	cursorKeys(false)
+	const applicationKeys = false // a terminal starts with the ordinary cursor keys
+	cursorKeys(applicationKeys)
 	return &terminal{bottom: terminalRows - 1, wraps: true, answer: answer, cursorKeys: cursorKeys}
 }
 
@@ -52,25 +61,37 @@ func (s *screen) onAlternate() bool {
 	return s.tty != nil && s.tty.normal != nil
 }
 
-func (s *screen) useAlternate(on bool) {
-	switch {
-	case on == s.onAlternate():
-	case on:
-		normal := s.page
-		s.tty.normal, s.tty.normalCharsets, s.rows = &normal, s.tty.charsets, s.blankPage()
-	default:
-		if s.stopping != nil && s.stopping() {
-			s.printNew(&s.out) // the program is leaving because we stop it; this screen was its output
-		}
-		s.discard(s.rows...)
-		s.page, s.tty.charsets, s.tty.normal = *s.tty.normal, s.tty.normalCharsets, nil
+// enterAlternate puts the normal page aside and shows a blank one, as a
+// full-screen program asks. It does nothing if that has been done already.
+func (s *screen) enterAlternate() {
+	if s.onAlternate() {
+		return
 	}
+	normal := s.page
+	s.tty.normal = &normal
+	s.tty.normalCharsets = s.tty.charsets
+	s.rows = s.blankPage()
+}
+
+// leaveAlternate brings the normal page back, if it was put aside. The text of
+// the alternate screen is dropped, unless the program is being stopped.
+func (s *screen) leaveAlternate() {
+	if !s.onAlternate() {
+		return
+	}
+	if s.stopping != nil && s.stopping() {
+		s.printNew(&s.out) // the program is leaving because we stop it; this screen was its output
+	}
+	s.discard(s.rows...)
+	s.page = *s.tty.normal
+	s.tty.charsets = s.tty.normalCharsets
+	s.tty.normal = nil
 }
 
 // putWrapping is put for a screen with a width.
 func (s *screen) putWrapping(text []byte) {
 	t := s.tty
-	if t.shifted && t.lineDrawing[1] || !t.shifted && t.lineDrawing[0] {
+	if t.drawsLines() {
 		text = drawLines(text)
 	}
 	for len(text) > 0 {
@@ -92,7 +113,8 @@ func (s *screen) putWrapping(text []byte) {
 			if t.inserting && end > s.x {
 				s.insertCells(end - s.x)
 			}
-			s.x, text = r.write(s.x, piece[:n]), text[n:]
+			s.x = r.write(s.x, piece[:n])
+			text = text[n:]
 		case t.wraps:
 			s.wrap()
 		default:
@@ -104,7 +126,8 @@ func (s *screen) putWrapping(text []byte) {
 // tab moves to the next tab stop. At the end of a row it is also kept as a tab
 // in the text.
 func (s *screen) tab() {
-	r, stop := s.rows[s.y], nextTab(s.x)
+	r := s.rows[s.y]
+	stop := nextTab(s.x)
 	if stop < terminalColumns && r.seek(s.x) {
 		r.write(s.x, []byte{'\t'})
 	}
@@ -112,7 +135,8 @@ func (s *screen) tab() {
 }
 
 func (s *screen) wrap() {
-	s.rows[s.y].wrapped, s.x = true, 0
+	s.rows[s.y].wrapped = true
+	s.x = 0
 	s.index()
 }
 
@@ -162,7 +186,8 @@ func (s *screen) shiftRegion(first, n int) {
 	}
 	n = min(max(n, -n), len(rows))
 	s.discard(rows[:n]...)
-	for i := copy(rows, rows[n:]); i < len(rows); i++ {
+	kept := copy(rows, rows[n:])
+	for i := kept; i < len(rows); i++ {
 		rows[i] = s.blankRow()
 	}
 }
@@ -236,7 +261,7 @@ func (s *screen) escape(seq *sequence) {
 		}
 	case 'c': // reset
 		if s.tty != nil {
-			s.useAlternate(false)
+			s.leaveAlternate()
 			s.tty = newTerminal(s.tty.answer, s.tty.cursorKeys)
 		}
 		s.clear()
@@ -245,7 +270,9 @@ func (s *screen) escape(seq *sequence) {
 }
 
 func (s *screen) saveCursor() {
-	s.saved.x, s.saved.y, s.saved.set = s.x, s.y, true
+	s.saved.x = s.x
+	s.saved.y = s.y
+	s.saved.set = true
 	if s.tty != nil {
 		s.tty.savedCharsets = s.tty.charsets
 	}
@@ -263,7 +290,9 @@ func (s *screen) csi(seq *sequence) {
 	if seq.private != 0 || seq.intermediate != 0 {
 		return
 	}
-	r, mode, n := s.rows[s.y], seq.params[0], max(seq.params[0], 1)
+	r := s.rows[s.y]
+	mode := seq.params[0]
+	n := max(seq.params[0], 1) // as a count or a position, the parameter is 1 if left out
 	switch seq.final {
 	case 'A':
 		s.moveUp(n)
@@ -297,7 +326,7 @@ func (s *screen) csi(seq *sequence) {
 	case 'u':
 		s.restoreCursor()
 	case 'J':
-		s.eraseInDisplay(mode, previous == didHome)
+		s.eraseInDisplay(mode, previous)
 	case 'K':
 		s.eraseInLine(mode)
 	case 'X':
@@ -333,9 +362,10 @@ func (s *screen) eraseInLine(mode int) {
 	}
 }
 
-func (s *screen) eraseInDisplay(mode int, justHomed bool) {
+func (s *screen) eraseInDisplay(mode int, previous lastAction) {
+	erasesFromHome := mode == eraseAfter && previous == didHome && s.tty != nil
 	switch {
-	case mode == eraseAll, mode == eraseAfter && justHomed && s.tty != nil: // the two ways to clear
+	case mode == eraseAll, erasesFromHome: // the two ways to clear
 		s.clear()
 	case mode == eraseAfter:
 		s.eraseInLine(mode)
@@ -347,12 +377,29 @@ func (s *screen) eraseInDisplay(mode int, justHomed bool) {
 	}
 }
 
+// The parameters of the modes and the queries that a terminal acts on.
+const (
+	ansiInsertMode = 4 // ESC [ 4 h
+
+	decCursorKeys = 1 // ESC [ ? 1 h
+	decAutoWrap   = 7
+	// Programs ask for the alternate screen by three numbers, which are treated alike.
+	decAlternate        = 47
+	decAlternateCleared = 1047
+	decAlternateSaved   = 1049
+
+	queryDeviceStatus   = 5 // ESC [ 5 n
+	queryCursorPosition = 6
+)
+
 // terminalCSI does the functions that need a screen of a fixed size.
 func (s *screen) terminalCSI(seq *sequence) {
 	if seq.intermediate != 0 {
 		return
 	}
-	t, first, n := s.tty, seq.params[0], max(seq.params[0], 1)
+	t := s.tty
+	first := seq.params[0]
+	n := max(first, 1)
 	type function struct{ private, final byte }
 	switch (function{seq.private, seq.final}) {
 	case function{0, 'r'}:
@@ -361,7 +408,8 @@ func (s *screen) terminalCSI(seq *sequence) {
 			bottom = terminalRows
 		}
 		if n < bottom {
-			t.top, t.bottom = n-1, bottom-1
+			t.top = n - 1
+			t.bottom = bottom - 1
 			s.moveTo(0, 0)
 		}
 	case function{0, 'S'}:
@@ -369,17 +417,18 @@ func (s *screen) terminalCSI(seq *sequence) {
 	case function{0, 'T'}:
 		s.shiftRegion(t.top, n)
 	case function{0, 'h'}, function{0, 'l'}:
-		if first == 4 {
+		if first == ansiInsertMode {
 			t.inserting = seq.final == 'h'
 		}
 	case function{'?', 'h'}, function{'?', 'l'}:
+		on := seq.final == 'h'
 		for _, mode := range seq.params {
-			s.setMode(mode, seq.final == 'h')
+			s.setMode(mode, on)
 		}
 	case function{0, 'n'}:
-		if first == 5 {
+		if first == queryDeviceStatus {
 			t.answer("\x1b[0n") // in working order
-		} else if first == 6 {
+		} else if first == queryCursorPosition {
 			t.answer(fmt.Sprintf("\x1b[%d;%dR", s.y+1, min(s.x+1, terminalColumns)))
 		}
 	case function{0, 'c'}:
@@ -395,11 +444,15 @@ func (s *screen) terminalCSI(seq *sequence) {
 
 func (s *screen) setMode(mode int, on bool) {
 	switch mode {
-	case 1:
+	case decCursorKeys:
 		s.tty.cursorKeys(on)
-	case 7:
+	case decAutoWrap:
 		s.tty.wraps = on
-	case 47, 1047, 1049:
-		s.useAlternate(on)
+	case decAlternate, decAlternateCleared, decAlternateSaved:
+		if on {
+			s.enterAlternate()
+		} else {
+			s.leaveAlternate()
+		}
 	}
 }

@@ -208,7 +208,8 @@ func TestStripDecoding(t *testing.T) {
 
 // twoWordsOfGBK stands in for a code page on any system.
 func twoWordsOfGBK(line []byte) ([]byte, bool) {
-	text := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误", "\xc4\xbf", "目", "\xc2\xbc", "录").Replace(string(line))
+	page := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误", "\xc4\xbf", "目", "\xc2\xbc", "录")
+	text := page.Replace(string(line))
 	return []byte(text), strings.ToValidUTF8(text, "") == text
 }
 
@@ -277,8 +278,10 @@ var (
 	}
 	colourTokens  = []string{"\x1b[0m", "\x1b[m", "\x1b[1;38;5;208m", "\x1b[4:3m"}
 	controlTokens = []string{
-		"\r", "\r", "\r\n", "\b", "\b中", "\a", "\x00", "\x0e", "\x0f", "\x18", "\xff", "\xe4\xb8", "\xb4\xed", "\xc4\xbf",
-		"\x1b", "\x1b[", "\x1b]0;", "\x1bP", "\x1b\\", "\x1b7", "\x1b8", "\x1bD", "\x1bE", "\x1bM", "\x1bc", "\x1b(0", "\x1b(B",
+		"\r", "\r", "\r\n", "\b", "\b中", "\a", "\x00", "\x0e", "\x0f", "\x18",
+		"\xff", "\xe4\xb8", "\xb4\xed", "\xc4\xbf",
+		"\x1b", "\x1b[", "\x1b]0;", "\x1bP", "\x1b\\",
+		"\x1b7", "\x1b8", "\x1bD", "\x1bE", "\x1bM", "\x1bc", "\x1b(0", "\x1b(B",
 		"\x1b[?1049h", "\x1b[?1049l", "\x1b[?7l", "\x1b[?7h", "\x1b[4h", "\x1b[4l", "\x1b[3;9r", "\x1b[5;118H",
 	}
 )
@@ -300,7 +303,9 @@ func randomOutput(random *rand.Rand) string {
 		case n < 155:
 			output.WriteString(pick(random, controlTokens...))
 		default:
-			fmt.Fprintf(&output, "\x1b[%s%c", pick(random, "", "1", "2", "7", "130", "99999"), pick(random, []byte("AABCDEFGHIJKKLMPSTXZ@bdsu")...))
+			parameter := pick(random, "", "1", "2", "7", "130", "99999")
+			final := pick(random, []byte("AABCDEFGHIJKKLMPSTXZ@bdsu")...)
+			fmt.Fprintf(&output, "\x1b[%s%c", parameter, final)
 		}
 	}
 	return output.String()
@@ -309,7 +314,8 @@ func randomOutput(random *rand.Rand) string {
 func randomSplit(random *rand.Rand, input string) (pieces []string) {
 	for input != "" {
 		n := min(len(input), 1+random.IntN(pick(random, 4, 40, 4000)))
-		pieces, input = append(pieces, input[:n]), input[n:]
+		pieces = append(pieces, input[:n])
+		input = input[n:]
 	}
 	return pieces
 }
@@ -400,7 +406,8 @@ func TestStripWordTestsAgreeWithByteTests(t *testing.T) {
 func TestStripMeasuresAsCharacterByCharacter(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 5))
 	for range 500 {
-		text, want := "", 0
+		text := ""
+		want := 0
 		for range random.IntN(8) {
 			text += pick(random, "plain ASCII text", "a", "\t", "中", "\u0301", "─", "\x1f", "😀")
 		}

@@ -72,7 +72,8 @@ func lineStart(text []byte) int {
 // a line if one starts nearby.
 func lastLines(text []byte, n int) []byte {
 	start := len(text) - n
-	if i := bytes.IndexByte(text[start-1:min(start+lineReach, len(text)-1)], '\n'); i >= 0 {
+	nearby := text[start-1 : min(start+lineReach, len(text)-1)]
+	if i := bytes.IndexByte(nearby, '\n'); i >= 0 {
 		return text[start+i:]
 	}
 	for start < len(text) && !utf8.RuneStart(text[start]) {
