@@ -110,12 +110,15 @@ func (s *settings) setOutputFile(text string) error {
 	return nil
 }
 
+// maxTruncateSetting caps truncate_bytes, so that sums and small multiples of it cannot overflow.
+const maxTruncateSetting = math.MaxInt / 4
+
 func (s *settings) setTruncateBytes(text string) error {
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64) // some clients write 4096.0
-	if err != nil || !(n >= 0) || math.IsInf(n, 0) || n != math.Trunc(n) {
+	if err != nil || !isFiniteAmount(n) || n != math.Trunc(n) {
 		return fmt.Errorf("%.80q is not a size; give a whole number of bytes, such as 4096", text)
 	}
-	s.TruncateBytes = int(min(n, math.MaxInt/4))
+	s.TruncateBytes = int(min(n, maxTruncateSetting))
 	return nil
 }
 
@@ -147,11 +150,12 @@ func (c *config) resolveWritable(env environment) error {
 			path = dir + string(filepath.Separator) + path // not Join, which would cancel ".." against a link
 		}
 		real, err := filepath.EvalSymlinks(path)
-		if info, _ := os.Stat(real); err == nil && (info == nil || !info.IsDir()) {
+		if err == nil && !isExistingFolder(real) {
 			err = errors.New("it is not a folder")
 		}
 		if err != nil {
-			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists", c.writableSource, folder, withoutPath(err))
+			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",
+				c.writableSource, folder, withoutPath(err))
 		}
 		c.Writable[i] = real
 	}
@@ -190,10 +194,16 @@ func parseSeconds(text string) (seconds, error) {
 		d, err = time.ParseDuration(folded(text))
 		n = d.Seconds()
 	}
-	if err != nil || !(n >= 0) || math.IsInf(n, 0) {
-		return 0, fmt.Errorf("%.80q is not a length of time; give seconds (30, 0.5) or a duration (2m), not below 0", text)
+	if err != nil || !isFiniteAmount(n) {
+		return 0, fmt.Errorf("%.80q is not a length of time; "+
+			"give seconds (30, 0.5) or a duration (2m), not below 0", text)
 	}
 	return seconds(n), nil
+}
+
+// isFiniteAmount reports whether n is zero or more, and neither infinite nor NaN.
+func isFiniteAmount(n float64) bool {
+	return n >= 0 && !math.IsInf(n, 0)
 }
 
 const configVariable = "SHELLPROXY_CONFIG"
@@ -222,19 +232,23 @@ func loadConfig(env environment) (config, error) {
 			return c, fmt.Errorf("%s: %w", c.file, err)
 		}
 	case named:
-		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it", configVariable, c.file, withoutPath(err))
+		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it",
+			configVariable, c.file, withoutPath(err))
 	case isVisible(c.file):
-		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s", c.file, withoutPath(err), configVariable)
+		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s",
+			c.file, withoutPath(err), configVariable)
 	}
 	c.writableSource = c.file
 	for _, s := range settingTable {
-		if text := env.get(s.variable); strings.TrimSpace(text) != "" {
-			if err := s.set(&c.settings, text); err != nil {
-				return c, fmt.Errorf("%s: %w", s.variable, err)
-			}
-			if s.key == "writable" {
-				c.writableSource = s.variable
-			}
+		text := env.get(s.variable)
+		if strings.TrimSpace(text) == "" {
+			continue
+		}
+		if err := s.set(&c.settings, text); err != nil {
+			return c, fmt.Errorf("%s: %w", s.variable, err)
+		}
+		if s.key == "writable" {
+			c.writableSource = s.variable
 		}
 	}
 	c.OutputFile = env.expandHome(c.OutputFile)
@@ -246,6 +260,12 @@ func loadConfig(env environment) (config, error) {
 func isVisible(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
+}
+
+// isExistingFolder reports whether path can be seen to be a folder, or a link to one.
+func isExistingFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func (c *config) readJSON(data []byte) error {
@@ -285,7 +305,9 @@ func (c *config) readJSON(data []byte) error {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		c.warnings = append(c.warnings, fmt.Sprintf("%s: the unknown key %q is ignored; `shellproxy detect` lists the known ones", c.file, key))
+		warning := fmt.Sprintf("%s: the unknown key %q is ignored; "+
+			"`shellproxy detect` lists the known ones", c.file, key)
+		c.warnings = append(c.warnings, warning)
 	}
 	return nil
 }
@@ -365,10 +387,13 @@ func (e environment) list() []string {
 	seen := make(map[string]bool, len(e.vars))
 	list := make([]string, 0, len(e.vars))
 	for _, entry := range slices.Backward(e.vars) {
-		if name := e.nameOf(entry); !seen[name] {
-			if seen[name] = true; strings.Contains(entry, "=") {
-				list = append(list, entry)
-			}
+		name := e.nameOf(entry)
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
+		if strings.Contains(entry, "=") { // a bare name removes the variable
+			list = append(list, entry)
 		}
 	}
 	slices.Reverse(list)
@@ -385,7 +410,8 @@ func (e environment) home() string {
 // expandHome reads a leading ~ as the home directory, if there is one.
 func (e environment) expandHome(path string) string {
 	rest, ok := strings.CutPrefix(path, "~")
-	if ok && e.home() != "" && (rest == "" || os.IsPathSeparator(rest[0])) {
+	startsAtHome := ok && (rest == "" || os.IsPathSeparator(rest[0])) // not ~user
+	if startsAtHome && e.home() != "" {
 		return e.home() + rest
 	}
 	return path

@@ -57,7 +57,8 @@ func (s shell) reportedName() string {
 }
 
 func (m machine) find(name string) (shell, error) {
-	kind := shellTable[slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })]
+	i := slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })
+	kind := shellTable[i]
 	path, err := kind.find(m)
 	return shell{shellKind: kind, path: path}, err
 }
@@ -71,9 +72,11 @@ func (m machine) choose(name string) (shell, error) {
 		}
 		return s, nil
 	}
-	first, second := "bash", "sh"
+	first := "bash"
+	second := "sh"
 	if m.windows() {
-		first, second = "wsl", "cmd"
+		first = "wsl"
+		second = "cmd"
 	}
 	s, missing := m.find(first)
 	if missing == nil {
@@ -82,7 +85,8 @@ func (m machine) choose(name string) (shell, error) {
 	}
 	s, err := m.find(second)
 	if err != nil {
-		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s", first, missing, second, err, m.describeInstalled())
+		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s",
+			first, missing, second, err, m.describeInstalled())
 	}
 	s.reason = fmt.Sprintf("%s is missing (%v)", first, missing)
 	return s, nil
@@ -127,7 +131,11 @@ func (m machine) onPath(name string) (paths []string) {
 func (m machine) firstProgram(paths []string, otherwise string) (string, error) {
 	for _, path := range paths {
 		info, err := os.Stat(path)
-		if err == nil && !info.IsDir() && filepath.IsAbs(path) && (m.windows() || info.Mode()&0o111 != 0) {
+		if err != nil || info.IsDir() {
+			continue
+		}
+		executable := m.windows() || info.Mode()&0o111 != 0
+		if executable && filepath.IsAbs(path) {
 			return path, nil
 		}
 	}
@@ -149,7 +157,8 @@ func (m machine) findPOSIX(name string) (string, error) {
 			roots = append(roots, filepath.Join(git, "..", ".."), filepath.Join(git, "..", "..", ".."))
 		}
 	}
-	roots = append(roots, filepath.Join(m.get("PROGRAMFILES"), "Git"), filepath.Join(m.get("LOCALAPPDATA"), "Programs", "Git"))
+	roots = append(roots, filepath.Join(m.get("PROGRAMFILES"), "Git"))
+	roots = append(roots, filepath.Join(m.get("LOCALAPPDATA"), "Programs", "Git"))
 	for _, root := range roots {
 		paths = append(paths, filepath.Join(root, "bin", name+".exe"))
 	}
@@ -189,12 +198,14 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
-	l := launch{path: s.path, env: env.forCommand(call.terminal, call.env).with(call.tag + "=1")}
-	if call.dir != "" && !(s.name == "wsl" && isLinuxPath(call.dir)) {
-		var err error
-		if l.dir, err = existingDir(env.expandHome(call.dir)); err != nil {
+	l := launch{path: s.path, env: env.forCommand(call).with(call.tag + "=1")}
+	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check it
+	if call.dir != "" && !dirIsInWSL {
+		dir, err := existingDir(env.expandHome(call.dir))
+		if err != nil {
 			return l, err
 		}
+		l.dir = dir
 		if !env.windows() {
 			l.env = l.env.with("PWD=" + l.dir).with(call.env...) // or pwd resolves its links
 		}
@@ -269,9 +280,13 @@ func (e environment) withUsualPath() environment {
 		return e
 	}
 	path := e.path()
-	for _, dir := range []string{"/usr/local/bin", "/opt/homebrew/bin", "/usr/local/go/bin", "~/.local/bin", "~/go/bin", "~/.cargo/bin"} {
+	usual := []string{
+		"/usr/local/bin", "/opt/homebrew/bin", "/usr/local/go/bin",
+		"~/.local/bin", "~/go/bin", "~/.cargo/bin",
+	}
+	for _, dir := range usual {
 		dir = filepath.Clean(e.expandHome(dir))
-		if info, err := os.Stat(dir); err == nil && info.IsDir() && filepath.IsAbs(dir) && !slices.Contains(path, dir) {
+		if isExistingFolder(dir) && filepath.IsAbs(dir) && !slices.Contains(path, dir) {
 			path = append(path, dir)
 		}
 	}
@@ -312,9 +327,11 @@ var unattended = []string{
 // unedited would do what the caller did not mean. gitSequenceEditor defers to
 // the ordinary editor, as git itself does.
 const (
-	gitEditor = `f() { for e in "$VISUAL" "$EDITOR"; do [ "${e:-false}" = false ] || { eval "$e \"\$@\""; return; }; done; ` +
+	gitEditor = `f() { for e in "$VISUAL" "$EDITOR"; do ` +
+		`[ "${e:-false}" = false ] || { eval "$e \"\$@\""; return; }; done; ` +
 		`v=GIT_EDITOR; case $1 in *-todo) v=GIT_SEQUENCE_EDITOR; esac; ` +
-		`echo "shellproxy: no editor ran, so ${1##*/} is unchanged; to edit it, set $v to a command" >&2; [ "${1%MSG}" != "$1" ]; }; f`
+		`echo "shellproxy: no editor ran, so ${1##*/} is unchanged; to edit it, set $v to a command" >&2; ` +
+		`[ "${1%MSG}" != "$1" ]; }; f`
 	gitSequenceEditor = `g() { eval "$(git var GIT_EDITOR) \"\$@\""; }; g`
 )
 
@@ -323,38 +340,49 @@ const (
 func (e environment) withGitConfig(key, value string) environment {
 	n, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
 	index := strconv.Itoa(n)
-	return e.with("GIT_CONFIG_KEY_"+index+"="+key, "GIT_CONFIG_VALUE_"+index+"="+value, "GIT_CONFIG_COUNT="+strconv.Itoa(n+1))
+	return e.with(
+		"GIT_CONFIG_KEY_"+index+"="+key,
+		"GIT_CONFIG_VALUE_"+index+"="+value,
+		"GIT_CONFIG_COUNT="+strconv.Itoa(n+1),
+	)
 }
 
 func isGitConfigEntry(entry string) bool {
-	rest, ok := strings.CutPrefix(entry, "GIT_CONFIG_")
-	return ok && (strings.HasPrefix(rest, "KEY_") || strings.HasPrefix(rest, "VALUE_") || strings.HasPrefix(rest, "COUNT="))
+	return strings.HasPrefix(entry, "GIT_CONFIG_KEY_") ||
+		strings.HasPrefix(entry, "GIT_CONFIG_VALUE_") ||
+		strings.HasPrefix(entry, "GIT_CONFIG_COUNT=")
 }
 
 // forCommand returns the environment of a command, in which the caller's
 // entries win over all that we change.
-func (e environment) forCommand(terminal bool, callers []string) environment {
-	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*") // bash obeys these in spite of --norc
-	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")                            // these belong to the program that started us
+func (e environment) forCommand(call invocation) environment {
+	// bash obeys these in spite of --norc.
+	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*")
+	// These belong to the program that started us.
+	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")
 	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
 	e = e.withGitConfig("core.editor", gitEditor).withGitConfig("sequence.editor", gitSequenceEditor)
-	if terminal {
+	if call.terminal {
 		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
 	}
-	merged := e.with(callers...)
+	merged := e.with(call.env...)
+	hasLocale := merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != ""
 	switch {
 	case e.windows():
-		if terminal { // there is no cat, and on a console programs do start their pager
+		if call.terminal { // there is no cat, and on a console programs do start their pager
 			e = e.with(`PAGER=findstr "^"`, `MANPAGER=findstr "^"`)
 		}
-		// Without WSL_UTF8, wsl.exe writes UTF-16. Some MCP clients drop the last three.
-		e = e.withDefault("PYTHONIOENCODING", "utf-8").with("WSL_UTF8=1").withProgramExtensions().
-			withDefault("COMSPEC", e.system32("cmd.exe")).withDefault("WINDIR", e.windowsFolder())
-	case merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != "":
+		e = e.withDefault("PYTHONIOENCODING", "utf-8")
+		e = e.with("WSL_UTF8=1") // or wsl.exe writes UTF-16
+		// Some MCP clients drop these three.
+		e = e.withProgramExtensions()
+		e = e.withDefault("COMSPEC", e.system32("cmd.exe"))
+		e = e.withDefault("WINDIR", e.windowsFolder())
+	case hasLocale: // it is left as it is
 	case e.goos == "darwin":
 		e = e.with("LC_CTYPE=en_US.UTF-8")
 	default:
 		e = e.with("LC_CTYPE=C.UTF-8")
 	}
-	return e.with(callers...)
+	return e.with(call.env...)
 }

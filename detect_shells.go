@@ -42,7 +42,8 @@ func prepareCmd(l *launch, call invocation) error {
 	lines := strings.Split(command, "\n")
 	for _, line := range lines {
 		if n := windowsLength(line); n > maxCmdLine {
-			return fmt.Errorf("cmd takes at most %d characters in a line, and this command has one of %d; shorten it, or use the shell pwsh", maxCmdLine, n)
+			return fmt.Errorf("cmd takes at most %d characters in a line, and this command has one of %d; "+
+				"shorten it, or use the shell pwsh", maxCmdLine, n)
 		}
 	}
 	// cmd /c would drop all after the first line, and report success.
@@ -52,7 +53,8 @@ func prepareCmd(l *launch, call invocation) error {
 			return err
 		}
 		command = `"` + path + `"`
-		l.notes = append(l.notes, "cmd ran the command from a batch file, where batch rules hold: write %%i, not %i, in a for loop, and put call before another batch file such as npm.")
+		l.notes = append(l.notes, "cmd ran the command from a batch file, where batch rules hold: "+
+			"write %%i, not %i, in a for loop, and put call before another batch file such as npm.")
 	}
 	l.env = l.env.with(variable + "=" + command)
 	return nil
@@ -96,13 +98,16 @@ var powerShellWrapper = []string{
 	`$PSDefaultParameterValues['Out-String:Width'] = ` + layoutWidth,
 	`if ($PSVersionTable.PSVersion.Major -lt 6) { $PSDefaultParameterValues['Get-Content:Encoding'] = 'UTF8' }`,
 
-	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) { Get-Content -Raw -LiteralPath $env:SHELLPROXY_COMMAND_FILE } else { $env:SHELLPROXY_COMMAND }`,
+	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) ` +
+		`{ Get-Content -Raw -LiteralPath $env:SHELLPROXY_COMMAND_FILE } else { $env:SHELLPROXY_COMMAND }`,
 	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
 	`$LASTEXITCODE = $_spSucceeded = $null`, // strict mode refuses to read what was never set
 
 	// With 2>&1, 5.1 makes an error of each line on a program's stderr, though the program succeeded.
-	`$_spIsStderr = { $args[0] -is [Management.Automation.ErrorRecord] -and $args[0].FullyQualifiedErrorId -like 'NativeCommandError*' }`,
-	`$_spStatus = { if ($_spSucceeded -or ($LASTEXITCODE -eq 0 -and $Error.Count -and (& $_spIsStderr $Error[0]))) { 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 } }`,
+	`$_spIsStderr = { $args[0] -is [Management.Automation.ErrorRecord] -and ` +
+		`$args[0].FullyQualifiedErrorId -like 'NativeCommandError*' }`,
+	`$_spStatus = { if ($_spSucceeded -or ($LASTEXITCODE -eq 0 -and $Error.Count -and (& $_spIsStderr $Error[0]))) ` +
+		`{ 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 } }`,
 
 	// Under AppLocker, most of what follows is forbidden, so the text runs plainly.
 	// If it returns early, its last line is not reached.
@@ -111,28 +116,36 @@ var powerShellWrapper = []string{
 		`if ($null -eq $_spSucceeded) { $_spSucceeded = $_spRan -and -not $LASTEXITCODE }; exit (& $_spStatus) }`,
 
 	// Plain UTF-8 text.
-	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); [Console]::OutputEncoding = $OutputEncoding } catch { }`,
+	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); ` +
+		`[Console]::OutputEncoding = $OutputEncoding } catch { }`,
 	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
 
 	// The text is compiled by itself, so that param and using can come first.
-	`try { $_spCode = [scriptblock]::Create($_spText) } catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
+	`try { $_spCode = [scriptblock]::Create($_spText) } ` +
+		`catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
 
 	// Objects are laid out wide enough to keep every column. The layout is ended
 	// as the engine exits, since an exit in the text would lose a table under way.
 	// Format-Wide, and any table in 5.1, pads its lines to that whole width.
-	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | & { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
+	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | ` +
+		`& { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
 	`$_spLayout.Begin($true)`,
 	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
 
 	// If the last stage of a pipeline is named Out-Default, programs write straight
 	// to our stdout, unbuffered and undecoded. This one gives that name back before
 	// the text runs. In its end block, $? still tells how the last statement went.
-	`function Out-Default { begin { Remove-Item Function:\Out-Default } process { if ($_ -is [Management.Automation.ErrorRecord] -and (& $_spIsStderr $_)) { $_spLayout.Process($_.Exception.Message) } else { $_spLayout.Process($_) } } end { $global:_spSucceeded = $? } }`,
+	`function Out-Default { begin { Remove-Item Function:\Out-Default } ` +
+		`process { if ($_ -is [Management.Automation.ErrorRecord] -and (& $_spIsStderr $_)) ` +
+		`{ $_spLayout.Process($_.Exception.Message) } else { $_spLayout.Process($_) } } ` +
+		`end { $global:_spSucceeded = $? } }`,
 	`$_spSucceeded = $true`,
 
 	// As with -Command, stdin is left to programs unless the text reads $input.
-	`$_spReads = $_spCode.Ast.ProcessBlock -or $_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
-	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); while (-not $in.EndOfStream) { $in.ReadLine() } }`,
+	`$_spReads = $_spCode.Ast.ProcessBlock -or ` +
+		`$_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
+	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); ` +
+		`while (-not $in.EndOfStream) { $in.ReadLine() } }`,
 	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
 	`exit (& $_spStatus)`,
 }
@@ -179,7 +192,9 @@ func findWSL(m machine) (string, error) {
 }
 
 func isLinuxPath(path string) bool {
-	return path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//")
+	fromHome := path == "~" || strings.HasPrefix(path, "~/")
+	fromRoot := strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") // two slashes begin a UNC path
+	return fromHome || fromRoot
 }
 
 // wslWrapper runs the command on the Linux side, which Windows cannot reach into.
@@ -203,7 +218,8 @@ printf %s ` + reportPrefix + `${tag}S >&2
 [[ $dir == '~'* ]] && dir=$HOME${dir:1}
 [[ $system == linux ]] || dir=$(wslpath -u $given 2>/dev/null) || dir=
 [[ $dir ]] && cd -- $dir 2>/dev/null || {
-  printf 'shellproxy: WSL cannot work in %s, so nothing was run; give a cwd that exists and is mounted there, or set shell to cmd' $given; echo; exit 125; } >&2
+  printf 'shellproxy: WSL cannot work in %s, so nothing was run; ` +
+	`give a cwd that exists and is mounted there, or set shell to cmd' $given; echo; exit 125; } >&2
 exec 3<&0 4>/dev/null 5</dev/null </dev/null
 if [[ $input == input ]]; then
   spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
@@ -248,8 +264,14 @@ func (g *wslReports) filter(data []byte) (kept []byte) {
 		if !found || len(after) == 0 {
 			break
 		}
-		g.started, g.leftChild = g.started || after[0] == 'S', g.leftChild || after[0] == 'C'
-		kept, data = append(kept, before...), after[1:]
+		switch after[0] {
+		case 'S':
+			g.started = true
+		case 'C':
+			g.leftChild = true
+		}
+		kept = append(kept, before...)
+		data = after[1:]
 	}
 	n := min(len(data), len(g.prefix))
 	for !bytes.HasSuffix(data, g.prefix[:n]) {
@@ -281,16 +303,20 @@ const maxWSLCommand = 14 << 10
 
 func prepareWSL(l *launch, call invocation) error {
 	if call.terminal { // the wrapper needs stdin for its lifeline
-		return errors.New("pty does not work with the shell wsl; set shell to cmd or pwsh, or run the command without pty")
+		return errors.New("pty does not work with the shell wsl; " +
+			"set shell to cmd or pwsh, or run the command without pty")
 	}
-	system, dir, input, command := "linux", call.dir, "none", call.command
+	system := "linux"
+	dir := call.dir
 	if !isLinuxPath(dir) {
-		var err error
-		if dir, err = filepath.Abs(l.dir); err != nil {
+		absolute, err := filepath.Abs(l.dir)
+		if err != nil {
 			return fmt.Errorf("cannot tell the working directory: %w; give a cwd", err)
 		}
 		system = "windows"
+		dir = absolute
 	}
+	input := "none"
 	if call.hasInput {
 		input = "input"
 	}
@@ -306,12 +332,14 @@ func prepareWSL(l *launch, call invocation) error {
 			crossing = append(crossing, name+"/u")
 		}
 	}
+	command := call.command
 	if len(command) > maxWSLCommand {
 		path, err := call.script(".sh", command)
 		if err != nil {
 			return err
 		}
-		env, crossing = env.with("SHELLPROXY_COMMAND_FILE="+path), append(crossing, "SHELLPROXY_COMMAND_FILE/up")
+		env = env.with("SHELLPROXY_COMMAND_FILE=" + path)
+		crossing = append(crossing, "SHELLPROXY_COMMAND_FILE/up")
 		command = `. "$SHELLPROXY_COMMAND_FILE"`
 	}
 	if have := strings.Trim(env.get("WSLENV"), ":"); have != "" {
@@ -319,7 +347,10 @@ func prepareWSL(l *launch, call invocation) error {
 	}
 	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_DISABLE_WARNINGS=1")
 	// Without --exec, the user's login shell would expand the text first.
-	l.args = []string{l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper, "shellproxy", call.tag, system, dir, input, outputs, command}
+	l.args = []string{
+		l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper,
+		"shellproxy", call.tag, system, dir, input, outputs, command, // the wrapper's $0 to $6
+	}
 	l.lifeline = true
 	return nil
 }

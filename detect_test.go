@@ -80,7 +80,9 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 
 func TestConfigVariablesBeatTheFile(t *testing.T) {
 	got, err := loadFile(t, everySetting, "SHELLPROXY_SHELL=cmd", "SHELLPROXY_TIMEOUT=2m", "SHELLPROXY_STRIP_ANSI=1",
-		"SHELLPROXY_OUTPUT_MODE=Stream", "SHELLPROXY_OUTPUT_FILE=~/r", "SHELLPROXY_TRUNCATE_BYTES=", "SHELLPROXY_WAIT=9", "SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
+		"SHELLPROXY_OUTPUT_MODE=Stream", "SHELLPROXY_OUTPUT_FILE=~/r", "SHELLPROXY_TRUNCATE_BYTES=",
+		"SHELLPROXY_WAIT=9",
+		"SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
 		"HOME=/h", "USERPROFILE=/h")
 	equal(t, "error", err, nil)
 	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}})
@@ -96,13 +98,15 @@ func FuzzConfig(f *testing.F) {
 	f.Add([]byte(everySetting))
 	f.Add([]byte("\ufeff{\"timeout_seconds\": \"1h\", \"x\": [{}], \"truncate_bytes\": 1e30}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		first, second := config{settings: defaultSettings()}, config{}
+		first := config{settings: defaultSettings()}
+		var second config
 		if first.readJSON(data) != nil {
 			return
 		}
 		equal(t, "error", second.readJSON(encodeJSON(first.settings, "")), nil)
 		sameSettings(t, second.settings, first.settings)
-		equal(t, "negative", first.Timeout.duration() < 0 || first.Wait.duration() < 0 || first.TruncateBytes < 0, false)
+		negative := first.Timeout.duration() < 0 || first.Wait.duration() < 0 || first.TruncateBytes < 0
+		equal(t, "negative", negative, false)
 	})
 }
 
@@ -134,7 +138,7 @@ func TestDetectEnvironment(t *testing.T) {
 		{"windows", "", "", "WSL_UTF8", "1"},
 		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
 	} {
-		env := environment{c.goos, strings.Fields(c.have)}.forCommand(false, strings.Fields(c.callers))
+		env := environment{c.goos, strings.Fields(c.have)}.forCommand(invocation{env: strings.Fields(c.callers)})
 		got, ok := environment{c.goos, env.list()}.lookup(c.name)
 		if !ok {
 			got = unset
@@ -161,7 +165,8 @@ func fakeWindows(t *testing.T, d distribution, programs ...string) (m machine, r
 		check(os.WriteFile(path, nil, 0o600))
 	}
 	path := filepath.Join(root, "System32") + string(filepath.ListSeparator) + filepath.Join(root, "Git", "cmd")
-	return machine{environment{"windows", []string{"SystemRoot=" + root, "Path=" + path}}, func() (distribution, error) { return d, nil }}, root
+	env := environment{"windows", []string{"SystemRoot=" + root, "Path=" + path}}
+	return machine{env, func() (distribution, error) { return d, nil }}, root
 }
 
 func TestDetectAutoOnWindows(t *testing.T) {
@@ -179,7 +184,8 @@ func TestDetectAutoOnWindows(t *testing.T) {
 }
 
 func TestDetectGitBashAndPowerShell(t *testing.T) {
-	m, _ := fakeWindows(t, distribution{}, "System32/cmd.exe", "System32/bash.exe", "System32/WindowsPowerShell/v1.0/powershell.exe")
+	m, _ := fakeWindows(t, distribution{},
+		"System32/cmd.exe", "System32/bash.exe", "System32/WindowsPowerShell/v1.0/powershell.exe")
 	_, err := m.choose("bash")
 	contains(t, errors.Join(err, errors.New("")).Error(), "Git for Windows", "present: cmd, pwsh")
 	equal(t, "name", must(m.choose("pwsh")).reportedName(), "powershell")
@@ -192,8 +198,10 @@ func TestDetectGitBashAndPowerShell(t *testing.T) {
 
 // prepared returns how a shell would start on Windows, and the text of its script.
 func prepared(t *testing.T, name string, call invocation) (l launch, script string, err error) {
-	m, _ := fakeWindows(t, distribution{"Ubuntu", true}, "System32/cmd.exe", "System32/wsl.exe", "System32/pwsh.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
-	call.tag, call.script = "MARK", func(suffix, text string) (string, error) {
+	m, _ := fakeWindows(t, distribution{"Ubuntu", true},
+		"System32/cmd.exe", "System32/wsl.exe", "System32/pwsh.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
+	call.tag = "MARK"
+	call.script = func(suffix, text string) (string, error) {
 		script = text
 		return "script" + suffix, nil
 	}
@@ -244,16 +252,23 @@ func TestDetectWSLLaunch(t *testing.T) {
 func TestDetectWSLReportsLeaveNoTrace(t *testing.T) {
 	const stderr = "␞MARKSa␞MAb␞MARKC␞M"
 	for _, pieces := range [][]string{{stderr}, bytewise(stderr)} {
-		g, got := wslReports{prefix: []byte("␞MARK")}, ""
+		g := wslReports{prefix: []byte("␞MARK")}
+		got := ""
 		for _, piece := range pieces {
 			got += string(g.filter([]byte(piece)))
 		}
-		equal(t, "stderr and reports", fmt.Sprint(got, string(g.partial), " ", g.started, g.leftChild), "a␞MAb␞M true true")
+		outcome := fmt.Sprint(got, string(g.partial), " ", g.started, g.leftChild)
+		equal(t, "stderr and reports", outcome, "a␞MAb␞M true true")
 	}
 }
 
 func TestDetectSpellsPathsForTheShell(t *testing.T) {
-	for name, want := range map[string]string{"cmd": `C:\T\a.txt`, "pwsh": `C:\T\a.txt`, "bash": "/c/T/a.txt", "wsl": "/mnt/c/T/a.txt"} {
+	for name, want := range map[string]string{
+		"cmd":  `C:\T\a.txt`,
+		"pwsh": `C:\T\a.txt`,
+		"bash": "/c/T/a.txt",
+		"wsl":  "/mnt/c/T/a.txt",
+	} {
 		equal(t, name, shell{shellKind: shellKind{name: name}}.pathInShell(`C:\T\a.txt`), want)
 	}
 }
