@@ -41,6 +41,7 @@ type settings struct {
 	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
 }
 
+// defaultSettings returns the settings that hold where no source gives another value.
 func defaultSettings() settings {
 	return settings{
 		Shell:      autoShell,
@@ -51,6 +52,7 @@ func defaultSettings() settings {
 	}
 }
 
+// An outputMode says how a command's output reaches the caller.
 type outputMode string
 
 const (
@@ -60,8 +62,10 @@ const (
 	modeBrief    outputMode = "brief"
 )
 
+// seconds is a length of time as settings and arguments give it.
 type seconds float64
 
+// duration rounds up, so that a tiny limit does not become 0, which means none.
 func (s seconds) duration() time.Duration {
 	const century = 100 * 365 * 24 * 3600 // as good as for ever, and far from overflow
 	return time.Duration(math.Ceil(min(float64(s), century) * float64(time.Second)))
@@ -74,6 +78,7 @@ type setting struct {
 	set           func(s *settings, text string) error
 }
 
+// settingTable has every setting, with its key in the file and its variable.
 var settingTable = []setting{
 	{"shell", "SHELLPROXY_SHELL", (*settings).setShell},
 	{"timeout_seconds", "SHELLPROXY_TIMEOUT", (*settings).setTimeout},
@@ -113,6 +118,7 @@ func (s *settings) setOutputFile(text string) error {
 // maxTruncateSetting caps truncate_bytes, so that sums and small multiples of it cannot overflow.
 const maxTruncateSetting = math.MaxInt / 4
 
+// setTruncateBytes takes a whole number of bytes, in any form that JSON allows for a number.
 func (s *settings) setTruncateBytes(text string) error {
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64) // some clients write 4096.0
 	if err != nil || !isFiniteAmount(n) || n != math.Trunc(n) {
@@ -168,6 +174,8 @@ func folded(text string) string {
 	return strings.ToLower(strings.TrimSpace(text))
 }
 
+// parseChoice returns the choice that text names, whatever its case and the blanks
+// around it. The error lists the choices.
 func parseChoice[T ~string](text string, choices ...T) (T, error) {
 	var names []string
 	for _, choice := range choices {
@@ -179,6 +187,7 @@ func parseChoice[T ~string](text string, choices ...T) (T, error) {
 	return "", fmt.Errorf("%.80q is not one of %s", text, strings.Join(names, ", "))
 }
 
+// parseBool reads true, false, t, f, 1 or 0, whatever the case and the blanks around it.
 func parseBool(text string) (bool, error) {
 	on, err := strconv.ParseBool(folded(text))
 	if err != nil {
@@ -187,6 +196,8 @@ func parseBool(text string) (bool, error) {
 	return on, nil
 }
 
+// parseSeconds reads a number of seconds, such as 0.5, or a Go duration, such as 2m.
+// It must be finite and not negative.
 func parseSeconds(text string) (seconds, error) {
 	n, err := strconv.ParseFloat(folded(text), 64)
 	if err != nil {
@@ -206,6 +217,7 @@ func isFiniteAmount(n float64) bool {
 	return n >= 0 && !math.IsInf(n, 0)
 }
 
+// configVariable names a settings file to read in place of the one in the home directory.
 const configVariable = "SHELLPROXY_CONFIG"
 
 // A config is the settings from the file and the variables.
@@ -218,7 +230,8 @@ type config struct {
 }
 
 // loadConfig returns the defaults, overridden by the file and then by the
-// variables.
+// variables. A setting's variable that is empty or only blanks counts as unset.
+// The file may be missing, unless configVariable names it.
 func loadConfig(env environment) (config, error) {
 	c := config{settings: defaultSettings(), file: env.expandHome(env.get(configVariable))}
 	named := c.file != ""
@@ -268,6 +281,9 @@ func isExistingFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// readJSON applies the contents of a settings file to c. An empty file or a null
+// value changes nothing, and an unknown key adds a warning. After an error, c may be
+// partly changed.
 func (c *config) readJSON(data []byte) error {
 	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
 	if !utf8.Valid(data) { // or encoding/json would quietly damage a path
@@ -341,6 +357,7 @@ func (e environment) nameOf(entry string) string {
 	return entry
 }
 
+// lookup returns a variable's value, and whether it is set.
 func (e environment) lookup(name string) (value string, ok bool) {
 	for _, entry := range slices.Backward(e.vars) {
 		if e.nameOf(entry) == e.nameOf(name) {
@@ -351,6 +368,7 @@ func (e environment) lookup(name string) (value string, ok bool) {
 	return value, ok
 }
 
+// get returns a variable's value, or "" if it is not set.
 func (e environment) get(name string) string {
 	value, _ := e.lookup(name)
 	return value
@@ -400,6 +418,7 @@ func (e environment) list() []string {
 	return list
 }
 
+// home returns the user's home directory, or "" if the variable for it is not set.
 func (e environment) home() string {
 	if e.windows() {
 		return e.get("USERPROFILE")

@@ -22,6 +22,7 @@ type shellKind struct {
 	prepare func(*launch, invocation) error // sets how the command reaches the shell
 }
 
+// shellTable has every shell that can be asked for, in the order in which they are listed.
 var shellTable = []shellKind{
 	{"cmd", findCmd, prepareCmd},
 	{"bash", findBash, prepareBash},
@@ -44,6 +45,7 @@ type shell struct {
 	reason string // why auto picked it
 }
 
+// posix reports whether the shell takes the syntax of sh.
 func (s shell) posix() bool {
 	return s.name == "bash" || s.name == "sh" || s.name == "wsl"
 }
@@ -56,6 +58,8 @@ func (s shell) reportedName() string {
 	return s.name
 }
 
+// find returns the shell with a name, which must be in shellTable. The error says
+// why it is missing.
 func (m machine) find(name string) (shell, error) {
 	i := slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })
 	kind := shellTable[i]
@@ -92,6 +96,7 @@ func (m machine) choose(name string) (shell, error) {
 	return s, nil
 }
 
+// installed returns the shells that the machine has, in the order of shellTable.
 func (m machine) installed() (shells []shell) {
 	for _, kind := range shellTable {
 		if s, err := m.find(kind.name); err == nil {
@@ -101,6 +106,7 @@ func (m machine) installed() (shells []shell) {
 	return shells
 }
 
+// describeInstalled returns the advice that ends an error about a missing shell.
 func (m machine) describeInstalled() string {
 	var names []string
 	for _, s := range m.installed() {
@@ -191,6 +197,9 @@ type launch struct {
 	notes       []string
 }
 
+// launch checks call, and returns how to start the shell for it. env is our own
+// environment, from which the command's is made. It may write a file through
+// call.script.
 func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.TrimSpace(call.command) == "" {
 		return launch{}, errors.New("the command is empty; give one, such as \"git status\"")
@@ -213,6 +222,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	return l, s.prepare(&l, call)
 }
 
+// existingDir returns dir as an absolute path, or an error if it is not a directory.
 func existingDir(dir string) (string, error) {
 	info, err := os.Stat(dir)
 	if err == nil && !info.IsDir() {
@@ -241,6 +251,8 @@ func prepareSh(l *launch, call invocation) error {
 	return l.preparePOSIX(call, "sh")
 }
 
+// preparePOSIX sets the arguments of bash or sh: args, which begin with the
+// program's name, and then the command, or a script file that holds it.
 func (l *launch) preparePOSIX(call invocation, args ...string) error {
 	// Git Bash cuts an argument at about 8 KB, and halves its backslashes.
 	if l.env.windows() || len(call.command) > maxArgument {
@@ -265,10 +277,12 @@ func (s shell) pathInShell(path string) string {
 	return path
 }
 
+// windowsFolder returns the folder in which Windows is installed.
 func (e environment) windowsFolder() string {
 	return cmp.Or(e.get("SYSTEMROOT"), e.get("WINDIR"), `C:\Windows`)
 }
 
+// system32 returns the path of a file in Windows' System32 folder.
 func (e environment) system32(name string) string {
 	return filepath.Join(e.windowsFolder(), "System32", name)
 }
@@ -305,6 +319,7 @@ func (e environment) withProgramExtensions() environment {
 	return e.with("PATHEXT=" + strings.Join(have, ";"))
 }
 
+// path returns the folders of PATH. On Unix, an empty or missing PATH means the system's own.
 func (e environment) path() []string {
 	if path := e.get("PATH"); path != "" || e.windows() {
 		return filepath.SplitList(path)
@@ -347,6 +362,7 @@ func (e environment) withGitConfig(key, value string) environment {
 	)
 }
 
+// isGitConfigEntry reports whether NAME=value is one of the variables that withGitConfig sets.
 func isGitConfigEntry(entry string) bool {
 	return strings.HasPrefix(entry, "GIT_CONFIG_KEY_") ||
 		strings.HasPrefix(entry, "GIT_CONFIG_VALUE_") ||

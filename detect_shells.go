@@ -17,6 +17,7 @@ import (
 // maxCmdLine is the most characters that cmd reads as one line.
 const maxCmdLine = 8191
 
+// findCmd finds the cmd.exe that comes with Windows.
 func findCmd(m machine) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
@@ -60,10 +61,12 @@ func prepareCmd(l *launch, call invocation) error {
 	return nil
 }
 
+// windowsLength returns the length of text as Windows counts it, in UTF-16 code units.
 func windowsLength(text string) int {
 	return len(utf16.Encode([]rune(text)))
 }
 
+// findPowerShell finds pwsh, or failing that the Windows PowerShell that comes with Windows.
 func findPowerShell(m machine) (string, error) {
 	paths := m.onPath("pwsh")
 	if m.windows() {
@@ -150,6 +153,8 @@ var powerShellWrapper = []string{
 	`exit (& $_spStatus)`,
 }
 
+// preparePowerShell starts PowerShell on powerShellWrapper. The command reaches the
+// wrapper in a variable, or in a file if it is longer than maxVariable.
 func preparePowerShell(l *launch, call invocation) error {
 	l.args = []string{l.path, "-NoLogo", "-NoProfile"}
 	if !call.terminal {
@@ -191,6 +196,7 @@ func findWSL(m machine) (string, error) {
 	return m.firstProgram(append(m.onPath("wsl"), m.system32("wsl.exe")), "wsl.exe is not on PATH or in System32")
 }
 
+// isLinuxPath reports whether a working directory names a place inside WSL, not one on Windows.
 func isLinuxPath(path string) bool {
 	fromHome := path == "~" || strings.HasPrefix(path, "~/")
 	fromRoot := strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") // two slashes begin a UNC path
@@ -301,6 +307,9 @@ func frameInput(data []byte) []byte {
 // double it, and a Windows command line has 32,767 characters.
 const maxWSLCommand = 14 << 10
 
+// prepareWSL starts bash in WSL's default distribution, on wslWrapper. The command
+// reaches the wrapper as an argument, or in a file if it is longer than
+// maxWSLCommand. A pseudo-terminal is refused.
 func prepareWSL(l *launch, call invocation) error {
 	if call.terminal { // the wrapper needs stdin for its lifeline
 		return errors.New("pty does not work with the shell wsl; " +

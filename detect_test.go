@@ -14,12 +14,14 @@ import (
 // These tests cover what is decided before a command starts: the settings, the
 // shell and its environment.
 
+// loadFile loads the settings from a file that holds text, with no variables but vars.
 func loadFile(t *testing.T, text string, vars ...string) (config, error) {
 	path := filepath.Join(t.TempDir(), "settings.json")
 	check(os.WriteFile(path, []byte(text), 0o600))
 	return loadConfig(environment{runtime.GOOS, append(vars, configVariable+"="+path)})
 }
 
+// sameSettings compares settings as JSON, which tells a nil list from an empty one.
 func sameSettings(t *testing.T, got, want settings) {
 	t.Helper()
 	equal(t, "settings", string(encodeJSON(got, "")), string(encodeJSON(want, "")))

@@ -37,6 +37,8 @@ type cleaner struct {
 	screen    *screen
 }
 
+// newCleaner returns a cleaner that writes its text to next. Call end when the
+// stream ends, or the text that is still held back is lost.
 func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 	// A stage that is left out stays empty, and so has nothing to report.
 	c := &cleaner{Writer: next, screen: newScreen(next, how)}
@@ -82,6 +84,7 @@ func (c *cleaner) markAlternate() {
 	}
 }
 
+// onAlternate reports whether a full-screen program has the alternate screen in use.
 func (c *cleaner) onAlternate() bool {
 	return c.screen.onAlternate()
 }
@@ -136,6 +139,7 @@ func (c *cleaner) takeStats() decodeStats {
 // A codePage converts a line to UTF-8, or reports that it is not in that page.
 type codePage func(line []byte) (text []byte, ok bool)
 
+// An encoding is how a stream spells its characters. The first bytes decide it.
 type encoding uint8
 
 const (
@@ -163,6 +167,7 @@ type decoder struct {
 	stats      decodeStats
 }
 
+// Write decodes p, and keeps its end for later if that cannot be decoded yet. It never fails.
 func (d *decoder) Write(p []byte) (int, error) {
 	rest := p
 	if len(d.partial) > 0 {
@@ -217,6 +222,7 @@ func (d *decoder) decode(p []byte, stream inputState) []byte {
 	return p[n:]
 }
 
+// fromUTF8 passes on all of p, with each invalid byte written as an escape such as \xe9.
 func (d *decoder) fromUTF8(p []byte) {
 	d.count(p)
 	if utf8.Valid(p) {
@@ -237,6 +243,9 @@ func (d *decoder) fromUTF8(p []byte) {
 	d.next.Write(text)
 }
 
+// fromUTF16 passes on little-endian UTF-16 as UTF-8. It returns an incomplete last
+// character if the stream is unfinished. A lone surrogate, or an odd byte at the
+// stream's end, is escaped.
 func (d *decoder) fromUTF16(p []byte, stream inputState) []byte {
 	text := d.scratch[:0]
 	for len(p) >= 2 {
@@ -325,6 +334,7 @@ func (d *decoder) line(p []byte, state inputState) int {
 	return n
 }
 
+// count adds p to the stats, and returns how many NULs it has.
 func (d *decoder) count(p []byte) (nuls int) {
 	nuls = bytes.Count(p, []byte{0})
 	d.stats.bytes += int64(len(p))
@@ -332,6 +342,7 @@ func (d *decoder) count(p []byte) (nuls int) {
 	return nuls
 }
 
+// appendEscaped appends each invalid byte to text in the form \xe9, and counts it as undecoded.
 func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	const digits = "0123456789abcdef"
 	for _, b := range invalid {
@@ -341,6 +352,7 @@ func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	return text
 }
 
+// The ASCII controls that the parser and the screen act on by name.
 const (
 	bell       = 0x07
 	shiftOut   = 0x0e
@@ -351,6 +363,7 @@ const (
 	deleteByte = 0x7f
 )
 
+// A parserState says what the parser is in the middle of, which may span writes.
 type parserState uint8
 
 const (
@@ -382,6 +395,8 @@ type parser struct {
 	text   []byte // a buffer that joins the runs of text between colour codes
 }
 
+// Write applies b to the screen, and sends on what the screen printed as a result. A
+// sequence may be split across writes. It never fails.
 func (p *parser) Write(b []byte) (int, error) {
 	for rest := b; len(rest) > 0; {
 		if p.state == inText {
@@ -505,6 +520,7 @@ func colourLength(b []byte) int {
 	return 0
 }
 
+// control begins a new sequence at ESC, and gives any other control to the screen.
 func (p *parser) control(b byte) {
 	if b == escape {
 		p.state = inEscape
@@ -530,7 +546,7 @@ func (p *parser) readSequence(b byte) bool {
 		p.control(b)
 	case b == cancelByte, b == substitute, b == bell && isString:
 		p.state = inText
-	case isString:
+	case isString: // its contents are dropped
 	case b < ' ' || b == deleteByte:
 		p.control(b)
 	case b < '0':
@@ -541,7 +557,7 @@ func (p *parser) readSequence(b byte) bool {
 		if i := p.seq.last; i < len(p.seq.params) {
 			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxSequenceParam)
 		}
-	case b <= ';':
+	case b <= ';': // a colon or a semicolon begins the next parameter
 		p.seq.last = min(p.seq.last+1, len(p.seq.params))
 	case b <= '?':
 		p.seq.private = b
@@ -553,6 +569,8 @@ func (p *parser) readSequence(b byte) bool {
 	return true
 }
 
+// endEscape takes the final byte of an escape sequence. That either opens a control
+// sequence or a string, or completes a function, which goes to the screen.
 func (p *parser) endEscape(b byte) {
 	p.state = inText
 	p.seq.final = b

@@ -64,6 +64,7 @@ func (r *row) visible() []byte {
 	return r.text
 }
 
+// trimBlanks returns text without the spaces and tabs at its end.
 func trimBlanks(text []byte) []byte {
 	return bytes.TrimRight(text, " \t")
 }
@@ -77,6 +78,8 @@ func (r *row) seek(x int) (atEnd bool) {
 	return r.offset == len(r.text)
 }
 
+// seekByCounting is the slow part of seek. It counts cells from the row's place, or
+// from the row's start.
 func (r *row) seekByCounting(x int) {
 	if x < r.column/2 { // the start is nearer
 		r.setPlace(0, 0)
@@ -225,6 +228,7 @@ func (r *row) piece(text []byte) []byte {
 	return text
 }
 
+// expandTabs returns a copy of a row's text in which each tab is spaces up to the next tab stop.
 func expandTabs(text []byte) []byte {
 	var out []byte
 	for column := 0; ; {
@@ -289,6 +293,7 @@ func asciiLength(text []byte) int {
 
 const tabWidth = 8
 
+// nextTab returns the first tab stop after column.
 func nextTab(column int) int {
 	return column - column%tabWidth + tabWidth
 }

@@ -59,6 +59,7 @@ const (
 	didHome
 )
 
+// newScreen returns an empty screen that prints to next.
 func newScreen(next io.Writer, how cleanOptions) *screen {
 	s := &screen{out: printer{next: next}, live: how.live, stopping: how.stopping}
 	if how.terminal {
@@ -68,6 +69,7 @@ func newScreen(next io.Writer, how cleanOptions) *screen {
 	return s
 }
 
+// blankPage returns the rows of an empty screen: one on a pipe, and all of a terminal's.
 func (s *screen) blankPage() []*row {
 	if s.tty == nil {
 		return s.blankRows(1)
@@ -83,6 +85,7 @@ func (s *screen) blankRows(n int) []*row {
 	return rows
 }
 
+// blankRow returns an empty row, a discarded one if there is any.
 func (s *screen) blankRow() *row {
 	n := len(s.spare) - 1
 	if n < 0 {
@@ -244,6 +247,7 @@ func (s *screen) moveTo(x, y int) {
 	s.x = max(0, x)
 }
 
+// lineFeed ends the cursor's row and moves down. On a pipe it also goes to the first column.
 func (s *screen) lineFeed() {
 	r := s.rows[s.y]
 	r.ended = true
@@ -273,6 +277,7 @@ func (s *screen) moveDown(n int) {
 	s.scrollOut(len(s.rows) - pipeRows)
 }
 
+// moveUp moves the cursor up n rows, or as far as it can go.
 func (s *screen) moveUp(n int) {
 	if s.tty != nil {
 		s.moveWithinRegion(-n)
@@ -295,6 +300,7 @@ func (s *screen) jump(x, y int) {
 	s.moveTo(x, s.y)
 }
 
+// moveToNewLine puts the cursor at the start of the row below all the text.
 func (s *screen) moveToNewLine() {
 	s.moveTo(0, s.used()-1)
 	if s.used() > 0 {
@@ -302,6 +308,8 @@ func (s *screen) moveToNewLine() {
 	}
 }
 
+// restoreCursor goes back to the place that saveCursor noted, if any. If that row
+// has left a pipe's screen, it starts a new line instead.
 func (s *screen) restoreCursor() {
 	if s.tty != nil {
 		s.tty.charsets = s.tty.savedCharsets
@@ -492,11 +500,14 @@ func (p *printer) show(r, next *row) {
 	}
 }
 
+// endLine prints a newline, after which no row can continue the line.
 func (p *printer) endLine() {
 	p.batch = append(p.batch, '\n')
 	p.openRow = nil
 }
 
+// write adds text to the batch, which it sends first if text would not fit. Text
+// larger than a batch is passed on directly. A preview only gathers.
 func (p *printer) write(text []byte) {
 	if p.next != nil && len(p.batch)+len(text) > printBatch {
 		p.send()
@@ -508,6 +519,7 @@ func (p *printer) write(text []byte) {
 	p.batch = append(p.batch, text...)
 }
 
+// send passes the batch on to the next writer. It must not be called on a preview.
 func (p *printer) send() {
 	if len(p.batch) > 0 {
 		p.next.Write(p.batch)

@@ -45,6 +45,8 @@ func (c charsets) drawsLines() bool {
 	return c.lineDrawing[0]
 }
 
+// newTerminal returns a terminal as it is after a reset, and tells cursorKeys so.
+// Either function may be nil.
 func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	if answer == nil {
 		answer = func(string) {}
@@ -57,6 +59,7 @@ func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	return &terminal{bottom: terminalRows - 1, wraps: true, answer: answer, cursorKeys: cursorKeys}
 }
 
+// onAlternate reports whether the alternate screen is shown. A pipe has none.
 func (s *screen) onAlternate() bool {
 	return s.tty != nil && s.tty.normal != nil
 }
@@ -134,6 +137,7 @@ func (s *screen) tab() {
 	s.x = max(s.x, min(stop, terminalColumns-1))
 }
 
+// wrap continues the cursor's line at the start of the next row.
 func (s *screen) wrap() {
 	s.rows[s.y].wrapped = true
 	s.x = 0
@@ -228,11 +232,14 @@ func (s *screen) control(b byte) {
 	}
 }
 
+// moveLeft moves the cursor n columns to the left, and stops at the first.
 func (s *screen) moveLeft(n int) {
 	s.moveTo(s.x, s.y) // back onto the screen, if the last column was written
 	s.moveTo(s.x-n, s.y)
 }
 
+// escape applies an escape sequence that is neither a control sequence nor a string,
+// such as ESC 7.
 func (s *screen) escape(seq *sequence) {
 	s.previous = didOther
 	if seq.intermediate != 0 {
@@ -269,6 +276,7 @@ func (s *screen) escape(seq *sequence) {
 	}
 }
 
+// saveCursor notes the cursor's place, and a terminal's character sets, for restoreCursor.
 func (s *screen) saveCursor() {
 	s.saved.x = s.x
 	s.saved.y = s.y
@@ -278,6 +286,7 @@ func (s *screen) saveCursor() {
 	}
 }
 
+// csi applies a control sequence: ESC [, parameters, and a final byte that names the function.
 func (s *screen) csi(seq *sequence) {
 	if seq.final == 'm' {
 		return // a colour changes nothing, not even previous, as on the parser's fast path
@@ -351,6 +360,8 @@ const (
 	eraseAll
 )
 
+// eraseInLine erases the cursor's row from the cursor on, up to the cursor, or
+// whole. The cursor stays where it is.
 func (s *screen) eraseInLine(mode int) {
 	switch mode {
 	case eraseAfter:
@@ -362,6 +373,9 @@ func (s *screen) eraseInLine(mode int) {
 	}
 }
 
+// eraseInDisplay erases the screen from the cursor on, up to the cursor, or whole. A
+// screen that is erased whole goes through clear, so that its text is not lost.
+// previous is the action just before this one.
 func (s *screen) eraseInDisplay(mode int, previous lastAction) {
 	erasesFromHome := mode == eraseAfter && previous == didHome && s.tty != nil
 	switch {
@@ -442,6 +456,7 @@ func (s *screen) terminalCSI(seq *sequence) {
 	}
 }
 
+// setMode turns one of DEC's private modes on or off. The screen must be a terminal's.
 func (s *screen) setMode(mode int, on bool) {
 	switch mode {
 	case decCursorKeys:

@@ -38,8 +38,10 @@ func bytewise(input string) []string {
 	return pieces
 }
 
+// A cleanCase is a program's bytes, and the text that they must come to.
 type cleanCase struct{ name, input, want string }
 
+// testCleaning runs each case twice: written whole, and byte by byte.
 func testCleaning(t *testing.T, how cleanOptions, cases []cleanCase) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
@@ -290,6 +292,7 @@ func pick[T any](random *rand.Rand, from ...T) T {
 	return from[random.IntN(len(from))]
 }
 
+// randomOutput returns a mix of text, colours, controls and damaged sequences.
 func randomOutput(random *rand.Rand) string {
 	var output strings.Builder
 	for range random.IntN(60) {
@@ -311,6 +314,7 @@ func randomOutput(random *rand.Rand) string {
 	return output.String()
 }
 
+// randomSplit cuts input into pieces of any size, within characters and sequences too.
 func randomSplit(random *rand.Rand, input string) (pieces []string) {
 	for input != "" {
 		n := min(len(input), 1+random.IntN(pick(random, 4, 40, 4000)))

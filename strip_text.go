@@ -13,10 +13,12 @@ func indentOf(line []byte) int {
 	return slices.IndexFunc(line, func(b byte) bool { return b > ' ' })
 }
 
+// isBlank reports whether text has nothing but spaces and the controls below them.
 func isBlank(text []byte) bool {
 	return indentOf(text) < 0
 }
 
+// startsWith reports whether text starts with any of the prefixes.
 func startsWith(text []byte, prefixes ...string) bool {
 	for _, prefix := range prefixes {
 		if len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix {
@@ -26,6 +28,7 @@ func startsWith(text []byte, prefixes ...string) bool {
 	return false
 }
 
+// endsWith reports whether text ends with any of the suffixes.
 func endsWith(text []byte, suffixes ...string) bool {
 	for _, suffix := range suffixes {
 		if len(text) >= len(suffix) && string(text[len(text)-len(suffix):]) == suffix {
