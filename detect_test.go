@@ -90,6 +90,19 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}})
 }
 
+func TestConfigBlankVariableIsUnset(t *testing.T) {
+	want := must(loadFile(t, everySetting))
+	for _, s := range settingTable {
+		t.Run(s.variable, func(t *testing.T) {
+			for _, blanks := range []string{"  ", "\t"} {
+				got, err := loadFile(t, everySetting, s.variable+"="+blanks)
+				equal(t, "error", err, nil)
+				sameSettings(t, got.settings, want.settings)
+			}
+		})
+	}
+}
+
 func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
 	equal(t, "huge", seconds(1e300).duration() > 24*time.Hour, true)
 	equal(t, "tiny", seconds(1e-30).duration(), time.Nanosecond)
