@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -136,12 +137,17 @@ func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll b
 		parts = append(parts, end)
 		last.end = end.start
 	}
+	sought := strongSign
+	table := newStems(strongStems)
+	if how == byVerdict {
+		sought = warningSign
+		table = newStems(strongStems + "," + warningStems)
+	}
 	shapes := map[uint32]bool{}
 	for _, part := range available {
-		for at, line := range linesWithStems(ctx, text, part) {
+		for at, line := range linesWithStems(ctx, text, part, table) {
 			line = withoutLabel(line)
-			found := readLine(line).sign
-			if found != strongSign && (found != warningSign || how != byVerdict) || shapes[shapeOf(line, nil)] {
+			if readLine(line).sign < sought || shapes[shapeOf(line, nil)] {
 				continue
 			}
 			if len(shapes) == maxSampledSigns {
@@ -156,9 +162,9 @@ func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll b
 	return joinSpans(parts, 0), searchedAll && len(available) == 1
 }
 
-// linesWithStems yields the lines of a part that indexOfStem finds, each with its
+// linesWithStems yields the lines of a part that have a stem, each with its
 // offset. Once ctx has ended it stops, though not before alwaysSearched.
-func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64, []byte] {
+func linesWithStems(ctx context.Context, text *spool, part span, table *stems) iter.Seq2[int64, []byte] {
 	return func(yield func(int64, []byte) bool) {
 		buffer := make([]byte, min(part.size(), spoolChunk))
 		for at := part.start; at < part.end; {
@@ -168,7 +174,7 @@ func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64
 				chunk = buffer[:n]
 			}
 			for from := 0; ; {
-				stem := indexOfStem(chunk[from:])
+				stem := table.index(chunk[from:])
 				if stem < 0 {
 					break
 				}
@@ -177,7 +183,7 @@ func linesWithStems(ctx context.Context, text *spool, part span) iter.Seq2[int64
 				if !yield(at+int64(start), line) {
 					return
 				}
-				from = start + len(line)
+				from = min(start+len(line)+1, len(chunk))
 			}
 			at += int64(len(chunk))
 			if n == 0 || ctx.Err() != nil && at-part.start > alwaysSearched {
@@ -398,23 +404,29 @@ func (e *excerpter) runsIn(window, within span) iter.Seq[span] {
 // wholeRun widens a line's span over all its copies on both sides. A run can be
 // huge, so it compares many copies at a time.
 func (e *excerpter) wholeRun(run span, line []byte, within span) span {
-	repeats := func(part span, copies []byte) bool {
-		return part.start >= within.start && part.end <= within.end && e.text.startsLine(part.start) && bytes.Equal(e.text.bytes(part), copies)
+	const mostAtOnce = 8 << 10
+	most := max(1, mostAtOnce/len(line))
+	all := bytes.Repeat(line, most)
+	buffer := make([]byte, len(all))
+	repeats := func(part span) bool {
+		if part.start < within.start || part.end > within.end || !e.text.startsLine(part.start) {
+			return false
+		}
+		n, _ := e.text.ReadAt(buffer[:part.size()], part.start)
+		return bytes.Equal(buffer[:n], all[:part.size()])
 	}
-	for copies := line; len(copies) >= len(line); {
-		size := int64(len(copies))
+	for count := 1; count > 0; {
+		size := int64(count * len(line))
 		switch {
-		case repeats(span{run.end, run.end + size}, copies):
+		case repeats(span{run.end, run.end + size}):
 			run.end += size
-		case repeats(span{run.start - size, run.start}, copies):
+		case repeats(span{run.start - size, run.start}):
 			run.start -= size
 		default:
-			copies = copies[:len(copies)/len(line)/2*len(line)]
+			count /= 2
 			continue
 		}
-		if size < spoolChunk {
-			copies = bytes.Repeat(copies, 2)
-		}
+		count = min(2*count, most)
 	}
 	return run
 }
@@ -440,7 +452,7 @@ func (e *excerpter) best(pieces []span, share int64) (more []span, left []candid
 	cost := e.cost(more)
 	for i, p := range e.candidates {
 		// The candidate joins the pieces from first up to end, since a marker would be longer than the gap.
-		first, _ := slices.BinarySearchFunc(more, p.start-e.markerSize, func(s span, at int64) int { return cmp.Compare(s.end, at) })
+		first := firstReaching(more, p.start-e.markerSize)
 		joined := p.span
 		end := first
 		for ; end < len(more) && more[end].start <= p.end+e.markerSize; end++ {
@@ -455,9 +467,14 @@ func (e *excerpter) best(pieces []span, share int64) (more []span, left []candid
 	return more, nil
 }
 
+// firstReaching returns the index of the first of pieces, which are in order, that ends at an offset or beyond.
+func firstReaching(pieces []span, offset int64) int {
+	return sort.Search(len(pieces), func(i int) bool { return pieces[i].end >= offset })
+}
+
 // covers reports whether one of pieces holds all of a part.
 func covers(pieces []span, part span) bool {
-	i, _ := slices.BinarySearchFunc(pieces, part.end, func(s span, at int64) int { return cmp.Compare(s.end, at) })
+	i := firstReaching(pieces, part.end)
 	return i < len(pieces) && pieces[i].start <= part.start
 }
 
@@ -478,7 +495,7 @@ func joinSpans(spans []span, gap int64) (joined []span) {
 func (e *excerpter) render(pieces []span) string {
 	var text strings.Builder
 	text.Grow(int(e.cost(pieces)))
-	lines := lineCounter{text: e.text}
+	lines := lineCounter{text: e.text, buffer: make([]byte, min(e.text.size, spoolChunk))}
 	for i, p := range pieces {
 		if i > 0 {
 			gap := span{pieces[i-1].end, p.start}
@@ -495,12 +512,13 @@ func (e *excerpter) render(pieces []span) string {
 // A lineCounter finds the line numbers of offsets, which must not decrease.
 type lineCounter struct {
 	text             *spool
+	buffer           []byte
 	offset, newlines int64
 }
 
 func (c *lineCounter) at(offset int64) int64 {
 	count := func(part span) (n int64) {
-		io.Copy(writerFunc(func(p []byte) { n += countNewlines(p) }), c.text.reader(part))
+		io.CopyBuffer(writerFunc(func(p []byte) { n += countNewlines(p) }), c.text.reader(part), c.buffer)
 		return n
 	}
 	if lost := c.text.lost(); c.offset <= lost.start && offset > lost.start {

@@ -94,7 +94,7 @@ func FuzzExcerpt(f *testing.F) {
 			return // the decoder's business, or text that imitates a marker
 		}
 		if line, _, _ := strings.Cut(unit, "\n"); readLine([]byte(line)).sign >= warningSign {
-			equal(t, "a line with a sign has a stem", indexOfStem([]byte(line)) >= 0, true)
+			equal(t, "a line with a sign has a stem", newStems(strongStems+","+warningStems).index([]byte(line)) >= 0, true)
 		}
 		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
 		checkCut(t, files, whole, map[bool]int{true: 1}[failed], 1+int(limit))
@@ -172,7 +172,7 @@ func TestRunSigns(t *testing.T) {
 	} {
 		for _, line := range lines {
 			equal(t, line, readLine([]byte(line)).sign, want)
-			equal(t, line+" has a stem, if it needs one", indexOfStem([]byte(line)) >= 0 || want < warningSign, true)
+			equal(t, line+" has a stem, if it needs one", newStems(strongStems+","+warningStems).index([]byte(line)) >= 0 || want < warningSign, true)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // This file reads one line by itself: whether it reports a failure, a warning or
@@ -249,7 +248,8 @@ func (w word) isPartOfName() bool {
 	if len(w.text) > len("Exception") && endsWith(w.before, ".") || endsWith(w.text[1:], "Error", "Exception") {
 		return startsWith(w.after, "::", ".")
 	}
-	joinsBefore := endsWith(w.before, "/", "\\", "_", "-", ".", "=", "::") && !endsWith(w.before, "..", "--", "==", "level=")
+	joinsBefore := endsWith(w.before, "/", "\\", "_", "-", ".", "=", "::") &&
+		!endsWith(w.before, "..", "--", "==", "level=")
 	joinsAfter := len(w.after) > 1 && startsWith(w.after, "/", "_", "-", ".", "=", "@") &&
 		(isLetter(w.after[1]) || isDigit(w.after[1]))
 	return joinsBefore || joinsAfter || startsWith(w.after, "::")
@@ -329,33 +329,46 @@ func isTally(line []byte) bool {
 	return false
 }
 
-// indexOfStem returns the index of a byte in the first line of text that may
-// have a strong sign or a warning, or -1. It is far quicker than readLine, which
-// therefore sees few of a huge text's lines.
-func indexOfStem(text []byte) int {
-	stems := stemTable()
-	window := uint32(0)
+// stems are three bytes from each of some signs. Each stem has a bit, which is
+// set for its first byte in the first column, and so on, in either letter case.
+type stems [256][3]uint64
+
+const (
+	strongStems = "err,fai,fat,pan,exc,cri,abo,ceb,seg,not,ned,e  ,\n! , ! ," +
+		"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
+	warningStems = "war,dep,⚠,警"
+)
+
+// newStems returns the table for up to 64 stems, which are separated by commas.
+func newStems(list string) *stems {
+	table := new(stems)
+	for bit, stem := range strings.Split(list, ",") {
+		for column, b := range []byte(stem) {
+			table[b][column] |= 1 << bit
+			if isLetter(b) {
+				table[b^0x20][column] |= 1 << bit
+			}
+		}
+	}
+	return table
+}
+
+// index returns that of a byte in the first line of text that may have one of the
+// signs, or -1. It is far quicker than readLine, which therefore sees few of a
+// huge text's lines.
+func (table *stems) index(text []byte) int {
+	if startsWith(text, "! ") { // no stem can say that this is the start of a line
+		return 0
+	}
+	var oneByte, twoBytes uint64 // the stems that have matched so far
 	for i, b := range text {
-		window = window<<8 | uint32(b)
-		if stems[stemHash(window)] {
+		columns := &table[b]
+		if twoBytes&columns[2] != 0 {
 			return i
 		}
+		twoBytes = oneByte & columns[1]
+		oneByte = columns[0]
 	}
 	return -1
 }
 
-// stemTable marks the hash of three bytes from each strong sign and each warning.
-var stemTable = sync.OnceValue(func() *[1 << 16]bool {
-	const stems = "err,fai,fat,pan,exc,cri,abo,ceb,seg,not,und,war,dep,e  ,\n! ,\x00! , ! ," +
-		"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●,⚠,警"
-	table := new([1 << 16]bool)
-	for stem := range strings.SplitSeq(stems, ",") {
-		table[stemHash(uint32(stem[0])<<16|uint32(stem[1])<<8|uint32(stem[2]))] = true
-	}
-	return table
-})
-
-// stemHash hashes the last three bytes of window, ignoring their case.
-func stemHash(window uint32) uint16 {
-	return uint16((window&0xffffff | 0x202020) * 0x9e3779b1 >> 16)
-}

@@ -395,13 +395,19 @@ type parser struct {
 	text   []byte // a buffer that joins the runs of text between colour codes
 }
 
+// eraseToEnd comes with each frame of a progress bar, so it has a fast path.
+const eraseToEnd = "\x1b[K"
+
 // Write applies b to the screen, and sends on what the screen printed as a result. A
 // sequence may be split across writes. It never fails.
 func (p *parser) Write(b []byte) (int, error) {
 	for rest := b; len(rest) > 0; {
 		if p.state == inText {
 			rest = p.readText(rest)
-			if len(rest) > 0 {
+			if len(rest) >= len(eraseToEnd) && string(rest[:len(eraseToEnd)]) == eraseToEnd {
+				p.screen.eraseRestOfRow()
+				rest = rest[len(eraseToEnd):]
+			} else if len(rest) > 0 {
 				p.control(rest[0])
 				rest = rest[1:]
 			}

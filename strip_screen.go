@@ -361,6 +361,12 @@ func (s *screen) eraseRows(first, end int) {
 	}
 }
 
+// eraseRestOfRow does what ESC [ K does.
+func (s *screen) eraseRestOfRow() {
+	s.previous = didOther
+	s.eraseToEnd(s.x, s.y)
+}
+
 // eraseToEnd erases row y from column x.
 func (s *screen) eraseToEnd(x, y int) {
 	if x == 0 && s.tty != nil && len(s.rows[y].text) > 0 {
