@@ -233,8 +233,11 @@ type config struct {
 // variables. A setting's variable that is empty or only blanks counts as unset.
 // The file may be missing, unless configVariable names it.
 func loadConfig(env environment) (config, error) {
-	c := config{settings: defaultSettings(), file: env.expandHome(env.get(configVariable))}
-	named := c.file != ""
+	c := config{settings: defaultSettings()}
+	named := strings.TrimSpace(env.get(configVariable)) != ""
+	if named {
+		c.file = env.expandHome(env.get(configVariable))
+	}
 	if home := env.home(); !named && home != "" {
 		c.file = filepath.Join(home, ".shellproxy.json")
 	}

@@ -354,6 +354,7 @@ const (
 // overrides the user's files, and `git -c` still overrides it.
 func (e environment) withGitConfig(key, value string) environment {
 	n, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
+	n = max(n, 0)
 	index := strconv.Itoa(n)
 	return e.with(
 		"GIT_CONFIG_KEY_"+index+"="+key,

@@ -92,6 +92,7 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 
 func TestConfigBlankVariableIsUnset(t *testing.T) {
 	want := must(loadFile(t, everySetting))
+	equal(t, "the file", must(loadConfig(environment{vars: []string{configVariable + "= "}})).file, "")
 	for _, s := range settingTable {
 		t.Run(s.variable, func(t *testing.T) {
 			for _, blanks := range []string{"  ", "\t"} {
@@ -140,6 +141,7 @@ func TestDetectEnvironment(t *testing.T) {
 		{"linux", "GIT_EDITOR=vi", "GIT_EDITOR=ed", "GIT_EDITOR", "ed"},
 		{"linux", "GIT_CONFIG_COUNT=2", "", "GIT_CONFIG_KEY_2", "core.editor"},
 		{"linux", "GIT_CONFIG_COUNT=2", "", "GIT_CONFIG_COUNT", "4"},
+		{"linux", "GIT_CONFIG_COUNT=-1", "", "GIT_CONFIG_KEY_0", "core.editor"},
 		{"linux", "", "", "LC_CTYPE", "C.UTF-8"},
 		{"darwin", "", "", "LC_CTYPE", "en_US.UTF-8"},
 		{"linux", "LANG=C", "", "LC_CTYPE", unset},
