@@ -194,7 +194,8 @@ func (s *session) parseLine(line message) (calls lineCalls) {
 	members := []json.RawMessage{line.text}
 	switch {
 	case line.oversized:
-		return refuse(line.id, rpcErrorf(codeRequest, "the message is over %d MiB; pass large data in a file", maxMessage>>20))
+		const tooLarge = "the message is over %d MiB; pass large data in a file"
+		return refuse(line.id, rpcErrorf(codeRequest, tooLarge, maxMessage>>20))
 	case len(line.text) == 0:
 		return calls
 	case !json.Valid(line.text):

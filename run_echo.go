@@ -105,11 +105,13 @@ func (e echoes) with(input string, cursorRow []byte, mode echoMode, end int64) e
 		// What a key such as Tab or Backspace did to the line is not known, but the
 		// text after the last of them ends it.
 		key := strings.LastIndexFunc(line, unicode.IsControl)
-		if line = line[key+1:]; key >= 0 && strings.HasPrefix(line, "[") { // the rest of a cursor key
+		line = line[key+1:]
+		if key >= 0 && strings.HasPrefix(line, "[") { // the rest of a cursor key
 			line = line[min(2, len(line)):]
 		}
 		if text := withoutBlanks([]byte(line)); wasEntered && text != "" {
-			e.lines = append(e.lines, enteredLine{text: text, prompt: prompt, offset: end, isSure: mode == terminalEcho || key >= 0})
+			isSure := mode == terminalEcho || key >= 0
+			e.lines = append(e.lines, enteredLine{text: text, prompt: prompt, offset: end, isSure: isSure})
 		}
 	}
 	e.lines = e.lines[max(0, len(e.lines)-maxEntered):]

@@ -85,7 +85,8 @@ func makeupOf(text *spool) (m makeup) {
 func looksLikeDocument(text *spool) bool {
 	m := makeupOf(text)
 	title, _, _ := bytes.Cut(text.beginning(maxSegment), []byte{' '})
-	return m.quoted*5 > m.lines && m.quoted > m.warning || regexp.MustCompile(`^[-\w.]+\(\d\w*\)$`).Match(title)
+	isManual := regexp.MustCompile(`^[-\w.]+\(\d\w*\)$`).Match(title) // as in LS(1)
+	return isManual || m.quoted*5 > m.lines && m.quoted > m.warning
 }
 
 // looksLikeLog reports whether a text is the progress of a build, a test run or
@@ -112,7 +113,9 @@ func endsWithVerdict(text *spool) bool {
 }
 
 // foundPattern matches the start of a line from grep: a file's name and a line's number.
-var foundPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\s\d\[:][^\s:]*(:\d+:|\.\w+-\d+-)`) })
+var foundPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[^\s\d\[:][^\s:]*(:\d+:|\.\w+-\d+-)`)
+})
 
 // isQuoted reports whether a line seems to come from a file: as source code, or
 // as diff and grep show it.
@@ -130,7 +133,8 @@ var progressPattern = sync.OnceValue(func() *regexp.Regexp {
 		// A count or a name of steps: "[ 42%]", "[3/40]", "Step 3/9".
 		`\[ *\d+(%|/\d+)\]|^Step \d+/\d+|^Get:\d+ |^=== RUN|^\[ RUN |^> Task `,
 		// A command that a build has echoed.
-		`^(\++ )?(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*|libtool:|make\[\d+\]:|mkdir|install|cp|rm) |^ +[A-Z]{2,5} +\S+\.\w*o\s*$|^'.*' -> '`,
+		`^(\++ )?(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*|libtool:|make\[\d+\]:|mkdir|install|cp|rm) `,
+		`^ +[A-Z]{2,5} +\S+\.\w*o\s*$|^'.*' -> '`,
 		// How long a step took.
 		`[ (]\d+(\.\d+)? ?(ms|s)\)|\(\d+\.\d{3,}\)| \d+ms \(| \d+\.\d+ (s|sec)\s`,
 	}, "|"))

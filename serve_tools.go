@@ -17,8 +17,9 @@ import (
 
 // instructions say only what no tool's description does. Some clients show them
 // in place of the tools, until the model searches for one.
-const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything interactive. " +
-	"A non-zero exit code is a normal result. Read a result's notes: they say what was cut or stopped, and what to do next."
+const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything " +
+	"interactive. A non-zero exit code is a normal result. Read a result's notes: " +
+	"they say what was cut or stopped, and what to do next."
 
 func (s *server) service() service {
 	machine := s.describeMachine()
@@ -36,22 +37,26 @@ func (s *server) service() service {
 		timeout = newParameter("timeout_seconds", "number",
 			fmt.Sprintf("0 is none. Default %v; none with background.", s.settings.Timeout), (*arguments).setOwnTimeout)
 		env   = newParameter("env", "object", "Values are literal: $PATH is not expanded. null unsets.", (*arguments).setEnv)
-		limit = newParameter("truncate_bytes", "integer", "Most bytes to return. "+defaultLimit, (*arguments).setTruncateBytes)
+		limit = newParameter("truncate_bytes", "integer", "Most bytes to return. "+defaultLimit,
+			(*arguments).setTruncateBytes)
 		stdin = newParameter("stdin", "string", "", (*arguments).setStdin)
 		strip = newParameter("strip_ansi", "boolean", "false keeps escape codes and CRs.", (*arguments).setStripANSI)
 
 		background = switchParameter("background", "Return a job_id within 1 s; stdin stays open. For servers.",
 			func(a *arguments) *bool { return &a.background })
-		until   = newParameter("until", "string", "RE2 regex: return once new output matches; the job runs on.", (*arguments).setUntil)
-		runWait = newParameter("wait_seconds", "number", "Return a job_id after this long."+s.describeLongestWait(), (*arguments).setOwnWait)
-		pty     = switchParameter("pty", "Run on a 120x40 terminal. To talk to it, also set background.",
+		until = newParameter("until", "string", "RE2 regex: return once new output matches; the job runs on.",
+			(*arguments).setUntil)
+		runWait = newParameter("wait_seconds", "number", "Return a job_id after this long."+s.describeLongestWait(),
+			(*arguments).setOwnWait)
+		pty = switchParameter("pty", "Run on a 120x40 terminal. To talk to it, also set background.",
 			func(a *arguments) *bool { return &a.terminal })
 
 		jobID    = textParameter("job_id", "", func(a *arguments) *string { return &a.jobID })
 		readWait = newParameter("wait_seconds", "number",
 			fmt.Sprintf("Default %v.", s.defaultWait)+s.describeLongestWait(), (*arguments).setOwnWait)
 		readLimit = newParameter("truncate_bytes", "integer", "", (*arguments).setOwnLimit)
-		input     = textParameter("input", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
+		input     = textParameter("input",
+			`Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
 			func(a *arguments) *string { return &a.input })
 		closeStdin = switchParameter("close_stdin", "", func(a *arguments) *bool { return &a.closeStdin })
 	)
@@ -72,8 +77,8 @@ func (s *server) service() service {
 		}, s.runCommandStream, command, shell, cwd, timeout.bare(), env, limit.bare(), stdin, strip.bare()),
 		s.offer(tool{
 			Name: "read_job", Title: "Read a job", Annotations: readsOnly,
-			Description: "Get a job's new output. Returns when it ends, until matches or the wait is over; given neither, also at a pause. " +
-				fmt.Sprintf("An id lasts until %d later jobs have ended.", maxFinished),
+			Description: "Get a job's new output. Returns when it ends, until matches or the wait is over; " +
+				fmt.Sprintf("given neither, also at a pause. An id lasts until %d later jobs have ended.", maxFinished),
 		}, s.readJob, jobID, readWait, until.bare(), readLimit),
 		s.offer(tool{
 			Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
