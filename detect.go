@@ -346,8 +346,10 @@ const (
 		`[ "${e:-false}" = false ] || { eval "$e \"\$@\""; return; }; done; ` +
 		`v=GIT_EDITOR; case $1 in *-todo) v=GIT_SEQUENCE_EDITOR; esac; ` +
 		`echo "shellproxy: no editor ran, so ${1##*/} is unchanged; to edit it, set $v to a command" >&2; ` +
-		`[ "${1%MSG}" != "$1" ]; }; f`
-	gitSequenceEditor = `g() { eval "$(git var GIT_EDITOR) \"\$@\""; }; g`
+		`[ "${1%MSG}" != "$1" ]; }`
+	gitSequenceEditor = `g() { eval "$(git var GIT_EDITOR) \"\$@\""; }`
+	// git quotes its editor in errors, so the functions' text is in this variable.
+	editorVariable = "SHELLPROXY_EDITOR"
 )
 
 // withGitConfig adds one git setting through GIT_CONFIG_COUNT. Such a setting
@@ -378,7 +380,9 @@ func (e environment) forCommand(call invocation) environment {
 	// These belong to the program that started us.
 	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")
 	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
-	e = e.withGitConfig("core.editor", gitEditor).withGitConfig("sequence.editor", gitSequenceEditor)
+	e = e.with(editorVariable + "=" + gitEditor + "; " + gitSequenceEditor)
+	e = e.withGitConfig("core.editor", `eval "$`+editorVariable+`"; f`)
+	e = e.withGitConfig("sequence.editor", `eval "$`+editorVariable+`"; g`)
 	if call.terminal {
 		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
 	}

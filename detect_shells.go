@@ -336,7 +336,7 @@ func prepareWSL(l *launch, call invocation) error {
 	env := l.env
 	var crossing []string // a variable reaches Linux only if WSLENV names it
 	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
-	for _, entry := range slices.Concat(unattended, gitConfig, call.env) {
+	for _, entry := range slices.Concat(unattended, gitConfig, []string{editorVariable + "="}, call.env) {
 		if name, _, set := strings.Cut(entry, "="); set {
 			crossing = append(crossing, name+"/u")
 		}
