@@ -16,7 +16,7 @@ import (
 const usageFormat = `shellproxy runs a shell command and returns what a person would have seen.
 
 Usage:
-  shellproxy run [flags] COMMAND   run one command and print the result
+  shellproxy run [flags] COMMAND   run one command and print the result; - reads it from stdin
   shellproxy serve [flags]         be an MCP server on stdio
   shellproxy strip                 clean stdin to stdout
   shellproxy detect                show the shells and the settings in force

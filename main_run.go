@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -19,8 +20,12 @@ import (
 // This file is the run subcommand: it turns the command line into a request,
 // prints the result, and writes it to --file.
 
-// maxJSON limits the output in run's JSON when the caller does not.
-const maxJSON = 64 << 20
+const (
+	// maxJSON limits the output in run's JSON when the caller does not.
+	maxJSON = 64 << 20
+	// maxCommandBytes limits a command on stdin to what a tool call can carry.
+	maxCommandBytes = maxMessage
+)
 
 // A format is how run prints its result.
 type format int
@@ -70,7 +75,12 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 		return 0, err
 	}
 	req := request{settings: s, invocation: line.invocation}
-	req.stdin, err = h.input(line.stdin)
+	if req.command == "-" {
+		req.command, err = h.readCommand(line.stdin, s.Timeout.duration())
+	}
+	if err == nil && (line.command != "-" || line.stdin != "") {
+		req.stdin, err = h.input(line.stdin)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -249,8 +259,10 @@ func (h host) advise(res *result, req request) {
 	var signalled interruption
 	switch {
 	case res.TimedOut:
-		res.note("The command was stopped at its timeout of %v. Raise --timeout if it is slow (0 is no limit); "+
-			"no timeout helps if it waits for keys, as an editor does.", req.Timeout.duration())
+		waiting := res.atTimeout.noteOfWaiting("give that with --stdin, or use a flag that keeps it from asking",
+			"add --pty, with its keys in --stdin")
+		res.note("The command was stopped at its timeout of %v. %s", req.Timeout.duration(),
+			cmp.Or(waiting, "Raise --timeout if it is slow (0 is no limit)."))
 	case res.stopped != nil:
 		res.note("The command was stopped because %v.", res.stopped)
 	case res.leftChild:
@@ -263,6 +275,35 @@ func (h host) advise(res *result, req request) {
 	if req.stdin == nil && hasUnreadBytes(h.stdin) {
 		res.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
 	}
+}
+
+// readCommand reads a command from our stdin, for which it waits no longer than
+// a timeout. stdinFlag is the value of --stdin.
+func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, error) {
+	if stdinFlag == "-" {
+		return "", errors.New("the command and its input cannot both come from stdin; name a file with --stdin")
+	}
+	var text []byte
+	var err error
+	// If this is left waiting, we exit.
+	read := spawn(func() { text, err = io.ReadAll(io.LimitReader(blockingFile{h.stdin}, maxCommandBytes+1)) })
+	select {
+	case <-read:
+	case <-after(timeout):
+		return "", fmt.Errorf("stdin did not end within %v, so the command - is not whole; close it after the command", timeout)
+	}
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("cannot read the command from stdin: %w", withoutPath(err))
+	case len(text) > maxCommandBytes:
+		return "", fmt.Errorf("the command on stdin is over %d MiB; pass large data in a file", maxCommandBytes>>20)
+	}
+	// Windows editors and PowerShell's pipes add these, and no shell wants them.
+	command := strings.TrimPrefix(string(text), byteOrderMark)
+	if strings.Count(command, "\r\n") == strings.Count(command, "\n") {
+		command = strings.ReplaceAll(command, "\r\n", "\n")
+	}
+	return command, nil
 }
 
 // input returns the command's stdin, or nil. A pipe on our own is not passed on

@@ -52,6 +52,7 @@ type result struct {
 	Notes      []string `json:"notes,omitempty"`
 
 	stopped   error // why we stopped the command, if we did
+	atTimeout scene // what could be seen when its timeout struck, if it did
 	leftChild bool  // the shell has exited, and a child of it still holds the pipes
 }
 
@@ -162,6 +163,9 @@ type execution struct {
 	adopted  chan struct{} // closed if it goes on in a child that holds the pipes
 	done     chan struct{} // closed when nothing more will happen, and outcome is set
 	outcome  outcome
+
+	atTimeout scene        // set before done is closed
+	lastSize  atomic.Value // the terminalSize at the last look
 }
 
 // exit is how a shell ended.
@@ -341,6 +345,7 @@ func (x *execution) supervise(ctx context.Context) {
 	}()
 	stopped := x.follow(ctx)
 	x.link.finish(x, stopped)
+	x.lookAtSize()
 	leftChild := stopped == nil && x.pipes.haveWriter()
 	if leftChild {
 		x.handOverPipes()
@@ -360,7 +365,7 @@ func (x *execution) follow(ctx context.Context) error {
 	case <-after(x.timeout):
 		// If we were suspended, it may have finished in the meantime.
 		if !x.process.hasExited() {
-			x.stopTree(readers)
+			x.stopAtTimeout(readers)
 			x.explainTimeout()
 			return errTimeout
 		}
@@ -370,6 +375,28 @@ func (x *execution) follow(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	return x.followChildren(ctx, readers)
+}
+
+// stopAtTimeout is stopTree. It first looks at the command, which may leave its screen as it ends.
+func (x *execution) stopAtTimeout(r *readers) {
+	const longestLook = 100 * time.Millisecond // a stdout that no one reads keeps the output locked
+	var seen scene
+	looked := spawn(func() { seen = x.output().scene() })
+	closesWithin(looked, longestLook)
+	x.stopTree(r)
+	<-looked
+	x.atTimeout = seen
+}
+
+// lookAtSize adds a note if the command has changed the size of its terminal.
+func (x *execution) lookAtSize() {
+	if !x.terminal {
+		return
+	}
+	size := x.pipes.pty.size()
+	if note := noteOfSize(size); x.lastSize.Swap(size) != size && note != "" {
+		x.note("%s", note)
+	}
 }
 
 // explainTimeout says what the command may have been waiting for, where that cannot be seen in its output.
@@ -468,6 +495,7 @@ func (x *execution) status() result {
 		res.DurationMS = x.outcome.lasted.Milliseconds()
 		res.stopped = x.outcome.stopped
 		res.leftChild = x.outcome.leftChild
+		res.atTimeout = x.atTimeout
 	}
 	code := statusFailed // as it stays for a shell that cannot be ended
 	switch {

@@ -21,8 +21,7 @@ var readingWords = strings.Fields(`cat tac nl bat sed awk head tail less more gr
 // Output that the caller has asked to read is never taken for a log or a failure.
 func readsOnPurpose(command string) bool {
 	// A separator within quotes may be an argument's or a nested script's, so both readings count.
-	quoted := regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"`)
-	for _, text := range []string{command, quoted.ReplaceAllString(command, " ")} {
+	for _, text := range []string{command, withoutQuoted(command)} {
 		text = strings.TrimRight(strings.ReplaceAll(text, "&&", ";"), "; \t\r\n")
 		pipeline := text[strings.LastIndexAny(text, ";\n")+1:]
 		isSeparator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("|&(){}`'\"", r) }
@@ -40,6 +39,11 @@ func readsOnPurpose(command string) bool {
 		}
 	}
 	return false
+}
+
+// withoutQuoted returns a command with a blank in place of each quoted or escaped part.
+func withoutQuoted(command string) string {
+	return regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"`).ReplaceAllString(command, " ")
 }
 
 // A makeup counts the sorts of lines in a text, blank ones aside.

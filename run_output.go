@@ -230,6 +230,20 @@ func lastLineOf(text []byte) []byte {
 	return clip(text[lineStart(text):], maxQuote)
 }
 
+// scene returns what a person would see now.
+func (o *output) scene() scene {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	text := o.snapshotLocked((*cleaner).preview).texts[o.latest]
+	end := text.bytes(span{text.end() - maxQuote, text.end()})
+	return scene{
+		silence:       o.activity().silence,
+		lastLine:      string(bytes.ToValidUTF8(end[lineStart(end):], nil)),
+		wantsTerminal: o.cleaners[stdout].wantsTerminal() || o.cleaners[stderr].wantsTerminal(),
+		selection:     o.cleaners[stdout].selection(),
+	}
+}
+
 // endStream makes the next read the last of a stream. Later text is kept as any command's is.
 func (o *output) endStream() {
 	o.mu.Lock()
@@ -407,6 +421,9 @@ func (o *output) describe(r *readout) {
 		default:
 			r.binary[s] = true
 		}
+	}
+	if r.Running || r.TimedOut { // otherwise there is nothing left to select
+		r.notice(noteOfSelection(o.cleaners[stdout].selection()))
 	}
 	// A shell on a terminal runs on after its command has failed.
 	if o.denied && (r.failed() || r.Running && o.terminal) {

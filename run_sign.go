@@ -371,4 +371,3 @@ func (table *stems) index(text []byte) int {
 	}
 	return -1
 }
-

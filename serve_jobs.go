@@ -19,6 +19,10 @@ const (
 	maxFinished = 64
 	// minSend is how long input may take to go in, however short the call's wait.
 	minSend = 250 * time.Millisecond
+	// fewWords is how many bytes of a job's command a note quotes.
+	fewWords = 40
+	// anyJob is the job_id that stands for the next job to end.
+	anyJob = "any"
 )
 
 var (
@@ -34,8 +38,9 @@ type job struct {
 	limit int // the truncate_bytes of its first call
 
 	// The table's lock guards these.
-	calls int  // how many have acquired it, and not yet released it
-	named bool // its first call has replied with its id
+	calls      int  // how many have acquired it, and not yet released it
+	named      bool // its first call has replied with its id
+	endWasTold bool // a reply has shown that it has ended
 	// end is the read that took the last of its output, kept while it has calls:
 	// see jobRead.sharesEnd. A reply may read it without the lock.
 	end *readout
@@ -44,8 +49,9 @@ type job struct {
 // A jobTable holds every running command, and the last finished jobs. It is safe
 // for concurrent use.
 type jobTable struct {
-	mu   sync.Mutex
-	jobs []*job // oldest first
+	mu            sync.Mutex
+	jobs          []*job // oldest first
+	forgottenEnds int    // of jobs that were evicted before a reply had told of their end
 }
 
 // start starts a command, if there is room, and acquires it.
@@ -110,6 +116,7 @@ func (t *jobTable) keepEnd(j *job, r *readout) bool {
 		return false
 	}
 	j.end = r
+	j.endWasTold = true
 	return true
 }
 
@@ -133,6 +140,9 @@ func (t *jobTable) evict() {
 	later := 0
 	for _, j := range finished {
 		if j.calls == 0 && (!j.named || later >= maxFinished) {
+			if j.named && !j.endWasTold {
+				t.forgottenEnds++
+			}
 			j.output().close()
 			t.jobs = slices.DeleteFunc(t.jobs, func(other *job) bool { return other == j })
 		}
@@ -149,6 +159,53 @@ func (t *jobTable) list() []*job {
 	t.evict()
 	isOver := func(j *job) bool { return !j.named && j.end != nil } // and only waits to be released
 	return slices.DeleteFunc(slices.Clone(t.jobs), isOver)
+}
+
+// takeEnds returns the ended jobs of which no reply has told, and counts those
+// that were evicted. It leaves out any that a call is about to show.
+func (t *jobTable) takeEnds() (ended []endedJob, forgotten int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, j := range t.jobs {
+		if j.named && !j.endWasTold && j.calls == 0 && isClosed(j.done) {
+			j.endWasTold = true
+			ended = append(ended, endedJob{j.id, oneLine(j.shortCommand(fewWords)), *j.status().ExitCode})
+		}
+	}
+	forgotten = t.forgottenEnds
+	t.forgottenEnds = 0
+	return ended, forgotten
+}
+
+// markTold records that a reply shows the ends of those of jobs that have ended.
+func (t *jobTable) markTold(jobs []*job) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, j := range jobs {
+		j.endWasTold = j.endWasTold || isClosed(j.done)
+	}
+}
+
+// acquireEnded acquires the job that ended first, of those that are not read to
+// their end, and that no other call is reading. If there is none, it returns the running jobs.
+func (t *jobTable) acquireEnded() (ended *job, running []*job) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, j := range t.jobs {
+		switch {
+		case !j.named:
+		case !isClosed(j.done):
+			running = append(running, j)
+		case j.calls > 0, j.output().wasReadToEnd():
+		case ended == nil || j.endedAt().Before(ended.endedAt()):
+			ended = j
+		}
+	}
+	if ended == nil {
+		return nil, running
+	}
+	ended.calls++
+	return ended, nil
 }
 
 // waitForAll returns once every command has ended. They must have been told to.
@@ -172,12 +229,67 @@ func (a arguments) condition() condition {
 }
 
 func (s *server) readJob(ctx context.Context, a arguments) (toolWork, error) {
+	if folded(a.jobID) == anyJob {
+		return s.readAnyJob(ctx, a)
+	}
 	j, err := s.jobs.acquire(a.jobID)
 	if err != nil {
 		return toolWork{}, err
 	}
 	read := s.newRead(j, a, a.condition())
 	return s.work(read, func() { read.await(ctx) }), nil
+}
+
+// readAnyJob waits until some job has ended, and reads that one.
+func (s *server) readAnyJob(ctx context.Context, a arguments) (toolWork, error) {
+	if a.until != nil {
+		return toolWork{}, errors.New(`job_id "any" waits for a job to end, so it takes no until; name one job for that`)
+	}
+	began := time.Now()
+	var ended *job
+	var running []*job
+	return toolWork{
+		wait: func() {
+			defer reportProgress(a.progress, func() string { return "waiting for a job to end" }, nil)()
+			ctx, cancel := context.WithTimeout(ctx, s.readWait(a))
+			defer cancel()
+			ended, running = s.jobs.acquireEnded()
+			for ended == nil && running != nil && ctx.Err() == nil {
+				closesWithin(ctx.Done(), watchPoll)
+				ended, running = s.jobs.acquireEnded()
+			}
+		},
+		reply: func(ready time.Time) toolResult {
+			switch {
+			case ended != nil:
+				return s.reply(s.newRead(ended, a, condition{}), ready)
+			case running == nil:
+				return errorReply(errors.New("there is no job to wait for: none is running, and all that ended have been read"))
+			}
+			res := result{Running: true, Shell: running[0].shell.reportedName(), DurationMS: time.Since(began).Milliseconds()}
+			res.note("No job ended within %v. Still running: %s.", s.readWait(a), describeJobs(running))
+			res.notice(s.news()...)
+			return s.format()(res)
+		},
+		release: func() {
+			if ended != nil {
+				s.jobs.release(ended)
+			}
+		},
+	}, nil
+}
+
+// describeJobs names the first few of jobs, and counts the others.
+func describeJobs(jobs []*job) string {
+	const mostNamed = 10
+	var names []string
+	for _, j := range jobs[:min(len(jobs), mostNamed)] {
+		names = append(names, fmt.Sprintf("%s (%s)", j.id, oneLine(j.shortCommand(fewWords))))
+	}
+	if len(jobs) > mostNamed {
+		names = append(names, fmt.Sprintf("and %d more", len(jobs)-mostNamed))
+	}
+	return strings.Join(names, ", ")
 }
 
 // writeJob queues its input before it returns, so input keeps the order of the calls.
@@ -206,9 +318,13 @@ func (s *server) writeJob(ctx context.Context, a arguments) (toolWork, error) {
 		if read.err != nil {
 			return
 		}
-		if strings.TrimSpace(a.input) == "\x03" && !j.terminal {
+		// On pipes the character itself would be of no more use than its name.
+		key, _ := spelledKey(a.input)
+		if !j.terminal && (key == "Ctrl-C" || strings.TrimSpace(a.input) == "\x03") {
 			read.notes = append(read.notes, "This job is on pipes, where Ctrl-C is only a byte and interrupts nothing. "+
 				"End it with stop_job, or start it with pty.")
+		} else if note := noteOfSpelledKey(a.input); note != "" {
+			read.notes = append(read.notes, note)
 		}
 		read.await(ctx)
 	}), nil
@@ -272,6 +388,7 @@ func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
 	}
 	return toolWork{reply: func(time.Time) toolResult {
 		jobs := s.jobs.list()
+		s.jobs.markTold(jobs)
 		for size := maxQuote + len("…"); ; size /= 2 {
 			if reply := format(jobs, size); size == 0 || len(reply.text) <= wholeReplyJSON {
 				return reply
@@ -318,8 +435,4 @@ func listBriefly(jobs []*job, commandSize int) toolResult {
 	}
 	fmt.Fprintf(&text, "Jobs that have ended and been read: %d\n", finished)
 	return toolResult{text: text.String()}
-}
-
-func oneLine(text string) string {
-	return strings.Join(strings.Fields(text), " ")
 }

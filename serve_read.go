@@ -50,34 +50,43 @@ type jobRead struct {
 	err   error // why there is nothing to read
 }
 
-// newRead returns a read of a job that the call has acquired. It never waits
-// longer than the setting, after which a client may give up.
+// newRead returns a read of a job that the call has acquired.
 func (s *server) newRead(j *job, a arguments, c condition) *jobRead {
+	return &jobRead{
+		job:      j,
+		watch:    newWatch(j.output(), c),
+		began:    time.Now(),
+		wait:     s.readWait(a),
+		ownWait:  a.ownWait,
+		limit:    cmp.Or(a.ownLimit, j.limit),
+		format:   s.format(),
+		progress: a.progress,
+	}
+}
+
+// readWait returns how long a read waits. That is never longer than the setting,
+// after which a client may give up.
+func (s *server) readWait(a arguments) time.Duration {
 	wait := *cmp.Or(a.ownWait, &s.defaultWait)
 	if s.settings.Wait > 0 {
 		wait = min(wait, s.settings.Wait)
 	}
-	read := &jobRead{
-		job:      j,
-		watch:    newWatch(j.output(), c),
-		began:    time.Now(),
-		wait:     wait.duration(),
-		ownWait:  a.ownWait,
-		limit:    cmp.Or(a.ownLimit, j.limit),
-		format:   jsonReply,
-		progress: a.progress,
-	}
+	return wait.duration()
+}
+
+// format returns how this server makes a reply of a result.
+func (s *server) format() func(result) toolResult {
 	if s.isBrief() {
-		read.format = briefReply
+		return briefReply
 	}
-	return read
+	return jsonReply
 }
 
 // work returns the rest of a call: it waits, replies with a read, and releases the job.
 func (s *server) work(read *jobRead, wait func()) toolWork {
 	return toolWork{
 		wait: func() {
-			defer reportProgress(read.progress, read.job.output(), read.live)()
+			defer reportProgress(read.progress, read.job.output().lastLine, read.live)()
 			wait()
 		},
 		reply:   func(ready time.Time) toolResult { return s.reply(read, ready) },
@@ -101,7 +110,9 @@ func (s *server) reply(read *jobRead, ready time.Time) toolResult {
 	j := read.job
 	searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(ready), lastSearch/8))
 	defer cancel()
-	taken, verdict := j.end, read.found.verdict
+	j.lookAtSize()
+	taken := j.end
+	verdict := read.found.verdict
 	if taken == nil || !read.sharesEnd {
 		taken, verdict = read.watch.read(searching, j.status(), read.found)
 		if !s.jobs.keepEnd(j, taken) {
@@ -113,12 +124,17 @@ func (s *server) reply(read *jobRead, ready time.Time) toolResult {
 	if r.Running || !read.isFirst {
 		r.JobID = j.id
 	}
-	s.explainWait(&r.result, read, verdict)
-	s.explainEnd(&r.result, j)
+	waiting := read.noteOfWaiting(r.result, verdict)
+	s.explainWait(&r.result, read, verdict, waiting)
+	s.explainEnd(&r.result, j, waiting)
 	if r.Running && read.isFirst {
 		s.jobs.name(j)
 		adviseOfNewJob(&r.result, j)
 	}
+	if read.isFirst && !r.Running && !r.failed() {
+		r.notice(noteOfPassingChange(r.command))
+	}
+	r.notice(s.news()...)
 	if read.isFirst && r.earlierReads > 0 {
 		r.note("Another call has read this job, and returned any output up to then.")
 	}
@@ -130,8 +146,28 @@ func (s *server) reply(read *jobRead, ready time.Time) toolResult {
 	return s.fit(choosing, &r, read)
 }
 
-// explainWait adds the notes on how a read's wait went.
-func (s *server) explainWait(res *result, read *jobRead, v verdict) {
+// news returns the notes that go with the next result, whatever it is of.
+func (s *server) news() []string {
+	return []string{noteOfEnds(s.jobs.takeEnds())}
+}
+
+// noteOfWaiting says what the job seems to be waiting for, if its timeout or the read's wait has run out.
+func (read *jobRead) noteOfWaiting(res result, v verdict) string {
+	const forTerminal = "run it again with pty and background, and send keys with write_job"
+	toAnswer := "run it again with background, and answer with write_job"
+	switch {
+	case res.TimedOut:
+		return res.atTimeout.noteOfWaiting(toAnswer, forTerminal)
+	case !res.Running || v == matched || res.leftChild:
+		return ""
+	case read.job.interactive:
+		toAnswer = "send that with write_job"
+	}
+	return read.job.output().scene().noteOfWaiting(toAnswer, forTerminal)
+}
+
+// explainWait adds the notes on how a read's wait went. waiting is from noteOfWaiting.
+func (s *server) explainWait(res *result, read *jobRead, v verdict, waiting string) {
 	what := "its output"
 	if read.watch.before != nil {
 		what = "an answer to the input (not the echo, nor earlier output)"
@@ -143,8 +179,13 @@ func (s *server) explainWait(res *result, read *jobRead, v verdict) {
 			"or the pattern is too slow, to search it all. Search the text itself.")
 	case !res.Running:
 		res.note("The job ended before %s matched until.", what)
+	case waiting != "":
+		res.note("The wait of %v ended before %s matched until.", read.wait, what)
 	default:
 		res.note("The wait of %v ended before %s matched until; call read_job to wait again.", read.wait, what)
+	}
+	if res.Running {
+		res.notice(waiting)
 	}
 	wasLowered := read.ownWait != nil && *read.ownWait > s.settings.Wait && read.wait == s.settings.Wait.duration()
 	if wasLowered && read.wait > 0 && res.Running && time.Since(read.began) >= read.wait {
@@ -153,9 +194,11 @@ func (s *server) explainWait(res *result, read *jobRead, v verdict) {
 }
 
 // explainEnd adds the note on how a job ended, if its exit code does not say.
-func (s *server) explainEnd(res *result, j *job) {
+func (s *server) explainEnd(res *result, j *job, waiting string) {
 	const notFound = 127
 	switch {
+	case res.TimedOut && waiting != "":
+		res.note("The command reached its timeout_seconds of %v and was stopped. %s", j.timeout.Seconds(), waiting)
 	case res.TimedOut && j.interactive:
 		res.note("The command timed out after %v and was stopped. Raise timeout_seconds, or leave it out: "+
 			"with background or until there is then no limit.", j.timeout)
@@ -296,10 +339,10 @@ func (b *liveLines) next() string {
 }
 
 // reportProgress sends progress messages until stop is called: the lines in
-// live, if that is not nil, and otherwise the last line of o as a heartbeat.
+// live, if that is not nil, and otherwise what lastLine returns, as a heartbeat.
 // Nothing is sent at the end, since a client may drop what arrives together with
 // the response.
-func reportProgress(send func(string), o *output, live *liveLines) (stop func()) {
+func reportProgress(send func(string), lastLine func() string, live *liveLines) (stop func()) {
 	if send == nil {
 		return func() {}
 	}
@@ -312,7 +355,7 @@ func reportProgress(send func(string), o *output, live *liveLines) (stop func())
 		for sent := time.Now(); !closesWithin(stopped, gap); {
 			message := live.next()
 			if message == "" && time.Since(sent) >= heartbeat {
-				message = cmp.Or(o.lastLine(), "running, with no output yet")
+				message = cmp.Or(lastLine(), "running, with no output yet")
 			}
 			if message != "" {
 				send(message)

@@ -78,7 +78,8 @@ func (s *server) service() service {
 		s.offer(tool{
 			Name: "read_job", Title: "Read a job", Annotations: readsOnly,
 			Description: "Get a job's new output. Returns when it ends, until matches or the wait is over; " +
-				fmt.Sprintf("given neither, also at a pause. An id lasts until %d later jobs have ended.", maxFinished),
+				`given neither, also at a pause. job_id "any" reads the next job to end. ` +
+				fmt.Sprintf("An id lasts until %d later jobs have ended.", maxFinished),
 		}, s.readJob, jobID, readWait, until.bare(), readLimit),
 		s.offer(tool{
 			Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,

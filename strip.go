@@ -77,6 +77,16 @@ func (c *cleaner) previewSinceMark() preview {
 	return c.screen.preview(printer{skipOld: true})
 }
 
+// selection returns nil unless a terminal's alternate screen is shown.
+func (c *cleaner) selection() *selection {
+	return c.screen.selection()
+}
+
+// wantsTerminal reports whether a program on a pipe is drawing on what it takes for the alternate screen.
+func (c *cleaner) wantsTerminal() bool {
+	return c.screen.wantsAlternate
+}
+
 // markAlternate marks all that is on the alternate screen now as old.
 func (c *cleaner) markAlternate() {
 	for _, r := range c.screen.rows {
@@ -423,6 +433,11 @@ func (p *parser) Write(b []byte) (int, error) {
 // over colour codes, and over the CR of a pipe's CRLF once the screen has noted
 // one. Those change nothing, and so the screen gets many lines at once.
 func (p *parser) readText(b []byte) []byte {
+	if p.screen.onAlternate() { // where reverse video shows what is selected
+		n := textLength(b)
+		p.screen.write(b[:n])
+		return b[n:]
+	}
 	text := p.text[:0]
 	for {
 		n := textLength(b)

@@ -27,12 +27,13 @@ type row struct {
 	// start: text[:offset] fills column cells.
 	offset, column int
 
-	overwritten bool // some text was replaced or erased
-	ended       bool // a line feed left it
-	wrapped     bool // its line goes on in the next row
-	tooLong     bool // it outgrew maxRowBytes, and its text up to then has been printed
-	old         bool // nothing was written to it since markAlternate
-	number      int  // on a pipe, the row number that an absolute move gave it
+	overwritten bool   // some text was replaced or erased
+	ended       bool   // a line feed left it
+	wrapped     bool   // its line goes on in the next row
+	tooLong     bool   // it outgrew maxRowBytes, and its text up to then has been printed
+	old         bool   // nothing was written to it since markAlternate
+	reversed    []bool // on the alternate screen, which of its first cells are in reverse video
+	number      int    // on a pipe, the row number that an absolute move gave it
 
 	shown     shownState // how much of it has been printed
 	shownText []byte     // its text when it was printed
@@ -174,6 +175,7 @@ func (r *row) eraseFrom(x int) {
 		return
 	}
 	r.wrapped = false
+	r.reversed = r.reversed[:min(x, len(r.reversed))]
 	r.markEdit(len(r.text))
 }
 
@@ -183,6 +185,7 @@ func (r *row) erase(x, n int) {
 		r.eraseFrom(x)
 	} else {
 		r.write(x, spaces(n))
+		clear(r.reversed[min(x, len(r.reversed)):min(x+n, len(r.reversed))])
 	}
 }
 
@@ -204,6 +207,37 @@ func (r *row) shift(x, remove, insert int) {
 	r.text = slices.Replace(r.text, start, end, spaces(insert)...)
 	r.setPlace(start, x)
 	r.markEdit(start)
+	if x < len(r.reversed) {
+		r.reversed = slices.Replace(r.reversed, x, min(x+remove, len(r.reversed)), make([]bool, insert)...)
+	}
+}
+
+// setVideo records the video of the cells from column x up to end.
+func (r *row) setVideo(x, end int, v video) {
+	if v == reverseVideo && len(r.reversed) < end {
+		r.reversed = append(r.reversed, make([]bool, end-len(r.reversed))...)
+	}
+	for ; x < min(end, len(r.reversed)); x++ {
+		r.reversed[x] = v == reverseVideo
+	}
+}
+
+// reversedText returns the row's words that are in reverse video.
+func (r *row) reversedText() string {
+	var text []rune
+	x := 0
+	for _, char := range string(expandTabs(r.text)) {
+		cell := x
+		if cellWidth(char) == 0 { // a mark belongs to the character before it
+			cell = max(0, x-1)
+		}
+		x += cellWidth(char)
+		if cell >= len(r.reversed) || !r.reversed[cell] {
+			char = ' '
+		}
+		text = append(text, char)
+	}
+	return oneLine(string(text))
 }
 
 // characterBefore returns the character that covers column x-1, and its column.

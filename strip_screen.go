@@ -44,9 +44,10 @@ type screen struct {
 		x, y int // on a pipe y follows the text, and is negative once that has gone
 		set  bool
 	}
-	previous  lastAction
-	streaming bool // the cursor is at the end of a tooLong row, so text is printed directly
-	sawCRLF   bool // see decodeStats
+	previous       lastAction
+	streaming      bool // the cursor is at the end of a tooLong row, so text is printed directly
+	wantsAlternate bool // on a pipe, the program believes that it has the alternate screen
+	sawCRLF        bool // see decodeStats
 }
 
 // lastAction records the few actions that change the meaning of the next one.

@@ -22,6 +22,7 @@ type terminal struct {
 	top, bottom int // the scroll region, both rows included
 	wraps       bool
 	inserting   bool
+	video       video // followed only on the alternate screen
 	charsets
 	normal *page // put aside while the alternate screen is shown
 	// The character sets are saved with the cursor, and on entering the alternate screen.
@@ -29,6 +30,72 @@ type terminal struct {
 
 	answer     func(string) // see cleanOptions
 	cursorKeys func(bool)
+}
+
+// A video is how text stands out, as far as we follow that.
+type video uint8
+
+const (
+	normalVideo video = iota
+	reverseVideo
+)
+
+// after returns the video that a colour code leaves.
+func (v video) after(seq *sequence) video {
+	const (
+		reset, reverse, notReverse = 0, 7, 27
+		// These are followed by 5 and a colour's number, or by 2 and its three parts.
+		foreground, background, underline = 38, 48, 58
+	)
+	params := seq.params[:min(seq.last+1, len(seq.params))]
+	for i := 0; i < len(params); i++ {
+		switch params[i] {
+		case reset, notReverse:
+			v = normalVideo
+		case reverse:
+			v = reverseVideo
+		case foreground, background, underline:
+			if i+1 < len(params) && params[i+1] == 2 {
+				i += 2
+			}
+			i += 2
+		}
+	}
+	return v
+}
+
+// A selection is where a person would look on the alternate screen.
+type selection struct {
+	row, column int      // of the cursor, from 1
+	reversed    []string // the text in reverse video, of the rows nearest to the cursor
+}
+
+// maxReversedRows is enough for a title, a menu's choice and a status line.
+const maxReversedRows = 3
+
+// selection returns nil unless the alternate screen is shown.
+func (s *screen) selection() *selection {
+	if !s.onAlternate() {
+		return nil
+	}
+	var rows []int
+	for y, r := range s.rows {
+		if r.reversedText() != "" {
+			rows = append(rows, y)
+		}
+	}
+	for len(rows) > maxReversedRows {
+		if s.y-rows[0] > rows[len(rows)-1]-s.y {
+			rows = rows[1:]
+		} else {
+			rows = rows[:len(rows)-1]
+		}
+	}
+	found := &selection{row: s.y + 1, column: min(s.x+1, terminalColumns)}
+	for _, y := range rows {
+		found.reversed = append(found.reversed, s.rows[y].reversedText())
+	}
+	return found
 }
 
 // charsets says whether letters are letters, or draw lines.
@@ -89,6 +156,7 @@ func (s *screen) leaveAlternate() {
 	s.page = *s.tty.normal
 	s.tty.charsets = s.tty.normalCharsets
 	s.tty.normal = nil
+	s.tty.video = normalVideo
 }
 
 // putWrapping is put for a screen with a width.
@@ -116,6 +184,7 @@ func (s *screen) putWrapping(text []byte) {
 			if t.inserting && end > s.x {
 				s.insertCells(end - s.x)
 			}
+			r.setVideo(s.x, end, t.video)
 			s.x = r.write(s.x, piece[:n])
 			text = text[n:]
 		case t.wraps:
@@ -289,12 +358,17 @@ func (s *screen) saveCursor() {
 // csi applies a control sequence: ESC [, parameters, and a final byte that names the function.
 func (s *screen) csi(seq *sequence) {
 	if seq.final == 'm' {
-		return // a colour changes nothing, not even previous, as on the parser's fast path
+		if s.onAlternate() && seq.private == 0 && seq.intermediate == 0 {
+			s.tty.video = s.tty.video.after(seq)
+		}
+		return // a colour changes no text, and not even previous, as on the parser's fast path
 	}
 	previous := s.previous
 	s.previous = didOther
 	if s.tty != nil {
 		s.terminalCSI(seq)
+	} else if seq.private == '?' && (seq.final == 'h' || seq.final == 'l') && isAlternateMode(seq.params[0]) {
+		s.wantsAlternate = seq.final == 'h'
 	}
 	if seq.private != 0 || seq.intermediate != 0 {
 		return
@@ -458,16 +532,20 @@ func (s *screen) terminalCSI(seq *sequence) {
 
 // setMode turns one of DEC's private modes on or off. The screen must be a terminal's.
 func (s *screen) setMode(mode int, on bool) {
-	switch mode {
-	case decCursorKeys:
+	switch {
+	case mode == decCursorKeys:
 		s.tty.cursorKeys(on)
-	case decAutoWrap:
+	case mode == decAutoWrap:
 		s.tty.wraps = on
-	case decAlternate, decAlternateCleared, decAlternateSaved:
+	case isAlternateMode(mode):
 		if on {
 			s.enterAlternate()
 		} else {
 			s.leaveAlternate()
 		}
 	}
+}
+
+func isAlternateMode(mode int) bool {
+	return mode == decAlternate || mode == decAlternateCleared || mode == decAlternateSaved
 }

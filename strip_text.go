@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -106,3 +107,8 @@ func (f writerFunc) Write(p []byte) (int, error) {
 
 // lineReach is how far a cut moves in order to fall between lines.
 const lineReach = 1024
+
+// oneLine returns text with one space between its words.
+func oneLine(text string) string {
+	return strings.Join(strings.Fields(text), " ")
+}
