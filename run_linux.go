@@ -138,6 +138,9 @@ const (
 	minLandlockABI = 3
 )
 
+// openPathOnly is O_PATH, which opens a file only in order to refer to it.
+const openPathOnly = 0x200000
+
 // A writeLimit starts processes that can change files only beneath some folders.
 //
 // Landlock binds the thread that asks for it, for good, and all that the thread
@@ -150,6 +153,9 @@ type writeLimit struct {
 	mu     sync.Mutex
 	bound  []fs.FileInfo // what each folder was when the thread was bound; nil if it was missing
 	thread chan<- func()
+	// held keeps the bound folders open. On 9p, as for a Windows drive under WSL, a
+	// folder that no one has open may get a new inode, which its rule does not cover.
+	held []*os.File
 }
 
 // limitWrites lets the shells that m starts from now on change files only beneath
@@ -189,12 +195,32 @@ func (l *writeLimit) run(start func() error) error {
 		}
 		l.thread = startOwnThread()
 		l.bound = nil // so that the next call tries again if this one fails
-		if err := l.onThread(func() error { return bindThread(l.folders, now) }); err != nil {
+		l.hold(now)
+		if err := l.onThread(func() error { return bindThread(l.held) }); err != nil {
 			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
 		}
 		l.bound = now
 	}
 	return l.onThread(start)
+}
+
+// hold opens each folder that is still the one described, in place of those that were held.
+func (l *writeLimit) hold(described []fs.FileInfo) {
+	for _, old := range l.held {
+		defer old.Close() // only then, since running commands rely on them
+	}
+	l.held = nil
+	for i, path := range l.folders {
+		folder, err := os.OpenFile(path, openPathOnly, 0)
+		if err != nil {
+			continue
+		}
+		if info, err := folder.Stat(); err == nil && os.SameFile(info, described[i]) {
+			l.held = append(l.held, folder)
+		} else {
+			folder.Close()
+		}
+	}
 }
 
 // onThread runs work on l's thread, and waits for its result. The caller holds l.mu.
@@ -217,9 +243,8 @@ func startOwnThread() chan<- func() {
 	return work
 }
 
-// bindThread lets this thread write only beneath the folders, if each is still
-// the one described, and to the null, zero and terminal devices.
-func bindThread(folders []string, described []fs.FileInfo) error {
+// bindThread lets this thread write only beneath the folders, and to the usual devices.
+func bindThread(folders []*os.File) error {
 	handled := uint64(landlockChange)
 	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset,
 		uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
@@ -228,12 +253,14 @@ func bindThread(folders []string, described []fs.FileInfo) error {
 	}
 	defer syscall.Close(int(ruleset))
 	var err error
-	for i, folder := range folders {
-		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange, described[i]))
+	for _, folder := range folders {
+		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
 	}
-	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
-		info, _ := os.Stat(device)
-		err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile, info))
+	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
+		if device, missing := os.OpenFile(path, openPathOnly, 0); missing == nil {
+			err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile))
+			device.Close()
+		}
 	}
 	if err != nil {
 		return err
@@ -249,29 +276,16 @@ func bindThread(folders []string, described []fs.FileInfo) error {
 	return nil
 }
 
-// allowBeneath adds a rule to a Landlock ruleset, which grants rights on path and all
-// beneath it. If path is missing, or is not the file that wanted describes, it grants
-// nothing, and that is no error.
-func allowBeneath(ruleset uintptr, path string, rights uint64, wanted fs.FileInfo) error {
-	const (
-		pathOnly    = 0x200000 // O_PATH
-		pathBeneath = 1        // LANDLOCK_RULE_PATH_BENEATH
-	)
-	file, err := os.OpenFile(path, pathOnly, 0)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !os.SameFile(info, wanted) {
-		return nil
-	}
+// allowBeneath adds a rule to a Landlock ruleset, which grants rights on a file and all beneath it.
+func allowBeneath(ruleset uintptr, file *os.File, rights uint64) error {
+	const pathBeneath = 1 // LANDLOCK_RULE_PATH_BENEATH
 	rule := struct {
 		rights uint64
 		fd     int32
 	}{rights, int32(file.Fd())}
 	_, _, errno := syscall.Syscall6(sysLandlockAddRule, ruleset, pathBeneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
 	if errno != 0 {
-		return fmt.Errorf("%s: %w", path, errno)
+		return fmt.Errorf("%s: %w", file.Name(), errno)
 	}
 	return nil
 }

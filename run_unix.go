@@ -194,16 +194,31 @@ func (m *processManager) startHelper(command string, stdin *os.File) (int, <-cha
 	files := []uintptr{stdin.Fd(), null.Fd(), null.Fd()}
 	// Every other descriptor is closed: it may be a lock or a pipe that we inherited.
 	const closeInChild = ^uintptr(0) // as ForkExec reads it
-	open, _ := os.ReadDir("/dev/fd")
-	for _, entry := range open {
-		fd, _ := strconv.Atoi(entry.Name())
-		for len(files) <= fd {
-			files = append(files, closeInChild)
-		}
+	for end := descriptorsEnd(); len(files) < end; {
+		files = append(files, closeInChild)
 	}
 	return m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
 		Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
+}
+
+// descriptorsEnd returns a number above that of each of our open descriptors.
+func descriptorsEnd() (end int) {
+	const usualLimit = 1024 // which is all that we can go by without a list
+	folder, err := os.Open("/dev/fd")
+	if err != nil {
+		return usualLimit
+	}
+	defer folder.Close()
+	names, err := folder.Readdirnames(0) // ReadDir would stat each, which can fail on macOS
+	if err != nil {
+		return usualLimit
+	}
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
+		end = max(end, fd+1)
+	}
+	return end
 }
 
 // startDrain starts a reader for a pipe, which discards all that comes.
