@@ -133,7 +133,10 @@ var powerShellWrapper = []string{
 	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | ` +
 		`& { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
 	`$_spLayout.Begin($true)`,
-	`[void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() })`,
+	// On a terminal such a handler makes Ctrl-C hang, so there the layout is ended below.
+	`$_spPiped = [Console]::IsOutputRedirected`,
+	`if ($_spPiped) ` +
+		`{ [void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() }) }`,
 
 	// If the last stage of a pipeline is named Out-Default, programs write straight
 	// to our stdout, unbuffered and undecoded. This one gives that name back before
@@ -142,6 +145,10 @@ var powerShellWrapper = []string{
 		`process { if ($_ -is [Management.Automation.ErrorRecord] -and (& $_spIsStderr $_)) ` +
 		`{ $_spLayout.Process($_.Exception.Message) } else { $_spLayout.Process($_) } } ` +
 		`end { $global:_spSucceeded = $? } }`,
+	// From 7.3 on, a clean block runs even after an exit in the text.
+	`$_spCleans = -not $_spPiped -and $PSVersionTable.PSVersion -ge [version]'7.3'`,
+	`if ($_spCleans) { ${function:Out-Default} = ` +
+		`[scriptblock]::Create([string]${function:Out-Default} + ' clean { $_spLayout.End() }') }`,
 	`$_spSucceeded = $true`,
 
 	// As with -Command, stdin is left to programs unless the text reads $input.
@@ -149,7 +156,9 @@ var powerShellWrapper = []string{
 		`$_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
 	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); ` +
 		`while (-not $in.EndOfStream) { $in.ReadLine() } }`,
+	// There is no try around this, within which any error would end the text.
 	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
+	`if (-not $_spPiped -and -not $_spCleans) { $_spLayout.End() }`,
 	`exit (& $_spStatus)`,
 }
 
