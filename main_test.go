@@ -288,6 +288,15 @@ func childMain() {
 			check(os.WriteFile(value, nil, 0o600))
 		case "ignore":
 			signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
+		case "interrupt": // says so, and waits for Ctrl-C
+			interrupts := make(chan os.Signal, 1)
+			signal.Notify(interrupts, os.Interrupt)
+			fmt.Println(value)
+			select {
+			case <-interrupts:
+				fmt.Println("interrupted")
+			case <-time.After(patience / 4):
+			}
 		case "spawn": // the remaining steps, in a child that inherits our outputs
 			child := exec.Command("child", args[2:]...)
 			child.Stdout, child.Stderr = os.Stdout, os.Stderr

@@ -275,6 +275,9 @@ func (r *runner) addOutputs(x *execution, req request) {
 		clean.answer = nil // a query gets one reply
 		clean.cursorKeys = nil
 	}
+	if x.pipes.isConsole() {
+		x.pipes.keyboard.console = x.output()
+	}
 }
 
 // explainStart returns the error for a shell that the system would not start.
@@ -404,6 +407,9 @@ func (x *execution) explainTimeout() {
 	switch {
 	case x.pipes.lacksEnter():
 		x.note("The input did not end with a newline, so the command may have been waiting for Enter.")
+	case x.pipes.isConsole() && !x.interactive:
+		x.note("It may have been waiting for input, since a Windows terminal cannot end that without answering a prompt. " +
+			"Give it all its answers in stdin, run it without pty, or talk to it as a background job.")
 	case runtime.GOOS == "windows" && !x.terminal && x.shell.name != "wsl":
 		x.note("A prompt on the console, as for a password, is not shown and waits until the timeout. " +
 			"If that may be the cause, run the command with pty.")

@@ -43,6 +43,9 @@ func earlierText(then, now unreadText) (parts exclusions) {
 	old := slices.Concat(now.bytes(span{start, then.size}), then.held)
 	current := now.bytes(span{start, start + 2*int64(len(old))})
 	for oldLine := range bytes.Lines(old) {
+		if !bytes.HasPrefix(current, oldLine) { // the cursor may have moved back
+			oldLine = bytes.TrimRight(oldLine, " ")
+		}
 		if bytes.HasPrefix(current, oldLine) {
 			parts = append(parts, exclusion{span{start, start + int64(len(oldLine))}, endsWith(oldLine, "\n")})
 		} else if len(parts) == 1 { // what was kept cannot have changed

@@ -21,12 +21,15 @@ const (
 	inputChunk = 4 << 10
 	// retypeEOF is how soon the next reader of a terminal gets its own end-of-file.
 	retypeEOF = 100 * time.Millisecond
+	// consoleQuiet is how long a console must rest on an empty row before it gets end-of-file.
+	consoleQuiet = 500 * time.Millisecond
 	// maxTypedLine is what a terminal in line mode keeps of a line, on macOS.
 	maxTypedLine = 1023
 )
 
 var (
 	errInputClosed = errors.New("its stdin is closed")
+	errAtPrompt    = errors.New("the program is at a prompt, which would take it for an answer")
 	errLongLine    = fmt.Errorf("a terminal in line mode drops the end of a line over %d bytes; "+
 		"send shorter lines, use a file, or run without pty", maxTypedLine)
 )
@@ -55,7 +58,7 @@ type inputWriter interface {
 	prepare(inputPiece) ([]byte, error)
 	io.Writer
 	// end sends end-of-file, and reports whether more input may follow it.
-	end() (staysOpen bool, err error)
+	end(ctx context.Context) (staysOpen bool, err error)
 }
 
 // A delivery says how many bytes the command's stdin took, and why not all.
@@ -138,17 +141,19 @@ func (in *input) feed(source io.Reader, note func(string, ...any)) {
 }
 
 // endForEveryReader queues end-of-file for a command that is not interactive. On
-// a terminal that is a key, which one read uses up, so it is typed again and again.
+// a Unix terminal that is a key, which one read uses up, so it is typed again and
+// again. On a console it is a line, which is typed once, and only after other input.
 func (in *input) endForEveryReader() {
 	in.enqueue(func() {
 		keys, isTerminal := in.writer.(*keyboard)
-		if !isTerminal {
+		switch {
+		case !isTerminal, keys.console != nil && keys.wasUsed.Load():
 			in.deliver(in.open, inputPiece{isLast: true})
-			return
-		}
-		for !closesWithin(in.open.Done(), retypeEOF) {
-			if !keys.pty.hasUnreadInput() {
-				in.deliver(in.open, inputPiece{isLast: true})
+		case keys.console == nil:
+			for !closesWithin(in.open.Done(), retypeEOF) {
+				if !keys.pty.hasUnreadInput() {
+					in.deliver(in.open, inputPiece{isLast: true})
+				}
 			}
 		}
 	})
@@ -179,12 +184,12 @@ func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 		}
 		if piece.isLast && d.err == nil {
 			var staysOpen bool
-			staysOpen, d.err = in.writer.end()
+			staysOpen, d.err = in.writer.end(ctx)
 			in.ended = !staysOpen && d.err == nil
 		}
 	})
 	switch {
-	case d.err == nil:
+	case d.err == nil, d.err == errAtPrompt:
 	case ctx.Err() != nil && in.open.Err() == nil:
 		d.err = ctx.Err()
 	default:
@@ -197,7 +202,7 @@ func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 type pipeWriter struct{ *os.File }
 
 func (pipeWriter) prepare(piece inputPiece) ([]byte, error) { return piece.data, nil }
-func (w pipeWriter) end() (bool, error)                     { return false, w.Close() }
+func (w pipeWriter) end(context.Context) (bool, error)      { return false, w.Close() }
 
 // writeEncoded writes the encoded form of size bytes, and returns how many of
 // those went. After an error that is an estimate.
@@ -213,6 +218,9 @@ type keyboard struct {
 	pty     *pty
 	line    typedLine
 	midLine atomic.Bool // the last key was not Enter
+	wasUsed atomic.Bool // something has been typed
+	// console is nil except on Windows, where it shows the terminal.
+	console *output
 	// applicationKeys is set while the program wants ESC O A, not ESC [ A, for the up key.
 	applicationKeys atomic.Bool
 }
@@ -234,13 +242,32 @@ func (k *keyboard) prepare(piece inputPiece) ([]byte, error) {
 func (k *keyboard) Write(data []byte) (int, error) {
 	keys := k.line.keys(data)
 	k.midLine.Store(k.line.length > 0)
+	k.wasUsed.Store(true)
 	if !k.pty.inLineMode() {
 		k.line.length = 0 // each key goes straight to the program, so no line builds up
 	}
 	return writeEncoded(k.pty.keyboard, keys, len(data))
 }
 
-func (k *keyboard) end() (bool, error) {
+// awaitEmptyRow returns once the console has taken what was typed, and shows no
+// prompt. To a prompt, its end-of-file is a line like any other: a yes, or a password.
+func (k *keyboard) awaitEmptyRow(ctx context.Context) error {
+	for !closesWithin(ctx.Done(), consoleQuiet) {
+		seen := k.console.scene()
+		hasRead := seen.hasText || !k.wasUsed.Load() // a console echoes a line as it is read
+		if hasRead && seen.onEmptyRow && seen.silence >= consoleQuiet {
+			return nil
+		}
+	}
+	return errAtPrompt
+}
+
+func (k *keyboard) end(ctx context.Context) (bool, error) {
+	if k.console != nil {
+		if err := k.awaitEmptyRow(ctx); err != nil {
+			return true, err
+		}
+	}
 	keys := endOfFileKeys
 	if k.line.length > 0 && k.pty.inLineMode() {
 		keys += keys // the first only hands over the unfinished line

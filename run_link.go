@@ -1,6 +1,9 @@
 package main
 
-import "os"
+import (
+	"context"
+	"os"
+)
 
 // This file is the seam between a command's life and WSL, whose shell runs on
 // another system, behind wslWrapper.
@@ -75,7 +78,7 @@ func (w lifelineWriter) Write(data []byte) (int, error) {
 	return writeEncoded(w.file, frameInput(data), len(data))
 }
 
-func (w lifelineWriter) end() (bool, error) {
+func (w lifelineWriter) end(context.Context) (bool, error) {
 	_, err := w.file.WriteString(endOfInput)
 	return false, err
 }

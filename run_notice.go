@@ -25,6 +25,8 @@ const (
 type scene struct {
 	silence       time.Duration
 	lastLine      string     // if it is unfinished, whether or not it has been read
+	onEmptyRow    bool       // of a terminal: the cursor's row is blank
+	hasText       bool       // of a terminal: it has shown some
 	wantsTerminal bool       // it has taken the alternate screen, on pipes
 	selection     *selection // nil unless it has a terminal's alternate screen
 }

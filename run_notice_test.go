@@ -29,6 +29,8 @@ func TestRunSceneHasTheUnfinishedLine(t *testing.T) {
 	equal(t, "later", fmt.Sprintf("%q %v", o.scene().lastLine, o.scene().wantsTerminal), `"" true`)
 	o.write(stdout, []byte("\x1b[?1049l"))
 	equal(t, "after the full screen", o.scene().wantsTerminal, false)
+	o.write(stdout, []byte("\x1b[24;1Hstatus\x1b[1;1H"))
+	equal(t, "after moves from row to row", o.scene().wantsTerminal, true)
 }
 
 func TestRunNoticesTheSelection(t *testing.T) {

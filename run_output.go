@@ -61,6 +61,7 @@ type output struct {
 	transcript transcript // in use if options.labelled
 	unread     [2]*spool  // the text that the cleaners have passed on since the last read
 	leads      [2][]byte  // the end of the unfinished line that the last read returned
+	leadBlanks [2]int     // how far the cursor was beyond that line
 	echoes     echoes     // what was typed on a terminal, and may yet be shown
 	notes      []string   // for the next read
 	writes     int64      // how many there have been
@@ -239,6 +240,8 @@ func (o *output) scene() scene {
 	return scene{
 		silence:       o.activity().silence,
 		lastLine:      string(bytes.ToValidUTF8(end[lineStart(end):], nil)),
+		onEmptyRow:    isBlank(o.cleaners[stdout].cursorLine()),
+		hasText:       o.cleaners[stdout].hasShownText(),
 		wantsTerminal: o.cleaners[stdout].wantsTerminal() || o.cleaners[stderr].wantsTerminal(),
 		selection:     o.cleaners[stdout].selection(),
 	}
@@ -267,7 +270,10 @@ type unreadText struct {
 	lead []byte // as in output; nil if the text does not continue it
 	kept *spool
 	size int64
-	held []byte // what the cleaner holds back
+	held []byte // what the cleaner holds back, and then blanks: see preview.blanks
+
+	blanks    int // how many of those there are
+	oldBlanks int // how many there were after the lead, at the last read
 }
 
 func (t unreadText) start() int64 { return -int64(len(t.lead)) }
@@ -310,9 +316,11 @@ func (o *output) snapshotLocked(see view) snapshot {
 		if !o.ended {
 			o.useCleaner(func() { held = see(c) })
 		}
-		snap.texts[s] = unreadText{kept: o.unread[s], size: o.unread[s].size, held: held.text}
+		snap.texts[s] = unreadText{kept: o.unread[s], size: o.unread[s].size, blanks: held.blanks}
+		snap.texts[s].held = append(held.text, spaces(held.blanks)...)
 		if !held.startsAnew {
 			snap.texts[s].lead = o.leads[s]
+			snap.texts[s].oldBlanks = o.leadBlanks[s]
 		}
 	}
 	return snap
@@ -387,8 +395,10 @@ func (o *output) flushForNow() {
 	taken := o.snapshotLocked((*cleaner).preview)
 	for s, text := range taken.texts {
 		o.useCleaner(o.cleaners[s].flush)
-		end := text.bytes(span{text.end() - maxLead, text.end()})
+		textEnd := text.end() - int64(text.blanks)
+		end := text.bytes(span{textEnd - maxLead, textEnd})
 		o.leads[s] = bytes.Clone(end[lineStart(end):])
+		o.leadBlanks[s] = text.blanks
 	}
 	inputWaits := o.options.hasUnreadInput != nil && o.options.hasUnreadInput()
 	left, answered := o.echoes.after(taken.texts[stdout])

@@ -319,7 +319,8 @@ func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span
 // notAnswers returns what does not count in a piece of a stream, which starts at an offset.
 func (w *watch) notAnswers(s stream, piece []byte, offset int64) exclusions {
 	text := w.seen.texts[s]
-	old := exclusions{{span: span{text.start(), 0}}}
+	blanks := text.bytes(span{0, int64(text.oldBlanks)})
+	old := exclusions{{span: span{text.start(), int64(len(blanks) - len(bytes.TrimLeft(blanks, " ")))}}}
 	if w.before != nil && w.before.reads == w.seen.reads {
 		old = earlierText(w.before.texts[s], text)
 	}

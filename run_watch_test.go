@@ -192,3 +192,21 @@ func TestRunAPauseNeedsAnAnswer(t *testing.T) {
 	o.write(stdout, []byte("Monday"))
 	equal(t, "after the answer", paused(w), true)
 }
+
+func TestRunACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
+	for _, screen := range []string{"", "\x1b[?1049h"} {
+		equal(t, "the prompt", look(watchUntil(terminalOutput(screen+"(gdb)\x1b[1C"), `\(gdb\) $`)), true)
+	}
+	o := terminalOutput("(gdb)\x1b[1C")
+	equal(t, "the text", readRunning(o), "(gdb)")
+	equal(t, "the old prompt", look(watchUntil(o, `\(gdb\) $`)), false)
+	w := typeAndWatch(o, "next\n", programEcho, `\(gdb\) `)
+	o.write(stdout, []byte("next\r\n"))
+	equal(t, "the old prompt, with an echo", look(w), false)
+	o.write(stdout, []byte("(gdb)\x1b[1C"))
+	equal(t, "the new prompt", look(w), true)
+}
+
+func readRunning(o *output) string {
+	return o.read(result{Running: true}).cut(context.Background(), maxReply).Stdout
+}

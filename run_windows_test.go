@@ -93,16 +93,22 @@ func TestDetectCmdRefusesUNC(t *testing.T) {
 	}
 }
 
-func TestServeCtrlCOnAConsole(t *testing.T) {
-	if underWine() {
-		t.Skip("Wine's pseudo-console does not deliver Ctrl-C")
-	}
+func TestRunTypesNoAnswerOnAConsole(t *testing.T) {
 	w := newWorkplace(t)
-	c := connect(t, w)
-	id := c.result("run_command", args{"command": "child live it", "pty": true, "background": true}).JobID
-	w.awaitAlive(t, "it")
-	equal(t, "running after Ctrl-C", c.typeUntil(id, "\x03", "never").Running, false)
-	w.awaitGone(t, "it")
+	check(os.WriteFile(w.path("one"), []byte("Ann\n"), 0o600))
+	for _, flags := range [][]string{{"child ask overwrite touch answered"}, {"--stdin", "one", "child ask name ask overwrite touch answered"}} {
+		res := runForResult(t, w, append([]string{"--pty", "--timeout", "8"}, flags...)...)
+		equal(t, "timed out, and answered", fmt.Sprint(res.TimedOut, exists(w.path("answered"))), "true false")
+		contains(t, notesOf(res), "may have been waiting for input")
+	}
+}
+
+func TestServeEndsInputOnlyOnAnEmptyRow(t *testing.T) {
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	id := c.result("run_command", args{"command": "child ask name copy - out over", "cwd": w, "pty": true, "until": `name\? $`}).JobID
+	contains(t, notesOf(c.result("write_job", args{"job_id": id, "close_stdin": true, "wait_seconds": 2})), "End-of-file was not sent")
+	contains(t, c.result("write_job", args{"job_id": id, "input": "Ann\n", "close_stdin": true, "until": "over"}).Stdout, `got "Ann"`, "over")
 }
 
 func TestRunWritesAResultFileThatIsOpen(t *testing.T) {

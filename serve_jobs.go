@@ -343,6 +343,8 @@ func explainDelivery(d delivery, size int, id string) ([]string, error) {
 		return nil, fmt.Errorf("job %s takes no more input: %w; use read_job for its output, or stop_job", id, d.err)
 	case errors.Is(d.err, errInputClosed):
 		note = fmt.Sprintf("The job took only %d of %d bytes of input, and then closed its stdin.", d.sent, size)
+	case errors.Is(d.err, errAtPrompt):
+		note = fmt.Sprintf("End-of-file was not sent within the wait: %v. Answer it, or use stop_job.", d.err)
 	case d.sent == size:
 		note = "End-of-file was not sent within the wait, because the job has not read its earlier input. " +
 			"stdin is still open."

@@ -481,3 +481,28 @@ func TestServeHasNoExitCodeWhileItStopsATree(t *testing.T) {
 	close(j.exited)
 	equal(t, "exit code and signal", fmt.Sprint(j.status().ExitCode, j.status().Signal), "<nil>")
 }
+
+func TestServeCtrlCOnAConsole(t *testing.T) {
+	if underWine() && os.Getenv("SHELLPROXY_TEST_CTRL_C") == "" {
+		t.Skip("Wine's pseudo-console does not deliver Ctrl-C")
+	}
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	id := c.result("run_command", args{"command": "child interrupt waiting", "pty": true, "until": `waiting\n`}).JobID
+	contains(t, c.typeUntil(id, "\x03", "interrupted").Stdout, "interrupted")
+}
+
+func TestServeCtrlCEndsPowerShell(t *testing.T) {
+	unixOnly(t)
+	need(t, "pwsh")
+	t.Parallel()
+	c := connectInProcess(t, testServer(newWorkplace(t)))
+	id := c.result("run_command", args{"command": "'up'; Start-Sleep 600", "shell": "pwsh", "pty": true, "until": "up"}).JobID
+	equal(t, "running", c.typeUntil(id, "\x03", "never").Running, false)
+	for end, want := range map[string]int{"": 0, "; exit 3": 3} {
+		res := c.result("run_command", args{"command": "no-such-command; [pscustomobject]@{a='x'; b='last'}" + end, "shell": "pwsh", "pty": true})
+		contains(t, res.Stdout, "x last")
+		equal(t, "exit code", *res.ExitCode, want)
+	}
+}

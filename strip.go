@@ -35,6 +35,8 @@ type cleaner struct {
 	io.Writer // the first stage in use
 	decoder   *decoder
 	screen    *screen
+	// shown is screen, unless stripping is off on a terminal, which another cleaner then follows.
+	shown *screen
 }
 
 // newCleaner returns a cleaner that writes its text to next. Call end when the
@@ -42,6 +44,7 @@ type cleaner struct {
 func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 	// A stage that is left out stays empty, and so has nothing to report.
 	c := &cleaner{Writer: next, screen: newScreen(next, how)}
+	c.shown = c.screen
 	if how.strip {
 		next = &parser{screen: c.screen}
 	}
@@ -51,7 +54,9 @@ func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 	}
 	if !how.strip && how.answer != nil { // a second cleaner answers the program's queries
 		answering := cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}
-		c.Writer = io.MultiWriter(c.Writer, newCleaner(io.Discard, answering))
+		second := newCleaner(io.Discard, answering)
+		c.Writer = io.MultiWriter(c.Writer, second)
+		c.shown = second.screen
 	}
 	return c
 }
@@ -59,6 +64,9 @@ func newCleaner(next io.Writer, how cleanOptions) *cleaner {
 // A preview is what a cleaner holds back.
 type preview struct {
 	text []byte // what flush would pass on now
+	// blanks is how far a terminal's cursor is beyond the end of an unfinished last
+	// line. Windows sends a prompt's last space as such a move.
+	blanks int
 	// startsAnew is set if the text since the last flush does not continue the
 	// unfinished line with which that flush ended, as when the line was redrawn.
 	startsAnew bool
@@ -82,9 +90,11 @@ func (c *cleaner) selection() *selection {
 	return c.screen.selection()
 }
 
-// wantsTerminal reports whether a program on a pipe is drawing on what it takes for the alternate screen.
+// wantsTerminal reports whether a program on a pipe is drawing a full screen:
+// on what it takes for the alternate one, or by moving from row to row.
 func (c *cleaner) wantsTerminal() bool {
-	return c.screen.wantsAlternate
+	s := c.screen
+	return s.wantsAlternate || s.jumpedDown && s.rows[s.y].number > 0
 }
 
 // markAlternate marks all that is on the alternate screen now as old.
@@ -101,7 +111,12 @@ func (c *cleaner) onAlternate() bool {
 
 // cursorLine returns the text of the cursor's row, such as a prompt.
 func (c *cleaner) cursorLine() []byte {
-	return c.screen.rows[c.screen.y].text
+	return c.shown.rows[c.shown.y].text
+}
+
+// hasShownText reports whether a terminal has shown anything but blanks.
+func (c *cleaner) hasShownText() bool {
+	return c.shown.hasShownText
 }
 
 // flush passes on all the text that is new, an unfinished line included. More

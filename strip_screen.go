@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"io"
+	"math"
 	"slices"
 )
 
@@ -47,6 +48,8 @@ type screen struct {
 	previous       lastAction
 	streaming      bool // the cursor is at the end of a tooLong row, so text is printed directly
 	wantsAlternate bool // on a pipe, the program believes that it has the alternate screen
+	jumpedDown     bool // on a pipe, there was an absolute move to a row other than the first
+	hasShownText   bool // on a terminal: see cleaner.hasShownText
 	sawCRLF        bool // see decodeStats
 }
 
@@ -297,6 +300,7 @@ func (s *screen) jump(x, y int) {
 	if number := y + 1; s.rows[s.y].number != number {
 		s.moveToNewLine()
 		s.rows[s.y].number = number
+		s.jumpedDown = s.jumpedDown || y > 0
 	}
 	s.moveTo(x, s.y)
 }
@@ -596,9 +600,12 @@ func (s *screen) printNew(p *printer) {
 		p.endLine()
 	}
 	var text []byte
-	for _, r := range s.rows {
+	for y, r := range s.rows {
 		if !r.old || !p.skipOld {
 			text = append(text, trimBlanks(r.text)...)
+			if y == s.y && p.next == nil { // see preview.blanks
+				text = append(text, spaces(s.blanksAfter(trimBlanks(r.text)))...)
+			}
 		}
 		text = append(text, '\n')
 	}
@@ -617,7 +624,20 @@ func (s *screen) preview(p printer) preview {
 	p.flushedRow = s.out.flushedRow
 	p.startedAnew = s.out.startedAnew
 	s.printNew(&p)
-	return preview{text: p.batch, startsAnew: p.startedAnew}
+	held := preview{text: p.batch, startsAnew: p.startedAnew}
+	if r := s.rows[s.y]; s.tty != nil && !s.onAlternate() && s.y == s.used()-1 && !r.ended {
+		held.blanks = s.blanksAfter(r.visible())
+	}
+	return held
+}
+
+// blanksAfter returns how many cells lie between the text of the cursor's row, if it has any, and the cursor.
+func (s *screen) blanksAfter(text []byte) int {
+	if len(text) == 0 {
+		return 0
+	}
+	_, width := fit(text, 0, math.MaxInt)
+	return max(0, s.x-width)
 }
 
 // flush prints all that is new. The reader's next text starts afresh.

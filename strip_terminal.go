@@ -162,6 +162,7 @@ func (s *screen) leaveAlternate() {
 // putWrapping is put for a screen with a width.
 func (s *screen) putWrapping(text []byte) {
 	t := s.tty
+	s.hasShownText = s.hasShownText || !isBlank(text)
 	if t.drawsLines() {
 		text = drawLines(text)
 	}
