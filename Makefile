@@ -10,7 +10,7 @@ STATICCHECK = honnef.co/go/tools/cmd/staticcheck@v0.8.2
 # Static, and the same bytes from the same source and the same Go.
 BUILD = CGO_ENABLED=0 GOAMD64=v1 GOARM64=v8.0 go build -trimpath -buildvcs=false -ldflags "-s -w -buildid= -X main.version=$$VERSION"
 
-.PHONY: build build-all dist test test-strip test-detect test-exec test-race test-windows lint bench fuzz
+.PHONY: build build-all dist test test-strip test-detect test-exec test-race test-windows test-windows-programs lint bench fuzz
 
 build:
 	$(BUILD) -o shellproxy$(shell go env GOEXE) .
@@ -43,6 +43,9 @@ test-race:
 
 test-windows:
 	sh scripts/wine.sh $(TESTFLAGS)
+
+test-windows-programs:
+	sh scripts/wine.sh --programs $(TESTFLAGS)
 
 # Staticcheck is built for this system, and then looks at the code of each.
 lint:

@@ -2,6 +2,9 @@
 # Runs the Windows build's tests under Wine, as on a Chinese Windows (code page
 # 936). Arguments go to go test. On Debian it needs the packages wine, wine64
 # and binutils-mingw-w64-x86-64.
+#
+# With --programs first, it also installs real Windows programs, with micromamba,
+# and runs the tests that need them.
 set -eu
 for program in wine x86_64-w64-mingw32-ld; do
 	command -v "$program" >/dev/null || {
@@ -22,6 +25,19 @@ dll=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
 if [ ! -f "$dll" ]; then
 	printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$dir/prng.def"
 	x86_64-w64-mingw32-ld --shared -e 0 -o "$dll" "$dir/prng.def"
+fi
+
+if [ "${1:-}" = --programs ]; then
+	shift
+	programs=$dir/programs
+	[ -f "$programs/python.exe" ] ||
+		micromamba create --quiet --yes --prefix "$programs" --platform win-64 --channel conda-forge powershell python nodejs m2-bash
+	# MSYS's bash goes where Git for Windows has it.
+	mkdir -p "$programs/Library/tmp"
+	[ -d "$programs/Git" ] || { mkdir "$programs/Git" && ln -s ../Library/usr/bin "$programs/Git/bin"; }
+	wine winecfg -v win10
+	export SHELLPROXY_TEST_PROGRAMS="Z:$programs" WINEPATH="Z:$programs;Z:$programs/powershell" WINEDLLOVERRIDES="mshtml="
+	set -- -run '^TestPrograms' "$@"
 fi
 
 # Tests clean up with os.RemoveAll, which works under Wine 8 only by Go's own fallback.
