@@ -124,7 +124,11 @@ func (l *ratedLine) weighWords(content []byte, counts []uint16) {
 			stale++
 		}
 		words++
-		novelty += 1 / float32(math.Cbrt(float64(*count)))
+		if *count == 1 {
+			novelty++ // as below, but quicker
+		} else {
+			novelty += 1 / float32(math.Cbrt(float64(*count)))
+		}
 	})
 	novelty /= max(words, 1)
 	l.isNoise = stale > 0.8*words
@@ -138,26 +142,29 @@ func (l *ratedLine) weighWords(content []byte, counts []uint16) {
 const hashPrime = 0x9e3779b1
 
 // shapeOf returns a hash of a line's words, and passes that of each to each, if
-// it is not nil. Words with a digit are left out, since counts, times and ids
-// differ between lines that say the same.
+// it is not nil. Digits are left out, and so are words that look like an id, since
+// counts, times and ids differ between lines that say the same.
 func shapeOf(line []byte, each func(word uint32)) (shape uint32) {
-	var word uint32
-	var hasDigit bool
-	for i := 0; i <= len(line); i++ {
-		switch {
-		case i < len(line) && (isLetter(line[i]) || line[i] >= utf8.RuneSelf):
-			word = (word ^ uint32(line[i])) * hashPrime
-		case i < len(line) && isDigit(line[i]):
-			hasDigit = true
-		default:
-			if word != 0 && !hasDigit {
-				shape = (shape ^ word) * hashPrime
-				if each != nil {
-					each(word)
-				}
+	for i := 0; i < len(line); i++ {
+		var word uint32
+		numbers := 0 // runs of digits
+		isHexadecimal := true
+		for start := i; i < len(line); i++ {
+			b := line[i]
+			if isLetter(b) || b >= utf8.RuneSelf {
+				word = (word ^ uint32(b)) * hashPrime
+				isHexadecimal = isHexadecimal && (b|0x20 <= 'f' || b == 'x')
+			} else if !isDigit(b) {
+				break
+			} else if i == start || !isDigit(line[i-1]) {
+				numbers++
 			}
-			word = 0
-			hasDigit = false
+		}
+		if isID := numbers > 1 || numbers == 1 && isHexadecimal; word != 0 && !isID {
+			shape = (shape ^ word) * hashPrime
+			if each != nil {
+				each(word)
+			}
 		}
 	}
 	return shape
@@ -176,7 +183,7 @@ func traitsOf(line []byte) (traits [3]uint32, name uint32) {
 		switch {
 		case shape == 0:
 			class = '0'
-		case bytes.ContainsAny(field, `/\.`):
+		case slices.ContainsFunc(field, func(b byte) bool { return b == '/' || b == '\\' || b == '.' }):
 			class = '/'
 		case traits[opening] == 0:
 			traits[opening] = shape
@@ -257,7 +264,12 @@ func (lines rating) excusePasses() {
 func (lines rating) discountRepeats() {
 	shapes := counter{}
 	kinds := counter{}
-	for _, line := range lines {
+	for i := range lines {
+		line := &lines[i]
+		// The same words about another file are another failure.
+		if line.sign == strongSign && !line.hasPlace && lines.follows(i+1) && lines[i+1].hasPlace {
+			line.shape = (line.shape ^ lines[i+1].shape) * hashPrime
+		}
 		shapes.expect(line.shape)
 		if line.sign == strongSign {
 			kinds.expect(line.traits[0])

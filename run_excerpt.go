@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"time"
 )
 
 // This file cuts a text that is too long down to an excerpt: unchanged pieces of
@@ -103,20 +104,29 @@ func gapMarker(bytes, firstLine, lastLine int64) string {
 	return fmt.Sprintf("[... %d bytes omitted (lines %d-%d) ...]\n", bytes, firstLine, lastLine)
 }
 
-// Only a sample of a huge text is rated, which bounds the time and the memory:
-// its end, and the lines around earlier signs.
+// A sampling is how much of a huge text is rated, which bounds the time and the
+// memory: its end, and the lines around some earlier signs.
+type sampling struct {
+	end    reach
+	before int64 // how many bytes in all
+}
+
 var (
-	sampleOfEnd    = reach{lines: 30_000, bytes: 2 << 20}
-	sampleWhenLate = reach{lines: 2_000, bytes: 256 << 10}
-	sampleBefore   = reach{lines: 30, bytes: 4 << 10}
-	sampleAfter    = reach{lines: 60, bytes: 8 << 10}
+	fullSampling = sampling{end: reach{lines: 30_000, bytes: 3 << 19}, before: 1 << 20}
+	// hurriedSampling is for a result that has had to wait for others, and has less than ratingTime left.
+	hurriedSampling = sampling{end: reach{lines: 1_000, bytes: 64 << 10}, before: 64 << 10}
+
+	sampleBefore = reach{lines: 30, bytes: 2 << 10}
+	sampleAfter  = reach{lines: 60, bytes: 6 << 10}
 )
 
-// alwaysSearched is how many bytes are searched for signs however late it is, since that is quick.
-const alwaysSearched = 2 << 20
-
-// maxSampledSigns is how many distinct signs get their lines into the sample.
-const maxSampledSigns = 200
+const (
+	ratingTime = 300 * time.Millisecond
+	// minSampled is the least that is sampled after any sign, and that a new one costs.
+	minSampled = 512
+	// alwaysSearched is how many bytes are searched for signs however late it is, since that is quick.
+	alwaysSearched = 1 << 20
+)
 
 // A reach is a distance in a text, which ends at the nearer of its two limits.
 type reach struct {
@@ -127,13 +137,13 @@ type reach struct {
 // survey returns the parts of a text that are worth rating, and whether they
 // hold every distinct sign.
 func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll bool) {
+	sample := fullSampling
+	if deadline, ok := ctx.Deadline(); ctx.Err() != nil || ok && time.Until(deadline) < ratingTime {
+		sample = hurriedSampling
+	}
 	available := text.available()
 	if last := &available[len(available)-1]; how != byPosition {
-		sample := sampleOfEnd
-		if ctx.Err() != nil {
-			sample = sampleWhenLate
-		}
-		end := span{reachBack(text, *last, sample), last.end}
+		end := span{reachBack(text, *last, sample.end), last.end}
 		parts = append(parts, end)
 		last.end = end.start
 	}
@@ -144,18 +154,21 @@ func survey(ctx context.Context, text *spool, how style) (parts []span, sawAll b
 		table = newStems(strongStems + "," + warningStems)
 	}
 	shapes := map[uint32]bool{}
+	sampled := int64(0) // where the last of those parts ends
 	for _, part := range available {
 		for at, line := range linesWithStems(ctx, text, part, table) {
 			line = withoutLabel(line)
-			if readLine(line).sign < sought || shapes[shapeOf(line, nil)] {
+			if at < sampled-minSampled || readLine(line).sign < sought || shapes[shapeOf(line, nil)] {
 				continue
 			}
-			if len(shapes) == maxSampledSigns {
+			if sample.before <= 0 {
 				return joinSpans(parts, 0), false
 			}
 			shapes[shapeOf(line, nil)] = true
-			start := reachBack(text, span{part.start, at}, sampleBefore)
-			parts = append(parts, span{start, reachOn(text, span{at, part.end}, sampleAfter)})
+			start := max(sampled, reachBack(text, span{part.start, at}, sampleBefore))
+			sampled = max(sampled, reachOn(text, span{at, part.end}, sampleAfter))
+			parts = append(parts, span{start, sampled})
+			sample.before -= max(sampled-start, minSampled)
 		}
 	}
 	searchedAll := ctx.Err() == nil || available[0].size() <= alwaysSearched

@@ -157,10 +157,11 @@ func TestRunSigns(t *testing.T) {
 			"✘ a", "✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "! a",
 			"a.sh: line 3: x: command not found", "sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
 			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
+			"npm error code 1", "make: *** [all] Error 1", "a.go:3:2: undefined: total", "Pass 2: error: x", "GET /a OK, then error: x",
 		},
-		fairSign:    {"npm error code 1", "the build failed", "    x = error", "  error handling", "grep: a: No such file or directory"},
+		fairSign:    {"the build failed", "    x = error", "  error handling", "grep: a: No such file or directory"},
 		weakSign:    {"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once"},
-		warningSign: {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
+		warningSign: {"npm warn deprecated a", "a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
 		skipSign:    {"--- SKIP: TestError", "ok 3 - a # SKIP"},
 		passSign:    {"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
 		noSign: {
@@ -298,8 +299,42 @@ func TestRunTellsWhatIsReadOnPurpose(t *testing.T) {
 		"cat a": true, "make 2>&1 | tail -500": true, "cd x && git diff\n": true, "sed -n '1p;5p' a;": true,
 		"/usr/bin/grep a b": true, "Get-Content a.txt": true, "sh -c 'cd x; head a'": true, "git log \\\n --stat": true,
 		"make": false, "cat a; make": false, "grep -q a b && go test ./diff": false, "./cat-test.sh": false,
-		"head a\nnpm test": false, "make | tee log": false,
+		"cat<a": true, "head a\nnpm test": false, "make | tee log": false,
 	} {
 		equal(t, command, readsOnPurpose(command), want)
+	}
+}
+
+func TestRunDataIsNoLog(t *testing.T) {
+	for _, form := range []string{
+		"%d,bob,success\n", "%d,Tulsa,OK,74101\n", "- id: %d\n  rating: 4\n", "Engineering bob %d\n", "已发货\t订单%d\n",
+		"tensor(0.%04d)\n", "GET /item/%d 200 (1ms)\n", "Running  svc%d\n",
+	} {
+		var text strings.Builder
+		for n := 0; text.Len() < 2*briefWhole; n++ {
+			fmt.Fprintf(&text, form, n)
+		}
+		equal(t, form+" is cut", readBriefly(t, text.String(), 0).Truncated, false)
+	}
+}
+
+func TestRunFailuresDifferByNameAndByFile(t *testing.T) {
+	var text strings.Builder
+	names := strings.Fields("S3Upload UTF8Decode Sha256Sum Base64Pad IPv6Parse OAuth2Login HTTP2Push X509Chain Int64Add MD5Sum")
+	for i, name := range names {
+		fmt.Fprintf(&text, "%s--- FAIL: Test%s\n", numberedLines(300), name)
+		fmt.Fprintf(&text, "%serror: mismatched types\n --> src/%s.rs:3:5\n", numberedLines(300), letters(i))
+	}
+	shown := readBriefly(t, text.String(), 1).Stdout
+	contains(t, shown, names...)
+	equal(t, "errors with their place", strings.Count(shown, "types\n --> "), len(names))
+}
+
+func TestRunTellsTheProjectsFrames(t *testing.T) {
+	for frame, want := range map[string]bool{
+		"at a (/usr/src/app/cart.js:9:1)": false, "at a (/app/cart.socket.js:9:1)": false,
+		"at a (/app/node_modules/b/c.js:9:1)": true, "#3 0x1 in main (/lib/libc.so.6+0x2)": true,
+	} {
+		equal(t, frame, isInLibrary([]byte(frame)), want)
 	}
 }

@@ -14,7 +14,7 @@ const (
 	// maxBinary is enough of binary data to tell its format.
 	maxBinary = 512
 	// choosingTime is how long the search for a cause may make a result late.
-	choosingTime = 750 * time.Millisecond
+	choosingTime = 700 * time.Millisecond
 )
 
 // The sizes of a brief reply's output, when the caller sets no limit.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // This file reads one line by itself: whether it reports a failure, a warning or
@@ -38,10 +39,12 @@ type reading struct {
 // and SKIP always count, since they follow the name of a test, which may be anything.
 func readLine(line []byte) (r reading) {
 	sawWord := false
+	passLeads := false // the line opens with a pass, so the rest is a test's name
 	for i := 0; i < len(line); {
 		start := i
 		found := noSign
 		isLoud := true
+		hadWord := sawWord
 		switch {
 		case isLetter(line[i]):
 			for i < len(line) && isLetter(line[i]) {
@@ -62,8 +65,10 @@ func readLine(line []byte) (r reading) {
 				found = symbolSign(line[:start], line[start:])
 			}
 		}
-		overrides := r.sign < passSign || found >= skipSign && startsWith(line[start:], "FAIL", "SKIP")
+		overrides := r.sign < passSign || found >= skipSign && startsWith(line[start:], "FAIL", "SKIP") ||
+			r.sign == passSign && !passLeads && found == strongSign && isLoud
 		if found > r.sign && overrides {
+			passLeads = !hadWord
 			r.sign = found
 			r.isLoud = isLoud
 			r.wording = wordingOf(line[start:i])
@@ -126,13 +131,22 @@ func (w word) sign() sign {
 	return found
 }
 
-func (w word) meaning() sign {
-	var buffer [12]byte // as long as the longest word below
-	lower := buffer[:min(len(w.text), len(buffer))]
+// A wordBuffer is longer than any word that we know.
+type wordBuffer [16]byte
+
+// lower returns the start of a word in lower case, without allocating.
+func (buffer *wordBuffer) lower(text []byte) []byte {
+	lower := buffer[:min(len(text), len(buffer))]
 	for i := range lower {
-		lower[i] = w.text[i] | 0x20
+		lower[i] = text[i] | 0x20
 	}
-	switch string(lower) {
+	return lower
+}
+
+// meaning returns what the word says, unless it is part of a name.
+func (w word) meaning() sign {
+	var buffer wordBuffer
+	switch string(buffer.lower(w.text)) {
 	case "error", "errors", "err", "fail", "fails", "failed", "failure", "failures", "failing",
 		"fatal", "panic", "exception", "critical", "abort", "aborted":
 		return w.failureSign()
@@ -153,7 +167,7 @@ func (w word) meaning() sign {
 		}
 	case "not", "undefined":
 		isUnknownCommand := endsWith(w.before, ": ", ": command ") && startsWith(w.after, " found")
-		if isUnknownCommand || startsWith(w.after, " reference") || w.isFirst && startsWith(w.after, " ok") {
+		if isUnknownCommand || startsWith(w.after, " reference", ": ") && !w.isFirst || w.isFirst && startsWith(w.after, " ok") {
 			return strongSign
 		}
 		return weakSign
@@ -163,7 +177,7 @@ func (w word) meaning() sign {
 		"exited", "required":
 		return weakSign
 	case "warning", "warnings", "warn", "deprecated", "deprecation":
-		if w.isFirst || w.isLabel() {
+		if w.isFirst || w.isLabel() || w.followsProgram() {
 			return warningSign
 		}
 	case "skipped", "skip":
@@ -172,7 +186,8 @@ func (w word) meaning() sign {
 		}
 	case "ok", "pass", "passed", "success", "successful", "successfully", "finished":
 		standsOut := w.isFirst || w.text[1] < 'a' || isBlank(w.after)
-		if standsOut && !startsWith(w.after, ", but", " with err") {
+		isOrdinal := string(w.text) == "Pass" && len(w.after) > 1 && isDigit(w.after[1]) // as in "Pass 2"
+		if standsOut && !isOrdinal && !startsWith(w.after, ", but", " with err") {
 			return passSign
 		}
 	default:
@@ -192,7 +207,8 @@ func (w word) failureSign() sign {
 	opensLine := w.isFirst && !isTitle
 	isLevel := endsWith(w.before, "level=", `level":"`) // of a line in a structured log
 	followsPlace := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
-	if opensLine || isLevel || followsPlace || w.isLabel() {
+	isMarked := string(w.text) == "error" && w.followsProgram() || string(w.text) == "Error" && endsWith(w.before, "] ")
+	if opensLine || isLevel || followsPlace || isMarked || w.isLabel() {
 		return strongSign
 	}
 	return fairSign
@@ -227,6 +243,13 @@ func (w word) classNameSign() sign {
 		return warningSign
 	}
 	return noSign
+}
+
+// followsProgram reports whether the word is its line's second, after what may be a program's name, as in "npm warn".
+func (w word) followsProgram() bool {
+	name, found := bytes.CutSuffix(w.before, []byte{' '})
+	isName := len(name) >= 3 && len(name) <= 4 && !slices.ContainsFunc(name, func(b byte) bool { return b-'a' >= 26 })
+	return found && isName && !startsWith(name, "th", "any", "som", "with")
 }
 
 // isLabel reports whether the word stands out as the label of its line: in
@@ -289,8 +312,10 @@ func isFrame(line []byte, r reading) bool {
 
 // libraryMarks are the folders and packages in which installed code usually is.
 var libraryMarks = []string{
-	"/usr/", "-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
-	"/rustc/", "/.cargo/", "/sysdeps/", ".so", "at java", "at jdk.", "at sun.", "junit.", "org.gradle.",
+	"/usr/lib", "/usr/local/lib", "/usr/local/go/", "/usr/include/",
+	"-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
+	"/rustc/", "/.cargo/", "/sysdeps/", ".so.", ".so+", ".so)",
+	"at java", "at jdk.", "at sun.", "junit.", "org.gradle.",
 	"org.springframework.", "org.apache.maven.", "com.google.", "at System.", "at Microsoft.",
 }
 
@@ -310,12 +335,17 @@ func reportsExit(line []byte) bool {
 
 // isTally reports whether a line counts results, as in "3 passed" or "tests: 12".
 func isTally(line []byte) bool {
+	const longestTally = 200
+	if len(line) > longestTally {
+		return false
+	}
 	afterCount, afterNoun := false, false
 	for field := range bytes.FieldsSeq(line) {
-		field = bytes.Trim(field, ",;:.()")
-		isCount := len(field) > 0 && len(bytes.TrimLeft(field, "0123456789")) == 0
+		field = bytes.TrimFunc(field, unicode.IsPunct)
+		isCount := len(field) > 0 && !slices.ContainsFunc(field, func(b byte) bool { return !isDigit(b) })
 		isNoun := false
-		switch strings.ToLower(string(field[:min(len(field), len("vulnerabilities"))])) {
+		var buffer wordBuffer
+		switch string(buffer.lower(field)) {
 		case "pass", "passed", "passing", "fail", "failed", "failing", "failures", "skipped", "tests", "examples", "errors", "warnings",
 			"problems", "packages", "upgraded", "vulnerabilities":
 			isNoun = true
