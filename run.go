@@ -327,14 +327,31 @@ func (x *execution) note(format string, args ...any) {
 // is accepted, then from that moment only the answer to it counts for answer,
 // which must not be used until the delivery has come.
 func (x *execution) send(ctx context.Context, in inputPiece, answer *watch) <-chan delivery {
+	echo := noEcho
+	in.written = func() {
+		if echo == terminalEcho && x.readsAtOnce() {
+			x.output().markInputRead()
+		}
+	}
 	in.accepted = func() {
-		echo := noEcho
 		if x.terminal {
 			echo = x.pipes.pty.echoMode()
 		}
 		answer.awaitAnswer(string(in.data), echo)
 	}
 	return x.pipes.input.send(ctx, in)
+}
+
+// readsAtOnce reports whether a program is waiting for the line that was just typed on its terminal.
+func (x *execution) readsAtOnce() bool {
+	const looks, pause = 10, 3 * time.Millisecond
+	for range looks {
+		if !x.pipes.pty.hasUnreadInput() {
+			return true
+		}
+		time.Sleep(pause)
+	}
+	return false
 }
 
 // supervise owns the command from its start to its end.

@@ -89,11 +89,29 @@ type echoes struct {
 }
 
 type enteredLine struct {
-	text   string
-	prompt string
-	offset int64 // its echo ends beyond this, in the unread text
-	isSure bool  // it is known to be echoed, after whatever else is on that row
-	echoed bool
+	text     string
+	prompt   string
+	offset   int64 // its echo ends beyond this, in the unread text
+	isSure   bool  // it is known to be echoed, after whatever else is on that row
+	isEdited bool  // keys may have made any text of it, so its echo is known by its prompt
+	wasRead  bool  // the program read it at its prompt, so it was not typed ahead
+	echoed   bool
+}
+
+// isEcho reports whether a line, or its start, is this one's echo, given that it ends with copied.
+func (l enteredLine) isEcho(shown, copied string) bool {
+	before, isCopy := strings.CutSuffix(shown, copied)
+	isCopy = isCopy && copied != "" && (l.isSure || before == "" || before == l.prompt)
+	return !l.echoed && (isCopy || l.isEdited && shown != l.prompt && strings.HasPrefix(shown, l.prompt))
+}
+
+// withLastRead returns the echoes once the program is known to have read the last line at once.
+func (e echoes) withLastRead() echoes {
+	if last := len(e.lines) - 1; last >= 0 && e.lines[last].prompt != "" {
+		e.lines = slices.Clone(e.lines)
+		e.lines[last].wasRead = true
+	}
+	return e
 }
 
 // with returns the echoes after input is typed at the end of the unread text.
@@ -112,9 +130,11 @@ func (e echoes) with(input string, cursorRow []byte, mode echoMode, end int64) e
 		if key >= 0 && strings.HasPrefix(line, "[") { // the rest of a cursor key
 			line = line[min(2, len(line)):]
 		}
-		if text := withoutBlanks([]byte(line)); wasEntered && text != "" {
-			isSure := mode == terminalEcho || key >= 0
-			e.lines = append(e.lines, enteredLine{text: text, prompt: prompt, offset: end, isSure: isSure})
+		entered := enteredLine{text: withoutBlanks([]byte(line)), prompt: prompt, offset: end}
+		entered.isSure = mode == terminalEcho || key >= 0
+		entered.isEdited = key >= 0 && prompt != ""
+		if wasEntered && (entered.text != "" || entered.isEdited) {
+			e.lines = append(e.lines, entered)
 		}
 	}
 	e.lines = e.lines[max(0, len(e.lines)-maxEntered):]
@@ -166,8 +186,7 @@ func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes
 // takeEcho reports whether a line that ends at an offset is the echo of an entered one, and records that.
 func (e echoes) takeEcho(shown string, end int64) bool {
 	for i, line := range e.lines {
-		before, isCopy := strings.CutSuffix(shown, line.text)
-		if isCopy && !line.echoed && end > line.offset && (line.isSure || before == "" || before == line.prompt) {
+		if end > line.offset && line.isEcho(shown, line.text) {
 			e.lines[i].echoed = true
 			if i+1 < len(e.lines) {
 				e.lines[i+1].isSure = true
@@ -181,7 +200,7 @@ func (e echoes) takeEcho(shown string, end int64) bool {
 // copyAtEnd returns the length of the longest entered line that ends shown, after something else.
 func (e echoes) copyAtEnd(shown string) (n int) {
 	for _, line := range e.lines {
-		if len(line.text) < len(shown) && strings.HasSuffix(shown, line.text) {
+		if !line.wasRead && len(line.text) < len(shown) && strings.HasSuffix(shown, line.text) {
 			n = max(n, len(line.text))
 		}
 	}
@@ -191,10 +210,12 @@ func (e echoes) copyAtEnd(shown string) (n int) {
 // copyUnderWay returns the length of the longest start of an entered line that ends shown, which is unfinished.
 func (e echoes) copyUnderWay(shown string) (longest int) {
 	for _, line := range e.lines {
+		if line.isEcho(shown, "") {
+			return len(shown)
+		}
 		for n := min(len(line.text), len(shown)); n > longest; n-- {
-			before, isStart := strings.CutSuffix(shown, line.text[:n])
-			isEcho := !line.echoed && (line.isSure || before == "" || before == line.prompt)
-			if isStart && (isEcho || before != "" && n >= minPartialCopy) {
+			isSecond := !line.wasRead && n >= minPartialCopy && n < len(shown) && strings.HasSuffix(shown, line.text[:n])
+			if isSecond || line.isEcho(shown, line.text[:n]) {
 				longest = n
 			}
 		}

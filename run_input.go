@@ -100,6 +100,7 @@ type inputPiece struct {
 	data      []byte
 	continues bool   // it is a later piece of the same text
 	isLast    bool   // end-of-file follows it
+	written   func() // if not nil, it is called once all of the piece is written
 	accepted  func() // if not nil, it is called just before the piece is written; never if that is refused
 }
 
@@ -188,6 +189,9 @@ func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 			in.ended = !staysOpen && d.err == nil
 		}
 	})
+	if piece.written != nil && d.err == nil {
+		piece.written()
+	}
 	switch {
 	case d.err == nil, d.err == errAtPrompt:
 	case ctx.Err() != nil && in.open.Err() == nil:

@@ -45,8 +45,8 @@ func (r *result) notice(notes ...string) {
 var promptPattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(strings.Join([]string{
 		`[?？:：❯›»]\s*$`,
-		`(^|[^=-]|[^=-]=)>\s*$|\$\s*$|(^|[^#\d])[#%] $`, // a shell or a REPL
-		`[?？:：]\s*[(\[][^()\[\]#=%]*[)\]]\s*$`,          // a default follows: "name: (shop)"
+		`(^|[^=-]|[^=-]=)>\s*$|\$\s*$|(^|[^#])# $|(^|\D)% $`, // a shell or a REPL
+		`[?？:：]\s*[(\[][^()\[\]#=%]*[)\]]\s*$`,               // a default follows: "name: (shop)"
 		`(?i)[(\[]y(es)?/no?\b.*[)\]]\s*$`,
 		`^\(\w+\) $`, // a debugger
 		`^\? |(?i)\b(press|hit) (enter|return|any key)|按任意键`,
@@ -55,9 +55,9 @@ var promptPattern = sync.OnceValue(func() *regexp.Regexp {
 
 // seemsToAsk reports whether a program is probably waiting for an answer.
 func (s scene) seemsToAsk() bool {
-	countsSteps := regexp.MustCompile(`\d/\d+[)\]]\s*$`)
+	lookalike := regexp.MustCompile(`\d/\d+[)\]]\s*$|(</\w+|/)>\s*$`) // a count of steps, or markup
 	return s.silence >= askingSilence && s.selection == nil &&
-		promptPattern().MatchString(s.lastLine) && !countsSteps.MatchString(s.lastLine)
+		promptPattern().MatchString(s.lastLine) && !lookalike.MatchString(s.lastLine)
 }
 
 // noteOfWaiting is for a wait or a timeout that has run out. The caller says how

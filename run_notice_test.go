@@ -10,11 +10,11 @@ import (
 func TestRunNoticesAQuestion(t *testing.T) {
 	for line, want := range map[string]bool{
 		"Ok to proceed? (y) ": true, "Password: ": true, "? Pick one > ": true, ">>> ": true, "db=> ": true, "(gdb) ": true,
-		"package name: (shop) ": true, "Overwrite [Y/n] ": true, "root@box:/# ": true, "box% ": true, "是否继续？": true,
+		"package name: (shop) ": true, "Overwrite [Y/n] ": true, "root@box:/# ": true, "box% ": true, "bash-5.2# ": true, "是否继续？": true,
 		"Press any key to continue . . . ": true,
 
 		"": false, "compiling": false, "Downloading...": false, " 42% ": false, "[=====>": false, "#### ": false,
-		"Building: [###   ]": false, "Step: (3/9)": false, "Linking (release)": false,
+		"Building: [###   ]": false, "Step: (3/9)": false, "Linking (release)": false, "<p>hi</p>": false,
 	} {
 		equal(t, line, scene{silence: askingSilence, lastLine: line}.seemsToAsk(), want)
 	}
@@ -25,6 +25,8 @@ func TestRunSceneHasTheUnfinishedLine(t *testing.T) {
 	o := testOutput(t, "first\nName: ")
 	o.read(result{Running: true})
 	equal(t, "after a read", o.scene().lastLine, "Name: ")
+	o.markInput("Ann\n", noEcho)
+	equal(t, "after its answer", o.scene().lastLine, "")
 	o.write(stdout, []byte("Ann\n\x1b[?1049h"))
 	equal(t, "later", fmt.Sprintf("%q %v", o.scene().lastLine, o.scene().wantsTerminal), `"" true`)
 	o.write(stdout, []byte("\x1b[?1049l"))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -67,6 +68,7 @@ type output struct {
 	writes     int64      // how many there have been
 	reads      int64      // how many there have been
 	readUpTo   int64      // how many writes there had been at the last read
+	answeredAt int64      // how many there had been when the last line was sent
 	latest     stream     // the stream that was written last
 	line       []byte     // the last line that a cleaner passed on
 	broken     bool       // a cleaner has panicked
@@ -237,6 +239,9 @@ func (o *output) scene() scene {
 	defer o.mu.Unlock()
 	text := o.snapshotLocked((*cleaner).preview).texts[o.latest]
 	end := text.bytes(span{text.end() - maxQuote, text.end()})
+	if o.writes == o.answeredAt { // it has had its answer, and has asked nothing since
+		end = nil
+	}
 	return scene{
 		silence:       o.activity().silence,
 		lastLine:      string(bytes.ToValidUTF8(end[lineStart(end):], nil)),
@@ -337,7 +342,17 @@ func (o *output) markInput(input string, echo echoMode) snapshot {
 	if echo != noEcho && !before.onAlternate {
 		o.echoes = o.echoes.with(input, o.cleaners[stdout].cursorLine(), echo, before.texts[stdout].end())
 	}
+	if input == "" || strings.ContainsAny(input, "\r\n") { // end-of-file, or a whole line
+		o.answeredAt = o.writes
+	}
 	return before
+}
+
+// markInputRead records that the program has read the last input without delay.
+func (o *output) markInputRead() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.echoes = o.echoes.withLastRead()
 }
 
 // read takes all the text and notes since the last read, an unfinished line

@@ -303,10 +303,11 @@ func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span
 	old := w.notAnswers(s, piece, part.start)
 	for from := int64(0); from < int64(len(piece)); e.before = true {
 		match, found := p.find(ctx, piece[from:], e)
-		if !found {
+		match = span{from + match.start, from + match.end}
+		// After the last newline no line has begun, not even an empty one.
+		if !found || match.start == int64(len(piece)) && endsWith(piece, "\n") {
 			break
 		}
-		match = span{from + match.start, from + match.end}
 		resume, counts := old.judge(span{part.start + match.start, part.start + match.end})
 		if counts {
 			return lineOfMatch(piece, match), true

@@ -73,6 +73,8 @@ func TestRunUntilMayBeginInALineThatWasRead(t *testing.T) {
 		{"ready> ", "more\nready> ", `ready> `, true},
 		{"1/2", "\r2/2", `^2/2`, true},
 		{"1/2", "\r2/2", `1/22`, false},
+		{"", "a\n", `^$`, false},
+		{"", "a\n\n", `^$`, true},
 		{"one\n", "two\n", `one\ntwo`, false},
 	} {
 		o := testOutput(t, c.first)
@@ -125,6 +127,8 @@ func TestRunOnlyTheAnswerCounts(t *testing.T) {
 			strings.Repeat("y", 118) + " \r" + strings.Repeat("y", 12) + "DONE\r\n", "DONE", "DONE"},
 		{"several lines", ">>> ", "if a:\n  DONE()\n", programEcho, "if a:\r\n...   DONE()\r\n", "DONE", "DONE"},
 		{"completion", "$ ", "ech\tDONE\n", programEcho, "\r$ echo DONE\r\n", "DONE\r\n", "DONE"},
+		{"a line from the history", "$ ", "\x1b[A\n", programEcho, "sleep 1; echo DONE\r\n", "DONE\r\n", "DONE"},
+		{"a menu", "  b", "\x1b[B\n", programEcho, "", "\r? Pick: banana\r\n", "banana"},
 		{"typing ahead", "", "echo DONE\n", terminalEcho, "echo DONE\r\ndb=> echo DONE\r\n", "DONE", "DONE"},
 		{"after an unfinished line", "working", "echo DONE\n", terminalEcho, "echo DONE\r\n% echo DONE\r\n", "DONE", "DONE"},
 		{"in a nested terminal", "", "echo DONE\n", programEcho, "echo DONE\r\nλ echo DONE\r\n", "DONE", "DONE"},

@@ -506,3 +506,13 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 		equal(t, "exit code", *res.ExitCode, want)
 	}
 }
+
+func TestServeAnAnswerMayEndWithALineThatWasReadAtOnce(t *testing.T) {
+	o := terminalOutput("port: ")
+	watch := typeAndWatch(o, "8080\n", terminalEcho, "8080")
+	o.markInputRead()
+	o.write(stdout, []byte("8080\r\n"))
+	equal(t, "the echo", look(watch), false)
+	o.write(stdout, []byte("on 8080\r\n"))
+	equal(t, "the answer", look(watch), true)
+}
