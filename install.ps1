@@ -3,7 +3,8 @@
 #   SHELLPROXY_RELEASE_URL   a URL or a folder that has the binaries and SHA256SUMS
 #   SHELLPROXY_INSTALL_DIR   where to put it; by default %LOCALAPPDATA%\Programs\shellproxy
 #
-# With no release to take it from, it is built from the source beside this script.
+# With no SHELLPROXY_RELEASE_URL it comes from a release beside this script, else from
+# the address that make dist wrote in, else it is built from the source beside this script.
 #
 # Under `irm URL | iex` this runs in the user's own session. So it is one block,
 # which leaves no variable behind, and it fails by throw: exit would close the window.
@@ -76,6 +77,9 @@
 
     $draft = $null
     try {
+        if ($PSScriptRoot -and [IO.File]::Exists("$PSScriptRoot/SHA256SUMS") -and [IO.File]::Exists("$PSScriptRoot/$(Get-BinaryName)")) {
+            $defaultRelease = $PSScriptRoot
+        }
         $release = if ($env:SHELLPROXY_RELEASE_URL) { $env:SHELLPROXY_RELEASE_URL } else { $defaultRelease }
         $source = if ($PSScriptRoot) { $PSScriptRoot } else { Get-FullPath '.' }
         if (-not $release -and (Get-Content -LiteralPath (Join-Path $source 'go.mod') -ErrorAction Ignore) -notcontains 'module shellproxy') {

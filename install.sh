@@ -4,7 +4,8 @@
 #   SHELLPROXY_RELEASE_URL   a URL or a folder that has the binaries and SHA256SUMS
 #   SHELLPROXY_INSTALL_DIR   where to put it; by default ~/.local/bin
 #
-# With no release to take it from, it is built from the source beside this script.
+# With no SHELLPROXY_RELEASE_URL it comes from a release beside this script, else from
+# the address that make dist wrote in, else it is built from the source beside this script.
 set -eu
 
 default_release='' # written in by make dist
@@ -86,8 +87,12 @@ build() (
 )
 
 main() {
-	release=${SHELLPROXY_RELEASE_URL:-$default_release}
 	source=$(dirname "$(absolute "$0")")
+	# A script that comes through a pipe has nothing beside it.
+	if [ -f "$0" ] && [ -f "$source/SHA256SUMS" ] && [ -f "$source/$(binary_name 2>/dev/null)" ]; then
+		default_release=$source
+	fi
+	release=${SHELLPROXY_RELEASE_URL:-$default_release}
 	[ -n "$release" ] || grep -qs '^module shellproxy' "$source/go.mod" ||
 		fail "there is nothing to install from; set SHELLPROXY_RELEASE_URL to a release's URL or folder, or run the install.sh in the source"
 
