@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"os"
@@ -39,6 +40,15 @@ type settings struct {
 	TruncateBytes int        `json:"truncate_bytes"` // 0 leaves the limit to the kind of output
 	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
 	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
+	MaskSecrets   bool       `json:"mask_secrets"`
+}
+
+// secretsIn returns what these settings mask of an environment, or nil.
+func (s settings) secretsIn(env environment) *secrets {
+	if !s.MaskSecrets {
+		return nil
+	}
+	return findSecrets(env.list())
 }
 
 // defaultSettings returns the settings that hold where no source gives another value.
@@ -88,6 +98,7 @@ var settingTable = []setting{
 	{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", (*settings).setTruncateBytes},
 	{"wait_seconds", "SHELLPROXY_WAIT", (*settings).setWait},
 	{"writable", "SHELLPROXY_WRITABLE", (*settings).setWritable},
+	{"mask_secrets", "SHELLPROXY_MASK_SECRETS", (*settings).setMaskSecrets},
 }
 
 func (s *settings) setShell(text string) (err error) {
@@ -133,6 +144,11 @@ func (s *settings) setWait(text string) (err error) {
 	return err
 }
 
+func (s *settings) setMaskSecrets(text string) (err error) {
+	s.MaskSecrets, err = parseBool(text)
+	return err
+}
+
 // setWritable takes a list like PATH.
 func (s *settings) setWritable(text string) error {
 	s.Writable = slices.DeleteFunc(filepath.SplitList(text), func(folder string) bool { return folder == "" })
@@ -148,14 +164,23 @@ func (s *settings) setWritableJSON(value json.RawMessage) error {
 }
 
 // resolveWritable replaces each writable folder by its real path, so that neither
-// a later cwd nor a changed link can make it mean another.
+// a later cwd nor a changed link can make it mean another. A missing folder that is
+// written with ~/ is left out, since recipes name caches that not everyone has.
 func (c *config) resolveWritable(env environment) error {
-	for i, folder := range c.Writable {
+	if c.Writable == nil {
+		return nil
+	}
+	home, _ := filepath.EvalSymlinks(env.home())
+	folders := []string{} // not nil, which would limit nothing
+	for _, folder := range c.Writable {
 		path := env.expandHome(folder)
 		if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
 			path = dir + string(filepath.Separator) + path // not Join, which would cancel ".." against a link
 		}
 		real, err := filepath.EvalSymlinks(path)
+		if strings.HasPrefix(folder, "~/") && errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
 		if err == nil && !isExistingFolder(real) {
 			err = errors.New("it is not a folder")
 		}
@@ -163,8 +188,13 @@ func (c *config) resolveWritable(env environment) error {
 			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",
 				c.writableSource, folder, withoutPath(err))
 		}
-		c.Writable[i] = real
+		if real == filepath.Dir(real) || strings.HasPrefix(home+"/", real+"/") {
+			c.warnings = append(c.warnings, fmt.Sprintf("%s: %q is %s, which leaves the whole home folder writable; "+
+				"name the project's folder, or give serve --cwd", c.writableSource, folder, real))
+		}
+		folders = append(folders, real)
 	}
+	c.Writable = folders
 	return nil
 }
 
@@ -305,8 +335,9 @@ func (c *config) readJSON(data []byte) error {
 		return errors.New(`line 1: the settings must be a JSON object, such as {"shell": "bash"}`)
 	}
 	for _, s := range settingTable {
-		value := values[s.key]
-		delete(values, s.key)
+		key := spellingOf(s.key, values)
+		value := values[key]
+		delete(values, key)
 		if isNull(value) {
 			continue
 		}
@@ -320,15 +351,26 @@ func (c *config) readJSON(data []byte) error {
 			err = s.set(&c.settings, text)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.key, err)
+			return fmt.Errorf("%s: %w", key, err)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		warning := fmt.Sprintf("%s: the unknown key %q is ignored; "+
+		warning := fmt.Sprintf("%s: the repeated or unknown key %q is ignored; "+
 			"`shellproxy detect` lists the known ones", c.file, key)
 		c.warnings = append(c.warnings, warning)
 	}
 	return nil
+}
+
+// spellingOf returns how a settings file spells a key. Letter case is ignored,
+// and so is a second e in writable, where a slip would leave the limit off.
+func spellingOf(key string, values map[string]json.RawMessage) string {
+	for _, spelled := range slices.Sorted(maps.Keys(values)) {
+		if isNull(values[key]) && strings.Replace(folded(spelled), "writeable", "writable", 1) == key && !isNull(values[spelled]) {
+			return spelled
+		}
+	}
+	return key
 }
 
 // withoutPath returns the reason of a file error, for a message that names the file itself.

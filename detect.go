@@ -287,6 +287,17 @@ func (e environment) system32(name string) string {
 	return filepath.Join(e.windowsFolder(), "System32", name)
 }
 
+// pathWarnings tell of a variable in PATH that the MCP client has not expanded.
+func (e environment) pathWarnings() []string {
+	for _, dir := range e.path() {
+		if !e.windows() && strings.Contains(dir, "$") && !isExistingFolder(dir) {
+			return []string{fmt.Sprintf("PATH holds %q, which the client did not expand, so tools may be missing; "+
+				"write the folders out, or start the server through a shell or a version manager", dir)}
+		}
+	}
+	return nil
+}
+
 // withUsualPath appends the usual folders of developers' tools to PATH, because
 // desktop MCP clients on Unix pass a bare one.
 func (e environment) withUsualPath() environment {
@@ -295,7 +306,7 @@ func (e environment) withUsualPath() environment {
 	}
 	path := e.path()
 	usual := []string{
-		"/usr/local/bin", "/opt/homebrew/bin", "/usr/local/go/bin",
+		"/usr/local/bin", "/opt/homebrew/bin", "/usr/bin", "/bin", "/usr/local/go/bin",
 		"~/.local/bin", "~/go/bin", "~/.cargo/bin",
 	}
 	for _, dir := range usual {

@@ -42,8 +42,11 @@ func TestConfigFile(t *testing.T) {
 		return s
 	}
 	for text, want := range map[string]settings{
-		everySetting:                          {"pwsh", 0.5, false, modeFile, "结果.json", 4096, 0, nil},
+		everySetting:                          {"pwsh", 0.5, false, modeFile, "结果.json", 4096, 0, nil, false},
 		`{"writable": ["~/a:b", "."]}`:        writable("~/a:b", "."),
+		`{"Writeable": ["."]}`:                writable("."),
+		`{"SHELL": "sh"}`:                     sh,
+		`{"Shell": "cmd", "shell": "sh"}`:     sh,
 		`{"writable": []}`:                    writable(),
 		"":                                    defaultSettings(),
 		"\ufeff \r\n":                         defaultSettings(),
@@ -87,7 +90,7 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 		"SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
 		"HOME=/h", "USERPROFILE=/h")
 	equal(t, "error", err, nil)
-	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}})
+	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}, false})
 }
 
 func TestConfigBlankVariableIsUnset(t *testing.T) {

@@ -87,22 +87,44 @@ func (h host) dispatch(args []string) (int, error) {
 	if err := line.apply(&conf); err != nil {
 		return 0, err
 	}
+	if err := h.setUp(line, &conf); err != nil {
+		return 0, err
+	}
 	for _, warning := range conf.warnings {
 		h.say(warning)
 	}
-	if line.subcommand == "strip" {
-		return h.strip(conf.settings)
-	}
-	if err := conf.resolveWritable(h.env); err != nil {
-		return 0, err
-	}
 	switch line.subcommand {
+	case "strip":
+		return h.strip(conf.settings)
 	case "run":
 		return h.run(line, conf.settings)
 	case "serve":
-		return h.serve(conf.settings)
+		return h.serve(conf)
 	}
 	return 0, h.detect(conf)
+}
+
+// setUp resolves the folders that a subcommand works in, and adds any warnings
+// about them. A server's --cwd becomes our own directory, so relative writable
+// folders are found from there.
+func (h host) setUp(line *commandLine, conf *config) error {
+	if line.subcommand == "strip" {
+		return nil
+	}
+	if line.subcommand != "run" && line.dir != "" {
+		dir, err := existingDir(h.env.expandHome(line.dir))
+		if err == nil {
+			err = os.Chdir(dir)
+		}
+		if err != nil {
+			return fmt.Errorf("--cwd: %w", err)
+		}
+		os.Setenv("PWD", dir) // or os.Getwd resolves its links
+	}
+	if line.subcommand == "serve" {
+		conf.warnings = append(conf.warnings, h.env.pathWarnings()...)
+	}
+	return conf.resolveWritable(h.env)
 }
 
 // currentVersion returns the release's version, or else the module's, or else "dev".
@@ -126,7 +148,9 @@ func (h host) detect(conf config) error {
 		Shells     map[string]string `json:"shells"`
 		Settings   settings          `json:"settings"`
 		ConfigFile string            `json:"config_file"`
+		Dir        string            `json:"cwd"`
 	}{Shells: map[string]string{}, Settings: conf.settings, ConfigFile: conf.file}
+	report.Dir, _ = os.Getwd()
 	if s, err := m.choose(autoShell); err == nil {
 		report.Shell = s.name
 		report.Reason = s.reason
@@ -246,7 +270,7 @@ func (h host) strip(s settings) (int, error) {
 	widenPipe(h.stdin)
 	var failed error
 	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage()})
+		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage(), secrets: s.secretsIn(h.env)})
 		var busy sync.Mutex // guards clean and failed
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
 		reading := spawn(func() {
@@ -279,16 +303,20 @@ func (h host) strip(s settings) (int, error) {
 
 // serve is an MCP server on stdin and stdout, until stdin ends, stdout breaks or a
 // signal comes. Each of those is a normal end, with status 0.
-func (h host) serve(s settings) (int, error) {
+func (h host) serve(conf config) (int, error) {
 	runner := newRunner(h.env.withUsualPath())
 	runner.rememberDir()
 	defer runner.close()
-	if err := runner.limitWrites(s.Writable); err != nil {
+	if err := runner.protect(conf.settings); err != nil {
 		return 0, err
 	}
 	reserveThreads()
 	h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		newServer(s, runner, currentVersion()).serve(ctx, blockingFile{h.stdin}, out)
+		srv := newServer(conf.settings, runner, currentVersion())
+		for _, warning := range conf.warnings {
+			srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+warning+".")
+		}
+		srv.serve(ctx, blockingFile{h.stdin}, out)
 	})
 	return 0, nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -65,6 +66,25 @@ func BenchmarkStrip(b *testing.B) {
 	b.Run("terminal", func(b *testing.B) {
 		benchmarkCleaning(b, onTerminal, bytes.Repeat(bytes.ReplaceAll(sampleLog("colour"), []byte("\n"), []byte("\r\n")), 16))
 	})
+}
+
+// BenchmarkStripMasked cleans with ten secrets, beside cleaning with none.
+func BenchmarkStripMasked(b *testing.B) {
+	var variables []string
+	for n := range 10 {
+		variables = append(variables, fmt.Sprintf("A%d_TOKEN=%s-%x", n, []string{"fetch", "pass", "ghp", "sk"}[n%4], sha256.Sum256([]byte{byte(n)})))
+	}
+	for _, kind := range []string{"plain", "colour"} {
+		input := bytes.Repeat(sampleLog(kind), 16)
+		clean := func(how cleanOptions) {
+			c := newCleaner(io.Discard, how)
+			for chunk := range slices.Chunk(input, readSize) {
+				c.Write(chunk)
+			}
+		}
+		masking := cleanOptions{strip: true, secrets: findSecrets(variables)}
+		b.Run(kind, func(b *testing.B) { compare(b, "unmasked", func() { clean(onPipe) }, func() { clean(masking) }) })
+	}
 }
 
 // BenchmarkStripAbsurd shows that time is linear: each input goes at the same

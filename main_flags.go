@@ -56,6 +56,9 @@ type flagSpec struct {
 	setting func(*settings, string) error
 }
 
+// runAndServe take most flags. So does detect, in order to show what they come to.
+var runAndServe = []string{"run", "serve", "detect"}
+
 // flagTable is the source of the parser's flags, of the check that a subcommand takes
 // a flag, and of the flags in --help, which keeps this order. --help and --version are
 // not here: they are other spellings of two subcommands.
@@ -73,20 +76,28 @@ var flagTable = []flagSpec{
 		help: "keep escape codes and carriage returns",
 	},
 	{
-		name: "brief", subcommands: []string{"run", "serve"}, set: (*commandLine).setBrief,
+		name: "brief", subcommands: runAndServe, set: (*commandLine).setBrief,
 		help: "plain text for a model: long output is cut to what matters",
 	},
 	{
-		name: "truncate", placeholder: "BYTES", subcommands: []string{"run", "serve"},
+		name: "truncate", placeholder: "BYTES", subcommands: runAndServe,
 		setting: (*settings).setTruncateBytes,
 		help:    "cut longer output to the cause of a failure, and save the whole",
 	},
 	{
-		name: "writable", placeholder: "DIR", subcommands: []string{"run", "serve"}, set: (*commandLine).addWritable,
+		name: "writable", placeholder: "DIR", subcommands: runAndServe, set: (*commandLine).addWritable,
 		help: "let commands write only here and in the temporary folder; may\nbe repeated (Linux)",
 	},
 	{
-		name: "wait", placeholder: "TIME", subcommands: []string{"serve"}, setting: (*settings).setWait,
+		name: "cwd", placeholder: "DIR", subcommands: runAndServe, set: (*commandLine).setDir,
+		help: "work in DIR",
+	},
+	{
+		name: "mask-secrets", subcommands: runAndServe, setting: (*settings).setMaskSecrets,
+		help: "show the value of a variable such as API_KEY as [masked:API_KEY]",
+	},
+	{
+		name: "wait", placeholder: "TIME", subcommands: []string{"serve", "detect"}, setting: (*settings).setWait,
 		help: "how long a call waits before it becomes a job (default 58)",
 	},
 	{
@@ -104,10 +115,6 @@ var flagTable = []flagSpec{
 	{
 		name: "env", placeholder: "KEY=VALUE", subcommands: []string{"run"}, set: (*commandLine).addVariable,
 		help: "set a variable; may be repeated",
-	},
-	{
-		name: "cwd", placeholder: "DIR", subcommands: []string{"run"}, set: (*commandLine).setDir,
-		help: "work in DIR",
 	},
 	{
 		name: "stdin", placeholder: "FILE", subcommands: []string{"run"}, set: (*commandLine).setStdin,
@@ -136,9 +143,13 @@ func (f flagSpec) isTakenBy(subcommand string) bool {
 	return f.isGlobal() || slices.Contains(f.subcommands, subcommand)
 }
 
-// owners names the subcommands that take the flag, as in "run and serve".
+// owners names the subcommands that take the flag, as in "serve and detect".
 func (f flagSpec) owners() string {
-	return strings.Join(f.subcommands, " and ")
+	last := len(f.subcommands) - 1
+	if last == 0 {
+		return f.subcommands[0]
+	}
+	return strings.Join(f.subcommands[:last], ", ") + " and " + f.subcommands[last]
 }
 
 // helpLines returns the flag's entry in --help.
@@ -270,7 +281,7 @@ func (c *commandLine) apply(conf *config) error {
 		conf.writableSource = "--writable"
 	}
 	// For run, --brief chooses only what is printed, and an output mode of file stays in force.
-	if c.subcommand == "serve" && c.brief != nil {
+	if c.subcommand != "run" && c.brief != nil {
 		conf.OutputMode = modeBuffered
 		if *c.brief {
 			conf.OutputMode = modeBrief

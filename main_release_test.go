@@ -252,6 +252,21 @@ func TestInstallAndUpgrade(t *testing.T) {
 	})
 }
 
+func TestInstallFromTheReleaseBesideIt(t *testing.T) {
+	forEachInstaller(t, func(in installation) {
+		in.publish("carried")
+		script := strings.Replace(readFile(in.T, in.installer), "'' # written in", "'nowhere' # written in", 1)
+		in.write(releaseFolder+"/"+in.installer, script)
+		cmd := exec.Command("sh", releaseFolder+"/install.sh")
+		if in.installer == "install.ps1" {
+			cmd = exec.Command("pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File", releaseFolder+"/install.ps1")
+		}
+		said, ok := in.run(cmd, nil)
+		equal(in, said, ok, true)
+		in.checkInstalled("carried")
+	})
+}
+
 func TestInstallWithOnlyBusyBox(t *testing.T) {
 	linuxOnly(t)
 	need(t, "busybox")
@@ -316,14 +331,14 @@ func TestInstallFromSource(t *testing.T) {
 }
 
 func TestDocsRecipesStartAServer(t *testing.T) {
-	recipes := regexp.MustCompile(`(?m)(-- shellproxy serve|"serve")[^\]\n]*`)
+	recipes := regexp.MustCompile(`(?m)(-- shellproxy serve --|"serve")[^\]\n]*`)
 	for _, page := range []string{"README.md", "docs/mcp.md"} {
 		for _, recipe := range recipes.FindAllString(readFile(t, page), -1) {
 			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "-- shellproxy", "").Replace(recipe))
 			s := config{settings: defaultSettings()}
 			line, err := parseCommandLine(words)
 			equal(t, recipe, errors.Join(err, line.apply(&s)), nil)
-			equal(t, recipe+": timeout", s.Timeout, 600)
+			equal(t, recipe+": timeout and format", fmt.Sprint(s.Timeout, " ", s.OutputMode), "600 brief")
 		}
 	}
 }

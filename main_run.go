@@ -135,7 +135,7 @@ func (p printout) options(limit int) outputOptions {
 // runAndPrint runs the command, and returns its exit code once its result is written and printed.
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
-	if err := runner.limitWrites(req.Writable); err != nil {
+	if err := runner.protect(req.settings); err != nil {
 		return 0, err
 	}
 	p := printout{

@@ -62,9 +62,11 @@ func (r *result) note(format string, args ...any) {
 
 // The exit statuses that are not the command's own, as GNU timeout has them.
 const (
-	statusTimeout = 124
-	statusFailed  = 125
-	statusSignal  = 128 // plus the signal's number
+	statusTimeout       = 124
+	statusFailed        = 125
+	statusNotExecutable = 126 // from the shell
+	statusNotFound      = 127 // from the shell
+	statusSignal        = 128 // plus the signal's number
 )
 
 // drainCommand is the hidden subcommand of a copy of this program that reads a
@@ -91,6 +93,7 @@ const tagPrefix = "SHELLPROXY_RUN_"
 type runner struct {
 	machine
 	oem       codePage
+	secrets   *secrets // nil unless they are masked
 	store     *store
 	processes *processManager
 	dir       string // if set, commands start here, and not in our own working directory
@@ -120,6 +123,12 @@ func (r *runner) rememberDir() {
 	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
 		r.dir = dir
 	}
+}
+
+// protect applies the settings that no request can change.
+func (r *runner) protect(s settings) error {
+	r.secrets = s.secretsIn(r.environment)
+	return r.limitWrites(s.Writable)
 }
 
 // limitWrites lets all later commands change files only beneath folders, which
@@ -184,7 +193,7 @@ type outcome struct {
 // start runs a command until it ends, or ctx does. After an error nothing has run.
 func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 	x := &execution{
-		summary:     quote([]byte(req.command)),
+		summary:     quote([]byte(r.secrets.mask(req.command))),
 		timeout:     req.Timeout.duration(),
 		interactive: req.interactive,
 		adopts:      req.adopts,
@@ -246,7 +255,7 @@ func (r *runner) startShell(x *execution, req request) (notes []string, err erro
 		return nil, err
 	}
 	x.began = time.Now()
-	x.path = l.env.get("PATH")
+	x.path = r.secrets.mask(l.env.get("PATH"))
 	x.process, err = r.processes.start(l, req.tag, &x.pipes)
 	if err != nil {
 		return nil, explainStart(l, err)
@@ -257,7 +266,8 @@ func (r *runner) startShell(x *execution, req request) (notes []string, err erro
 
 // addOutputs gives x the outputs that its request asks for.
 func (r *runner) addOutputs(x *execution, req request) {
-	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, stopping: x.stopping.Load}
+	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, secrets: r.secrets}
+	clean.stopping = x.stopping.Load
 	if req.terminal {
 		clean.answer = x.pipes.pty.answer
 		clean.cursorKeys = x.pipes.keyboard.applicationKeys.Store
@@ -265,8 +275,8 @@ func (r *runner) addOutputs(x *execution, req request) {
 	for _, options := range req.outputs {
 		options.command = strings.Clone(req.command[max(0, len(req.command)-maxLastPipeline):])
 		if r.writeLimit != "" {
-			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why permission was " +
-				"denied. Work there, or ask the user to add a folder."
+			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why a write or a link was " +
+				"refused. Work there, or ask the user to add a folder."
 		}
 		if req.terminal {
 			options.hasUnreadInput = x.pipes.pty.hasUnreadInput

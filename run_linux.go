@@ -256,7 +256,7 @@ func bindThread(folders []*os.File) error {
 	for _, folder := range folders {
 		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
 	}
-	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
+	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
 		if device, missing := os.OpenFile(path, openPathOnly, 0); missing == nil {
 			err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile))
 			device.Close()

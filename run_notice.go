@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"slices"
@@ -174,6 +175,29 @@ func noteOfPassingChange(command string) string {
 	}
 	return "Each call is a new shell, so this has no effect on later ones. " +
 		"Pass cwd or env, or put it before the command with &&."
+}
+
+// refusals are how programs report the errors that a limit on writes causes.
+var refusals = []string{
+	"ermission denied", "EACCES", "PermissionError", "AccessDenied",
+	"权限不够", "Keine Berechtigung", "Permission non accord",
+	"ross-device link", "EXDEV", "跨设备链接", "no new privileges",
+}
+
+// tellsOfRefusal reports whether text has a line about what may be a refused write or link.
+func tellsOfRefusal(text []byte) bool {
+	for _, refusal := range refusals {
+		if !bytes.Contains(text, []byte(refusal)) {
+			continue
+		}
+		otherCause := regexp.MustCompile(`(^|[^\w/.-])/(proc|sys)/|denied \(publickey|denied, please try`)
+		for line := range bytes.Lines(text) {
+			if bytes.Contains(line, []byte(refusal)) && !otherCause.Match(line) && !isSource(line) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // An endedJob is one whose end no reply has shown.

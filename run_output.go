@@ -38,7 +38,7 @@ type outputOptions struct {
 
 	// The runner fills in the rest.
 	command string // its end, which says whether the output is read on purpose
-	// denialNote, if set, is given once, when the command fails and its output speaks of permission.
+	// denialNote, if set, is given once, when the output tells of a refused write.
 	denialNote     string
 	hasUnreadInput func() bool // reports whether typed input is waiting for the program; may be nil
 }
@@ -74,10 +74,11 @@ type output struct {
 	broken     bool       // a cleaner has panicked
 	endsStream bool       // see endStream
 	ended      bool       // the last text has been read
-	denied     bool       // the text has spoken of permission; followed only for a denialNote
+	denied     bool       // the text has told of a refused write; followed only for a denialNote
 
 	// Each of these notes is given once.
 	mentionCRLF, mentionUndecoded bool
+	mentionedSecrets              []string
 }
 
 func newOutput(options outputOptions, clean cleanOptions, files *store, sh shell) *output {
@@ -140,9 +141,11 @@ func (o *output) useCleaner(use func()) {
 
 // keep takes text from a cleaner. The lock is held.
 func (o *output) keep(s stream, text []byte) {
+	if len(text) == 0 {
+		return
+	}
 	if o.options.denialNote != "" && !o.denied {
-		o.denied = slices.ContainsFunc([]string{"ermission", "EACCES", "not permitted", "no new privileges", "权限"},
-			func(word string) bool { return bytes.Contains(text, []byte(word)) })
+		o.denied = tellsOfRefusal(text)
 	}
 	if line := lastLineOf(text); len(line) > 0 {
 		o.line = append(o.line[:0], line...)
@@ -222,9 +225,9 @@ func (w *stopwatch) resume() {
 func (o *output) lastLine() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	var held []byte
-	o.useCleaner(func() { held = o.cleaners[o.latest].preview().text })
-	return cmp.Or(string(lastLineOf(held)), string(o.line))
+	var held preview
+	o.useCleaner(func() { held = o.cleaners[o.latest].preview() })
+	return cmp.Or(string(lastLineOf(held.text[:len(held.text)-held.unsure])), string(o.line))
 }
 
 // lastLineOf returns the start of the last line of text that is not blank.
@@ -450,8 +453,8 @@ func (o *output) describe(r *readout) {
 	if r.Running || r.TimedOut { // otherwise there is nothing left to select
 		r.notice(noteOfSelection(o.cleaners[stdout].selection()))
 	}
-	// A shell on a terminal runs on after its command has failed.
-	if o.denied && (r.failed() || r.Running && o.terminal) {
+	o.noteMasked(r)
+	if o.denied && (r.ExitCode == nil || *r.ExitCode != statusNotExecutable) {
 		r.note("%s", o.options.denialNote)
 		o.denied = false
 		o.options.denialNote = ""
@@ -464,6 +467,20 @@ func (o *output) describe(r *readout) {
 		o.mentionUndecoded = false
 		r.note(`Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output through iconv, ` +
 			"as in: iconv -f GBK -t UTF-8")
+	}
+}
+
+// noteMasked names the variables that were masked for the first time. The lock is held.
+func (o *output) noteMasked(r *readout) {
+	mentioned := len(o.mentionedSecrets)
+	for _, name := range slices.Concat(o.cleaners[stdout].maskedNames(), o.cleaners[stderr].maskedNames()) {
+		if !slices.Contains(o.mentionedSecrets, name) {
+			o.mentionedSecrets = append(o.mentionedSecrets, name)
+		}
+	}
+	if names := o.mentionedSecrets[mentioned:]; len(names) > 0 {
+		r.note("Secret values are shown as [masked:NAME]: %s. Commands get the real ones, so use the variable, "+
+			"and never write the marker back into a file or a command.", strings.Join(names, ", "))
 	}
 }
 

@@ -346,8 +346,8 @@ func isTally(line []byte) bool {
 		isNoun := false
 		var buffer wordBuffer
 		switch string(buffer.lower(field)) {
-		case "pass", "passed", "passing", "fail", "failed", "failing", "failures", "skipped", "tests", "examples", "errors", "warnings",
-			"problems", "packages", "upgraded", "vulnerabilities":
+		case "pass", "passed", "passing", "fail", "failed", "failing", "failures", "skipped",
+			"tests", "examples", "errors", "warnings", "problems", "packages", "upgraded", "vulnerabilities":
 			isNoun = true
 		}
 		if isNoun && afterCount || isCount && afterNoun {

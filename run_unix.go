@@ -483,7 +483,10 @@ func (p *pty) hasUnreadInput() bool {
 }
 
 // A windowSize is the system's struct winsize.
-type windowSize struct{ rows, columns, width, height uint16 }
+type windowSize struct {
+	rows, columns uint16
+	_             [2]uint16 // the size in pixels
+}
 
 // size returns the terminal's size as its programs see it, or zero if it is closed.
 func (p *pty) size() terminalSize {

@@ -32,6 +32,8 @@ type server struct {
 	// defaultWait is how long a read waits if its call does not say.
 	defaultWait seconds
 	jobs        jobTable
+	// warnings about set-up go with the first result, since clients hide our stderr. Only replies use it.
+	warnings []string
 
 	lifetime context.Context // every command ends with it
 	shutDown context.CancelCauseFunc

@@ -148,7 +148,9 @@ func (s *server) reply(read *jobRead, ready time.Time) toolResult {
 
 // news returns the notes that go with the next result, whatever it is of.
 func (s *server) news() []string {
-	return []string{noteOfEnds(s.jobs.takeEnds())}
+	notes := append(s.warnings, noteOfEnds(s.jobs.takeEnds()))
+	s.warnings = nil
+	return notes
 }
 
 // noteOfWaiting says what the job seems to be waiting for, if its timeout or the read's wait has run out.
@@ -195,7 +197,6 @@ func (s *server) explainWait(res *result, read *jobRead, v verdict, waiting stri
 
 // explainEnd adds the note on how a job ended, if its exit code does not say.
 func (s *server) explainEnd(res *result, j *job, waiting string) {
-	const notFound = 127
 	switch {
 	case res.TimedOut && waiting != "":
 		res.note("The command reached its timeout_seconds of %v and was stopped. %s", j.timeout.Seconds(), waiting)
@@ -207,9 +208,10 @@ func (s *server) explainEnd(res *result, j *job, waiting string) {
 			"or set background in run_command and follow it with read_job.", j.timeout)
 	case errors.Is(res.stopped, errShutdown), errors.Is(res.stopped, errStopEarly):
 		res.note("The command was stopped because %v.", res.stopped)
-	case res.ExitCode != nil && *res.ExitCode == notFound && !s.runner.windows():
+	case res.ExitCode != nil && *res.ExitCode == statusNotFound && !s.runner.windows():
 		res.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, "+
-			"as when that ends in CRLF. Start-up files and exported functions are skipped here. PATH was %s",
+			"as when that ends in CRLF. Each call is a new shell, without start-up files or exported functions. "+
+			"PATH was %s",
 			clip([]byte(j.path), maxPathNote))
 	}
 }

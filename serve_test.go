@@ -49,7 +49,7 @@ func TestServeRunCommand(t *testing.T) {
 	contains(t, strings.Join(res.Notes, ""), "timeout_seconds", "background")
 
 	if !onWindows {
-		contains(t, strings.Join(c.result("run_command", args{"command": "no-such-program"}).Notes, ""), "Start-up files", "exported functions", "#!", "PATH was /")
+		contains(t, strings.Join(c.result("run_command", args{"command": "no-such-program"}).Notes, ""), "new shell", "start-up files", "exported functions", "#!", "PATH was /")
 	}
 }
 
@@ -575,4 +575,52 @@ func TestServeBriefly(t *testing.T) {
 	contains(t, text("list_jobs", nil), id+" | running | ", "child out up")
 	contains(t, text("write_job", args{"job_id": id, "input": "in", "close_stdin": true, "wait_seconds": 60}), "in\n--- exit_code: 0 | job_id: "+id+" | ")
 	equal(t, "the list at the end", text("list_jobs", nil), "Jobs that have ended and been read: 1\n")
+}
+
+func TestServeTakesAFolder(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.MkdirAll(w.path("my project/src"), 0o700))
+	c := connectTo(t, w.command("serve", "--wait", "0", "--cwd", "~/my project"))
+	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), "my project.")
+	c.result("run_command", args{"command": "child touch a"})
+	c.result("run_command", args{"command": "child touch b", "cwd": "src"})
+	equal(t, "files", exists(w.path("my project/a")) && exists(w.path("my project/src/b")), true)
+}
+
+func TestServeRepeatsItsWarningsOnce(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path(".shellproxy.json"), []byte(`{"timeout_secs": 600}`), 0o600))
+	cmd := w.command("serve", "--wait", "0")
+	cmd.Env = append(cmd.Env, "PATH=/opt/tools/bin:${PATH}")
+	cmd.Stderr = nil
+	c := connectTo(t, cmd)
+	res := c.result("run_command", args{"command": "ls -d /"})
+	equal(t, "stdout", res.Stdout, "/\n")
+	contains(t, notesOf(res), "timeout_secs", "${PATH}")
+	equal(t, "the next notes", notesOf(c.result("run_command", args{"command": "true"})), "")
+}
+
+func TestServeMasksSecretsEverywhere(t *testing.T) {
+	t.Parallel()
+	const value = "made-up-4f9a1c77d2e0"
+	w := newWorkplace(t)
+	srv := testServer(w)
+	srv.runner.environment = srv.runner.with("API_KEY=" + value)
+	check(srv.runner.protect(settings{MaskSecrets: true}))
+	c := connectInProcess(t, srv)
+	contains(t, c.failure("run_command", args{"command": "child env API_KEY", "mask_secrets": false}), "unknown argument")
+	res := c.result("run_command", args{
+		"command": "child count 999 env API_KEY count 999 touch said copy - args " + value, "cwd": w, "until": `(made|masked).*\n(?s:.*)999`, "truncate_bytes": 200,
+	})
+	contains(t, readFile(t, res.StdoutFile), "\n[masked:API_KEY]\n")
+	contains(t, notesOf(res), "[masked:NAME]: API_KEY.", "never write the marker back")
+	equal(t, "the list has the value", strings.Contains(c.reply(c.begin("list_jobs", nil)).text(), value), false)
+
+	// Progress shows an unfinished line, but not what may be the start of a secret.
+	o := newOutput(outputOptions{}, cleanOptions{strip: true, secrets: srv.runner.secrets}, nil, shell{})
+	o.write(stdout, []byte(value+" and "+value[:9]))
+	equal(t, "the last line", o.lastLine(), "[masked:API_KEY] and")
 }

@@ -22,11 +22,12 @@ type cleanOptions struct {
 	stopping   func() bool            // reports whether the program is being stopped; may be nil
 	answer     func(string)           // takes the terminal's replies to queries; must not block
 	cursorKeys func(application bool) // told which form of the cursor keys the program wants; may be nil
+	secrets    *secrets               // to mask; nil for none
 	oem        codePage               // decodes lines that are not UTF-8; nil outside Windows
 }
 
 // A cleaner turns a program's bytes into the text that a person would have
-// seen: decoder → parser → screen → next. What comes out never depends on how
+// seen: decoder → parser → screen → masker → next. What comes out never depends on how
 // the bytes were split across writes, and its memory is bounded.
 //
 // No stage returns an error, so a next writer that can fail must handle that
@@ -36,14 +37,20 @@ type cleaner struct {
 	decoder   *decoder
 	screen    *screen
 	// shown is screen, unless stripping is off on a terminal, which another cleaner then follows.
-	shown *screen
+	shown  *screen
+	masker *masker // nil unless there are secrets
 }
 
 // newCleaner returns a cleaner that writes its text to next. Call end when the
 // stream ends, or the text that is still held back is lost.
 func newCleaner(next io.Writer, how cleanOptions) *cleaner {
-	// A stage that is left out stays empty, and so has nothing to report.
-	c := &cleaner{Writer: next, screen: newScreen(next, how)}
+	var mask *masker
+	if how.secrets != nil {
+		mask = &masker{secrets: how.secrets, next: next}
+		next = mask
+	}
+	// Any other stage that is left out stays empty, and so has nothing to report.
+	c := &cleaner{Writer: next, screen: newScreen(next, how), masker: mask}
 	c.shown = c.screen
 	if how.strip {
 		next = &parser{screen: c.screen}
@@ -67,6 +74,7 @@ type preview struct {
 	// blanks is how far a terminal's cursor is beyond the end of an unfinished last
 	// line. Windows sends a prompt's last space as such a move.
 	blanks int
+	unsure int // how many of the last bytes of text may be the start of a secret
 	// startsAnew is set if the text since the last flush does not continue the
 	// unfinished line with which that flush ended, as when the line was redrawn.
 	startsAnew bool
@@ -75,19 +83,37 @@ type preview struct {
 // preview returns what the cleaner holds back, and changes nothing that flush passes on.
 func (c *cleaner) preview() preview {
 	c.decoder.decodePartialLine()
-	return c.screen.preview(printer{})
+	return c.masked(c.screen.preview(printer{}))
 }
 
 // previewSinceMark is preview, except that the rows of the alternate screen that
 // were not written since markAlternate are blank.
 func (c *cleaner) previewSinceMark() preview {
 	c.decoder.decodePartialLine()
-	return c.screen.preview(printer{skipOld: true})
+	return c.masked(c.screen.preview(printer{skipOld: true}))
+}
+
+func (c *cleaner) masked(held preview) preview {
+	if c.masker != nil {
+		held.text, held.unsure = c.masker.preview(held.text)
+	}
+	return held
+}
+
+// maskedNames returns the variables whose values have been masked so far, in order.
+func (c *cleaner) maskedNames() []string {
+	if c.masker == nil {
+		return nil
+	}
+	return c.masker.names
 }
 
 // selection returns nil unless a terminal's alternate screen is shown.
 func (c *cleaner) selection() *selection {
-	return c.screen.selection()
+	// A highlight on part of a secret would show that part, so a row that has one is left out.
+	return c.screen.selection(func(row []byte) bool {
+		return c.masker != nil && c.masker.secrets.mask(string(row)) != string(row)
+	})
 }
 
 // wantsTerminal reports whether a program on a pipe is drawing a full screen:
@@ -123,13 +149,20 @@ func (c *cleaner) hasShownText() bool {
 // may be written afterwards, and that text comes again only if it is redrawn.
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
-	c.screen.flush()
+	c.flushText()
 }
 
 // end is flush for a stream that has ended.
 func (c *cleaner) end() {
 	c.decoder.end()
+	c.flushText()
+}
+
+func (c *cleaner) flushText() {
 	c.screen.flush()
+	if c.masker != nil {
+		c.masker.flush()
+	}
 }
 
 // endLive turns the live option off for all that is written from now on.

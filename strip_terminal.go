@@ -73,14 +73,14 @@ type selection struct {
 // maxReversedRows is enough for a title, a menu's choice and a status line.
 const maxReversedRows = 3
 
-// selection returns nil unless the alternate screen is shown.
-func (s *screen) selection() *selection {
+// selection returns nil unless the alternate screen is shown. It quotes no row that isPrivate.
+func (s *screen) selection(isPrivate func(row []byte) bool) *selection {
 	if !s.onAlternate() {
 		return nil
 	}
 	var rows []int
 	for y, r := range s.rows {
-		if r.reversedText() != "" {
+		if r.reversedText() != "" && !isPrivate(r.text) {
 			rows = append(rows, y)
 		}
 	}
