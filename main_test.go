@@ -13,6 +13,8 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -47,6 +49,20 @@ const onWindows = runtime.GOOS == "windows"
 
 func underWine() bool {
 	return os.Getenv("SHELLPROXY_TEST_WINE") != ""
+}
+
+func underRaceDetector() bool {
+	build, _ := debug.ReadBuildInfo()
+	return slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// rounds returns how often a test repeats its work: n times, or a twentieth as
+// often under the race detector, which makes the work that much slower.
+func rounds(n int) int {
+	if underRaceDetector() {
+		return max(n/20, 2)
+	}
+	return n
 }
 
 // testVariables are those of every shellproxy that a test starts.

@@ -80,7 +80,7 @@ func checkCut(t *testing.T, files *store, whole string, code, limit int) {
 
 func TestRunExcerptsAddUpToTheText(t *testing.T) {
 	random, files := rand.New(rand.NewPCG(6, 6)), newStore(t.TempDir())
-	for round := 0; round < 400 && !t.Failed(); round++ {
+	for round := 0; round < rounds(400) && !t.Failed(); round++ {
 		checkCut(t, files, randomText(random), round%2, 1+random.IntN(1+random.IntN(8000)))
 	}
 }
@@ -203,7 +203,7 @@ func TestRunExcerptOfATextThatWasNotSaved(t *testing.T) {
 func TestRunExcerptCutsNoShortLineBesideARun(t *testing.T) {
 	whole := strings.Repeat("the first line\n", 50) + numberedLines(300) + strings.Repeat("the same line again\n", 100) + "end\n"
 	files := newStore(t.TempDir())
-	for limit := minExcerpt; limit < 700; limit++ {
+	for limit := minExcerpt; limit < minExcerpt+rounds(600); limit++ {
 		text := newSpool(files, 0)
 		text.Write([]byte(whole))
 		for line := range strings.Lines(newExcerpter(context.Background(), text, byPosition).cut(limit, 0).text) {
@@ -248,7 +248,7 @@ func checkBrief(t *testing.T, whole string, code int) {
 
 func TestRunBriefRepliesAddUpToTheText(t *testing.T) {
 	random := rand.New(rand.NewPCG(9, 9))
-	for round := 0; round < 60 && !t.Failed(); round++ {
+	for round := 0; round < rounds(60) && !t.Failed(); round++ {
 		checkBrief(t, randomText(random), round%2)
 	}
 }

@@ -78,7 +78,7 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 
 func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 	random, files := rand.New(rand.NewPCG(7, 7)), newStore(t.TempDir())
-	for round := 0; round < 400 && !t.Failed(); round++ {
+	for round := 0; round < rounds(400) && !t.Failed(); round++ {
 		text, limit, code := randomText(random), 1+random.IntN(1+random.IntN(8000)), round%2
 		var whole, live strings.Builder
 		start := &liveStart{out: &live, limit: limit / 3}

@@ -238,7 +238,7 @@ func TestServeLeaksNothing(t *testing.T) {
 	}
 	before := usage()
 
-	for range 10 {
+	for range rounds(10) {
 		var ids []int
 		for i := range 200 {
 			ids = append(ids, c.begin("run_command", args{"command": fmt.Sprintf("read -r a; echo ${a}%d", c.lastID+1), "stdin": "x\n", "shell": "sh", "pty": i%50 == 0}))

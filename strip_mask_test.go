@@ -57,7 +57,7 @@ func randomTextWithSecrets(random *rand.Rand) string {
 func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 	random := rand.New(rand.NewPCG(13, 13))
 	files := newStore(t.TempDir())
-	for round := 0; round < 300 && !t.Failed(); round++ {
+	for round := 0; round < rounds(300) && !t.Failed(); round++ {
 		text := randomTextWithSecrets(random)
 		clean := cleanOptions{strip: random.IntN(3) > 0, secrets: findSecrets(testSecrets)}
 		clean.terminal = clean.strip && round%5 == 0

@@ -348,7 +348,7 @@ func checkCleaning(t *testing.T, random *rand.Rand, input string) {
 
 func TestStripAnyInput(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for range 120 {
+	for range rounds(120) {
 		checkCleaning(t, random, randomOutput(random))
 	}
 }
@@ -437,6 +437,9 @@ func (c *cleaner) bytesInMemory() int {
 }
 
 func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
+	if underRaceDetector() {
+		t.Skip("megabytes through one goroutine: slow here, and there is no race to find")
+	}
 	for _, c := range []struct{ start, unit string }{
 		{"", "x"}, {"e", "\u0301"}, {"\x1b]52;", "A"}, {"\x1b[", "1;"}, {"", "\x1b[999C."},
 		{"x", "\r\x1b[999@"}, {"", "\x1b[999B"}, {"x", "\x1b[999L"}, {"", "\xb4\xed"}, {"", "\r\x01"},
