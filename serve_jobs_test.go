@@ -65,10 +65,10 @@ func TestServeUntilSeesWhatIsCut(t *testing.T) {
 func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
-	c := connect(t, w)
 	wide := strings.Repeat("中", 2000)
 	check(os.WriteFile(w.path("whole"), []byte(wide+" on port 4711. "+wide+"\nready\n"), 0o600))
 	notes := func(until string) string {
+		c := connect(t, w) // its own server, or an earlier job's end may be noted too
 		return strings.Join(c.result("run_command", args{"command": "child copy - <whole", "until": until, "wait_seconds": 50, "truncate_bytes": 500}).Notes, "")
 	}
 	contains(t, notes("port"), "not shown: 中中", "中 on port 4711. 中")
