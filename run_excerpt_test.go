@@ -338,3 +338,8 @@ func TestRunTellsTheProjectsFrames(t *testing.T) {
 		equal(t, frame, isInLibrary([]byte(frame)), want)
 	}
 }
+
+// Every line with a stem is read in full, so one in a common word makes the search of a long log run out of time.
+func TestRunCommonWordsHaveNoStem(t *testing.T) {
+	equal(t, "a stem's place", newStems(strongStems).index([]byte("note: building, fetched, passed, ok, nothing to do")), -1)
+}

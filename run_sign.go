@@ -364,7 +364,7 @@ func isTally(line []byte) bool {
 type stems [256][3]uint64
 
 const (
-	strongStems = "err,fai,fat,pan,exc,cri,abo,ceb,seg,not,ned,e  ,\n! , ! ," +
+	strongStems = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,e  ,\n! , ! ," +
 		"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
 	warningStems = "war,dep,⚠,警"
 )
