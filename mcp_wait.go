@@ -12,8 +12,8 @@ import (
 func spawn(work func()) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
-		defer close(done)
 		work()
+		close(done) // not deferred: after a panic, whoever waits must not go on to exit normally
 	}()
 	return done
 }
