@@ -14,7 +14,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -95,7 +94,7 @@ func (h host) dispatch(args []string) (int, error) {
 	}
 	switch line.subcommand {
 	case "strip":
-		return h.strip(conf.settings)
+		return h.strip(line, conf.settings)
 	case "run":
 		return h.run(line, conf.settings)
 	case "serve":
@@ -266,39 +265,40 @@ func statusAfter(cause error) (int, error) {
 }
 
 // strip cleans stdin to its end. At a signal it still prints the rows that it holds.
-func (h host) strip(s settings) (int, error) {
+func (h host) strip(line *commandLine, s settings) (int, error) {
 	widenPipe(h.stdin)
-	var failed error
+	var failure error
 	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		clean := newCleaner(out, cleanOptions{strip: s.StripANSI, oem: systemCodePage(), secrets: s.secretsIn(h.env)})
-		var busy sync.Mutex // guards clean and failed
+		options := outputOptions{brief: line.brief != nil && *line.brief, limit: s.TruncateBytes}
+		if !options.brief {
+			options.sinks[stdout] = out
+		}
+		clean := cleanOptions{strip: s.StripANSI, oem: systemCodePage(), secrets: s.secretsIn(h.env)}
+		text := newOutput(options, clean, newStore(os.TempDir()), shell{})
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
-		reading := spawn(func() {
-			buffer := make([]byte, stripReadSize)
-			for {
-				n, err := blockingFile{h.stdin}.Read(buffer)
-				busy.Lock()
-				clean.Write(buffer[:n])
-				if err != io.EOF {
-					failed = err
-				}
-				busy.Unlock()
-				if err != nil {
-					return
-				}
-			}
-		})
+		copied := make(chan error, 1)
+		go func() {
+			write := writerFunc(func(data []byte) { text.write(stdout, data) })
+			_, err := io.CopyBuffer(write, blockingFile{h.stdin}, make([]byte, stripReadSize))
+			copied <- err
+		}()
 		select {
-		case <-reading:
+		case failure = <-copied:
 		case <-ctx.Done():
 		}
-		busy.Lock() // never unlocked, so that the reader writes no more
-		clean.end()
+		r := text.read(result{})
+		defer r.close()
+		if text.broken {
+			failure = errCleaning
+		}
+		if options.brief {
+			io.WriteString(out, withNotes(r.cut(s.TruncateBytes)))
+		}
 	})
 	if cause != nil {
 		return statusAfter(cause)
 	}
-	return 0, failed
+	return 0, failure
 }
 
 // serve is an MCP server on stdin and stdout, until stdin ends, stdout breaks or a

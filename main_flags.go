@@ -18,7 +18,7 @@ const usageFormat = `shellproxy runs a shell command and returns what a person w
 Usage:
   shellproxy run [flags] COMMAND   run one command and print the result; - reads it from stdin
   shellproxy serve [flags]         be an MCP server on stdio
-  shellproxy strip                 clean stdin to stdout
+  shellproxy strip [--brief]       clean stdin to stdout
   shellproxy detect                show the shells and the settings in force
   shellproxy version
 
@@ -76,7 +76,7 @@ var flagTable = []flagSpec{
 		help: "keep escape codes and carriage returns",
 	},
 	{
-		name: "brief", subcommands: runAndServe, set: (*commandLine).setBrief,
+		name: "brief", subcommands: []string{"run", "serve", "strip", "detect"}, set: (*commandLine).setBrief,
 		help: "plain text for a model: long output is cut to what matters",
 	},
 	{
@@ -93,7 +93,7 @@ var flagTable = []flagSpec{
 		help: "work in DIR",
 	},
 	{
-		name: "mask-secrets", subcommands: runAndServe, setting: (*settings).setMaskSecrets,
+		name: "mask-secrets", subcommands: []string{"run", "serve", "strip", "detect"}, setting: (*settings).setMaskSecrets,
 		help: "show the value of a variable such as API_KEY as [masked:API_KEY]",
 	},
 	{

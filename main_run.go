@@ -179,8 +179,6 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 
 // results returns one for each output of a command that has ended. The first is the one to print.
 func (h host) results(x *execution, req request, p printout) (results []result) {
-	choosing, cancel := context.WithTimeout(context.Background(), choosingTime)
-	defer cancel()
 	var first *readout
 	for _, o := range x.outputs {
 		r := o.read(x.status())
@@ -192,9 +190,9 @@ func (h host) results(x *execution, req request, p printout) (results []result) 
 		r.shareTexts(first)
 		h.advise(&r.result, req)
 		if p.format == formatBrief && req.TruncateBytes == 0 {
-			results = append(results, r.cutBriefly(choosing))
+			results = append(results, r.cut(0))
 		} else {
-			results = append(results, r.cut(choosing, cmp.Or(req.TruncateBytes, maxJSON)))
+			results = append(results, r.cut(cmp.Or(req.TruncateBytes, maxJSON)))
 		}
 	}
 	return results

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 	"unicode/utf8"
 )
 
@@ -83,7 +82,7 @@ type call struct {
 	id json.RawMessage
 	// respond builds the response. It is not called before that can be sent, since
 	// a response takes far more memory than its request.
-	respond func(ready time.Time) *response
+	respond func() *response
 
 	// These are set only for a tool call.
 	work   toolWork
@@ -93,7 +92,7 @@ type call struct {
 
 // refusedCall returns a call whose response is an error.
 func refusedCall(id json.RawMessage, err *rpcError) *call {
-	return &call{id: id, respond: func(time.Time) *response { return refusal(id, err) }}
+	return &call{id: id, respond: func() *response { return refusal(id, err) }}
 }
 
 // A session serves one client. Its methods read, answer and write each run in a
@@ -278,14 +277,13 @@ func (s *session) finish(calls lineCalls) {
 	if len(calls.list) == 0 {
 		return
 	}
-	ready := time.Now()
 	s.inTurn(func() {
 		separator := "["
 		for _, c := range calls.list {
 			if !s.commit(c) {
 				continue
 			}
-			text := c.encodeResponse(ready)
+			text := c.encodeResponse()
 			if calls.isBatch { // piece by piece, since the whole may be huge
 				s.send([]byte(separator))
 				separator = ","
@@ -305,11 +303,11 @@ func (s *session) finish(calls lineCalls) {
 	}
 }
 
-func (c *call) encodeResponse(ready time.Time) []byte {
+func (c *call) encodeResponse() []byte {
 	var built *response
-	c.try(func() { built = c.respond(ready) })
+	c.try(func() { built = c.respond() })
 	if built == nil { // it panicked, and now has an error to send
-		built = c.respond(ready)
+		built = c.respond()
 	}
 	return encodeJSON(built, "")
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"time"
 )
 
 // This file has the MCP methods of every revision that we serve, and the types
@@ -55,9 +54,8 @@ type toolWork struct {
 	// wait, which may be nil, does the slow part. It must return soon after the
 	// call's context has ended.
 	wait func()
-	// reply is called after wait, and only if its result is going to be sent. It
-	// is told since when it has been waiting for its turn.
-	reply func(ready time.Time) toolResult
+	// reply is called after wait, and only if its result is going to be sent.
+	reply func() toolResult
 	// release, which may be nil, is called last, whether or not there was a reply.
 	release func()
 }
@@ -205,7 +203,7 @@ func (s *session) begin(c *call, method string, raw json.RawMessage) {
 }
 
 func respondWith[T any](c *call, result T) {
-	c.respond = func(time.Time) *response { return success(c.id, result) }
+	c.respond = func() *response { return success(c.id, result) }
 }
 
 func (s *session) beginTool(c *call, p params, st stamp) *rpcError {
@@ -215,7 +213,7 @@ func (s *session) beginTool(c *call, p params, st stamp) *rpcError {
 	}
 	s.allowCancel(c)
 	c.work = s.service.tools[i].begin(c.ctx, toolCall{p.Arguments, s.progress(c.ctx, p.Meta.ProgressToken)})
-	c.respond = func(ready time.Time) *response { return toolResponse(c.id, c.work.reply(ready), st) }
+	c.respond = func() *response { return toolResponse(c.id, c.work.reply(), st) }
 	return nil
 }
 

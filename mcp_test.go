@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 	"unicode/utf8"
 )
 
@@ -17,7 +16,7 @@ import (
 func converse(input string) []string {
 	s := newSession(service{tools: []tool{
 		{Name: "echo", begin: func(_ context.Context, c toolCall) toolWork {
-			return toolWork{reply: func(time.Time) toolResult { return toolResult{text: string(c.arguments["a"])} }}
+			return toolWork{reply: func() toolResult { return toolResult{text: string(c.arguments["a"])} }}
 		}},
 		{Name: "panic", begin: func(context.Context, toolCall) toolWork { panic("oops") }},
 		{Name: "panic later", begin: func(context.Context, toolCall) toolWork { return toolWork{wait: func() { panic("oops") }} }},
@@ -106,7 +105,7 @@ func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
 	} {
 		var begun, built atomic.Int32
 		long := strings.Repeat("x", 2*room)
-		work := toolWork{reply: func(time.Time) toolResult {
+		work := toolWork{reply: func() toolResult {
 			built.Add(1)
 			return toolResult{text: long}
 		}}

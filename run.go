@@ -73,13 +73,16 @@ const (
 // background child's pipe to its end.
 const drainCommand = "__drain"
 
-// maxLastPipeline is how much of the end of a command is kept with its output.
-const maxLastPipeline = 8 << 10
+// maxCommandKept is how much of the end of a command, or of a job's input, is kept to tell what it reads.
+const maxCommandKept = 32 << 10
 
 // stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
 const stopGrace = time.Second
 
 var errTimeout = errors.New("it reached its timeout")
+
+// A requestedStop is the reason for a stop that the caller asked for. Such a stop is no failure.
+type requestedStop struct{ error }
 
 // randomWord returns a name that no other process has, or can guess.
 func randomWord() string {
@@ -273,7 +276,7 @@ func (r *runner) addOutputs(x *execution, req request) {
 		clean.cursorKeys = x.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
-		options.command = strings.Clone(req.command[max(0, len(req.command)-maxLastPipeline):])
+		options.command = lastBytes(req.command, maxCommandKept)
 		if r.writeLimit != "" {
 			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why a write or a link was " +
 				"refused. Work there, or ask the user to add a folder."
@@ -366,7 +369,6 @@ func (x *execution) readsAtOnce() bool {
 
 // supervise owns the command from its start to its end.
 func (x *execution) supervise(ctx context.Context) {
-	defer close(x.done)
 	release := x.process.startGuard(x.note)
 	go func() {
 		x.exit = x.process.wait()
@@ -385,6 +387,7 @@ func (x *execution) supervise(ctx context.Context) {
 	x.removeScript()
 	x.stop(nil)
 	x.outcome = outcome{x.age(), stopped, leftChild}
+	close(x.done)
 }
 
 // follow reads the command's output to its end. It returns why it had to stop the command, if it did.

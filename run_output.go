@@ -69,6 +69,7 @@ type output struct {
 	reads      int64      // how many there have been
 	readUpTo   int64      // how many writes there had been at the last read
 	answeredAt int64      // how many there had been when the last line was sent
+	lastInput  string     // its end
 	latest     stream     // the stream that was written last
 	line       []byte     // the last line that a cleaner passed on
 	broken     bool       // a cleaner has panicked
@@ -114,7 +115,7 @@ func (o *output) write(s stream, data []byte) error {
 	o.lastWrite.Store(int64(o.clock.elapsed())) // and again afterwards, since cleaning may be slow
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.broken {
+	if !o.broken && !o.ended {
 		o.useCleaner(func() { o.cleaners[s].Write(data) })
 	}
 	o.latest = s
@@ -295,7 +296,7 @@ func (t unreadText) bytes(part span) []byte {
 	lead := within(t.start(), 0)
 	kept := within(0, t.size)
 	held := within(t.size, t.end())
-	middle := t.kept.bytes(kept)
+	middle := readSpan(t.kept, kept)
 	if int64(len(middle)) < kept.size() {
 		held = span{}
 	}
@@ -345,6 +346,9 @@ func (o *output) markInput(input string, echo echoMode) snapshot {
 	if echo != noEcho && !before.onAlternate {
 		o.echoes = o.echoes.with(input, o.cleaners[stdout].cursorLine(), echo, before.texts[stdout].end())
 	}
+	if input != "" {
+		o.lastInput = lastBytes(input, maxCommandKept)
+	}
 	if input == "" || strings.ContainsAny(input, "\r\n") { // end-of-file, or a whole line
 		o.answeredAt = o.writes
 	}
@@ -381,6 +385,7 @@ func (o *output) readAndSee(status result, see view) (r *readout, taken snapshot
 		namesFiles:   o.options.brief || o.options.labelled || o.options.asText,
 		isLabelled:   o.options.labelled,
 		command:      o.options.command,
+		lastInput:    o.lastInput,
 		earlierReads: o.reads,
 	}
 	if status.Running {
@@ -444,8 +449,7 @@ func (o *output) describe(r *readout) {
 			undecoded = undecoded || stats.undecoded > 0
 		case o.options.keepsBinary:
 		case o.options.labelled:
-			r.texts[stdout] = withoutBinary(r.texts[stdout], s)
-			noteBinary(&r.result, s.String())
+			r.binary[stdout] = true
 		default:
 			r.binary[s] = true
 		}

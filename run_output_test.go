@@ -1,7 +1,7 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -42,7 +42,7 @@ func testOutput(t testing.TB, text string) *output {
 func readCut(o *output, code, limit int) result {
 	r := o.read(result{ExitCode: &code})
 	defer r.close()
-	return r.cut(context.Background(), limit)
+	return r.cut(limit)
 }
 
 func TestRunBinaryThreshold(t *testing.T) {
@@ -66,12 +66,12 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 		equal(t, "memory covers a reply", lost.start >= maxReply/3 && (lost.size() == 0 || text.size-lost.end >= maxReply*2/3), true)
 		for range 200 {
 			start := random.Int64N(text.size)
-			end := min(start+random.Int64N(3*spoolChunk), text.size)
+			end := min(start+random.Int64N(3*chunkSize), text.size)
 			want := whole[start:end]
 			if start < lost.end {
 				want = whole[start:max(start, min(end, lost.start))]
 			}
-			equal(t, "part", string(text.bytes(span{start, end})), want)
+			equal(t, "part", string(readSpan(text, span{start, end})), want)
 		}
 	}
 }
@@ -86,7 +86,7 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		writeInPieces(random, writerFunc(func(p []byte) { o.write(stderr, p) }), text)
 		r := o.read(result{ExitCode: &code})
 		r.printed = int64(start.printed)
-		res := r.cut(context.Background(), limit)
+		res := r.cut(limit)
 		r.close()
 		files.removeOwn()
 		shown, _, _ := strings.Cut(withTrailer(result{Stdout: res.Stdout, ExitCode: &code}), "--- exit_code")
@@ -204,5 +204,56 @@ func TestRunFileThatFillsTheDiskGoesAtOnce(t *testing.T) {
 	equal(t, "files", len(must(os.ReadDir(o.store.dir))), 0)
 	res := readCut(o, 0, 1000)
 	checkExcerpt(t, res.Stdout, numberedLines(200_000)+numberedLines(1000))
-	contains(t, res.StdoutFile+"|"+strings.Join(res.Notes, ""), "|The whole stdout could not be saved")
+	equal(t, "file", res.StdoutFile, "")
+	contains(t, strings.Join(res.Notes, ""), "The whole stdout could not be saved")
+}
+
+func TestRunResultsAddUpToTheText(t *testing.T) {
+	random := rand.New(rand.NewPCG(6, 6))
+	for round := 0; round < rounds(100) && !t.Failed(); round++ {
+		whole := randomText(random)
+		limit := 1 + random.IntN(1+random.IntN(2000))
+		res := readCut(testOutput(t, whole), round%2, limit)
+		equal(t, "fits", len(res.Stdout) <= limit, true)
+		equal(t, "truncated", res.Truncated, len(whole) > limit)
+		switch {
+		case !res.Truncated:
+			equal(t, "text", res.Stdout, whole)
+			continue
+		case limit < minExcerpt:
+			equal(t, "beginning", res.Stdout, string(clip([]byte(whole), limit)))
+		default:
+			checkExcerpt(t, res.Stdout, whole)
+		}
+		equal(t, "file", readFile(t, res.StdoutFile), whole)
+	}
+}
+
+func TestRunCutsATextThatWasNotSaved(t *testing.T) {
+	whole := strings.Repeat("第一行 and more\nb\n", 100_000) + "error: the last thing\n"
+	for code := range 2 {
+		for _, limit := range []int{0, minExcerpt, maxReply} {
+			o := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
+			o.write(stdout, []byte(whole))
+			res := readCut(o, code, limit)
+			checkExcerpt(t, res.Stdout, whole)
+			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, briefLarge), true)
+			contains(t, strings.Join(res.Notes, ""), "could not be saved", "too long to search")
+		}
+	}
+}
+
+func TestRunTellsWhatIsReadOnPurpose(t *testing.T) {
+	for command, want := range map[string]bool{
+		"cat a": true, "make 2>&1 | tail -500": true, "cd x && git -C y diff\n": true, "sed -n '1p;5p' a;": true,
+		"/usr/bin/grep a b 2>/dev/null": true, "Get-Content a.txt": true, "sh -c 'cd x; head a'": true, "git log \\\n --stat": true,
+		"cat<a": true, "cat a; make": true, "for f in *; do head $f; done": true, "LC_ALL=C sudo sort a": true, "grep '>' a": true,
+		"find . -exec cat {} +": true, "docker compose logs": true, "cat a >&2": true,
+
+		"make": false, "go test ./diff": false, "./cat-test.sh": false, "make | tee log": false, "cargo test sort": false,
+		"pytest -k 'a; cat b'": false, "sed -i s/a/b/ f && make": false, "cat a >b; make": false, "make # then; cat it": false,
+		"git commit -m show": false, "cat >f <<E\nx\nE\nmake": false,
+	} {
+		equal(t, command, hasReader(command), want)
+	}
 }

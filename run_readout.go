@@ -1,29 +1,17 @@
 package main
 
 import (
-	"context"
+	"errors"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 )
 
 // This file makes a result of what one read took. It decides how much of each
-// stream is shown, and in which style, and says what was left out.
+// stream is shown, and says what was left out.
 
-const (
-	// maxBinary is enough of binary data to tell its format.
-	maxBinary = 512
-	// choosingTime is how long the search for a cause may make a result late.
-	choosingTime = 700 * time.Millisecond
-)
-
-// The sizes of a brief reply's output, when the caller sets no limit.
-const (
-	briefWhole     = 8 << 10  // any output comes whole up to this, and a failure is cut to it
-	briefLog       = 3 << 10  // a passing log is cut to this
-	briefDataWhole = 24 << 10 // data comes whole up to this, which no known client spoils
-	briefData      = 16 << 10 // and is otherwise cut to this
-)
+// maxBinary is enough of binary data to tell its format.
+const maxBinary = 512
 
 // A readout is what one read took from an output: the whole text, before any
 // limit is applied. It belongs to one goroutine, which must close it.
@@ -37,14 +25,13 @@ type readout struct {
 	isLabelled bool   // as a transcript
 	namesFiles bool   // the result is printed as text, so a note must name any file
 	command    string // as in outputOptions
+	lastInput  string // as in output
 	// earlierReads is how many reads of the same output came before.
 	earlierReads int64
 	// printed is how many bytes of stdout have already gone out, in a stream.
 	printed int64
 	// awaited is the line that the read has waited for, if any. A note quotes it if it is cut out.
 	awaited []byte
-
-	excerpters [2]*excerpter // made when first needed, since that reads the whole text
 }
 
 // sizes returns how many bytes each stream would show without a limit.
@@ -62,59 +49,39 @@ func (r *readout) failed() bool {
 	return r.ExitCode != nil && *r.ExitCode != 0
 }
 
-// cut returns the result with at most limit bytes of text. It can be called
-// again with another limit. Once ctx has ended, it looks less hard for a cause.
-func (r *readout) cut(ctx context.Context, limit int) result {
-	if r.failed() {
-		return r.cutInStyle(ctx, limit, byCause)
-	}
-	return r.cutInStyle(ctx, limit, byPosition)
-}
-
-// cutBriefly is cut for a brief reply with no limit. What the text is decides its size.
-func (r *readout) cutBriefly(ctx context.Context) result {
-	size := r.sizes()[stdout]
+// ending returns how the command ended, as far as that matters to an excerpt.
+func (r *readout) ending() ending {
 	switch {
-	case size <= briefWhole, readsOnPurpose(r.command):
-	case r.failed():
-		return r.cutInStyle(ctx, briefWhole, byCauseBriefly)
-	case !looksLikeLog(r.texts[stdout]):
-	case r.excerpter(ctx, stdout, byVerdict).foundFailure():
-		return r.cutInStyle(ctx, briefWhole, byCauseBriefly)
-	default:
-		return r.cutInStyle(ctx, briefLog, byVerdict)
+	case !r.failed(), errors.As(r.stopped, new(requestedStop)):
+		return noFailure
+	case r.stopped != nil:
+		return interrupted
 	}
-	if size <= briefDataWhole {
-		return r.cutInStyle(ctx, briefDataWhole, byPosition)
-	}
-	return r.cutInStyle(ctx, briefData, byPosition)
+	return failed
 }
 
-// cutInStyle is cut, for a style that is already chosen.
-func (r *readout) cutInStyle(ctx context.Context, limit int, how style) result {
+// cut returns the result with at most limit bytes of text, or with the sizes of
+// a brief reply if limit is 0. It can be called again with another limit.
+func (r *readout) cut(limit int) result {
 	res := r.result
 	res.Notes = slices.Clone(res.Notes)
 	share := shares(r.sizes(), limit)
-	shown := [2]excerpt{r.show(ctx, stdout, share[stdout], how), r.show(ctx, stderr, share[stderr], how)}
-	// After a failure an excerpt may be much shorter than its share, and the other
-	// stream can use the rest.
+	var texts [2]string
+	var shown [2]excerpt
 	for s := range stderr + 1 {
-		spare := limit - len(shown[stderr-s].text)
-		if how == byCause && r.isCut(s, share[s]) && spare > share[s] {
-			shown[s] = r.show(ctx, s, spare, how)
-			share[s] = spare
+		texts[s], shown[s] = r.show(s, share[s], limit)
+	}
+	// After a failure an excerpt may be much shorter than its share, and the other stream can use the rest.
+	for s := range stderr + 1 {
+		spare := limit - len(texts[stderr-s])
+		if r.ending() != noFailure && r.sizes()[s] > int64(share[s]) && spare > share[s] {
+			texts[s], shown[s] = r.show(s, spare, limit)
 		}
 	}
-	res.Stdout = shown[stdout].text
-	res.Stderr = shown[stderr].text
-	files := [2]*string{&res.StdoutFile, &res.StderrFile}
-	for s := range stderr + 1 {
-		if r.binary[s] {
-			noteBinary(&res, r.nameOf(s))
-		} else if r.isCut(s, share[s]) {
-			*files[s] = r.explainCut(&res, s, shown[s])
-		}
-	}
+	res.Stdout = texts[stdout]
+	res.Stderr = texts[stderr]
+	res.StdoutFile = r.explainCut(&res, stdout, shown[stdout])
+	res.StderrFile = r.explainCut(&res, stderr, shown[stderr])
 	line := string(r.awaited)
 	if res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
 		res.note("The awaited text came, in a line that is not shown: %s", line)
@@ -122,37 +89,63 @@ func (r *readout) cutInStyle(ctx context.Context, limit int, how style) result {
 	return res
 }
 
-func (r *readout) isCut(s stream, share int) bool {
-	return !r.binary[s] && r.texts[s].size > int64(share)
-}
-
-// show returns at most share bytes of a stream.
-func (r *readout) show(ctx context.Context, s stream, share int, how style) excerpt {
+// show returns at most share bytes of a stream. limit is as in cut.
+func (r *readout) show(s stream, share, limit int) (string, excerpt) {
 	text := r.texts[s]
+	options := excerptOptions{limit: int64(share), ending: r.ending(), printed: r.printed}
 	switch {
-	case r.binary[s]:
-		return excerpt{text: string(text.beginning(min(share, maxBinary)))}
-	case !r.isCut(s, share):
-		return excerpt{text: text.String()}
-	case share < minExcerpt && r.isOneText: // leave room to end the line
-		return excerpt{text: string(text.beginning(max(0, share-1)))}
+	case limit == 0 && r.binary[s]:
+		options = excerptOptions{limit: maxBinary}
+	case limit == 0:
+		options.keepRoutine = text.size > briefSmall && (hasReader(r.command) || hasReader(r.lastInput))
 	case share < minExcerpt:
-		return excerpt{text: string(text.beginning(share))}
+		if r.isOneText && text.size > int64(share) { // leave room to end the line
+			share = max(0, share-1)
+		}
+		start := clip(readSpan(text, span{0, minExcerpt}), share)
+		return string(start), excerpt{pieces: []span{{0, int64(len(start))}}}
+	case r.binary[s]:
+		options = excerptOptions{limit: int64(min(share, maxBinary))}
 	}
-	return r.excerpter(ctx, s, how).cut(share, r.printed)
+	margin := 0
+	if r.isLabelled {
+		margin = len(labels[stdout])
+	}
+	return text.cut(options, margin)
 }
 
-// excerpter returns the one for a stream and a style. But a diff or source code
-// that states no failure is cut by position, even if its command has failed.
-func (r *readout) excerpter(ctx context.Context, s stream, how style) *excerpter {
-	if e := r.excerpters[s]; e == nil || e.style != how {
-		r.excerpters[s] = newExcerpter(ctx, r.texts[s], how)
-	}
-	seeksCause := how == byCause || how == byCauseBriefly
-	if seeksCause && !r.excerpters[s].foundFailure() && looksLikeDocument(r.texts[s]) {
-		return newExcerpter(ctx, r.texts[s], byPosition)
-	}
-	return r.excerpters[s]
+var (
+	// quotedText matches what a shell takes literally. Its group is the option of a shell that runs that text.
+	quotedText = lazyPattern(`(?s)(\s-[a-z]*c\s+|\s-Command\s+)?('[^']*'|"(\\.|[^"\\])*")|\\\W|(^|\s)#[^\n]*`)
+	// readerCommand matches a simple command that prints what its caller wants to read.
+	readerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
+		`(\S*/|\\)?([zb]?cat|[xb]z?cat|tac|nl|bat|g?sed|[gm]?awk|head|tail|less|more|[zef]?grep|rg|ag|jq|yq|cut|sort|uniq|column|diff|man|` +
+		`journalctl|dmesg|type|findstr|get-content|gc|select-string|sls|select-object|` +
+		`git(\s+(-[cC]\s+\S+|--\S+))*\s+(stash\s+)?(diff|show|log|blame|grep)|(docker|podman|kubectl)(\s+\S+){0,3}?\s+logs|gh\s.*--log\S*)` +
+		`(\.exe)?(\s|<|$)`)
+	// writesFile matches a simple command whose output goes to a file.
+	writesFile = lazyPattern(`(^|[^2>])>`, `sed\s(.*\s)?(-[a-zA-Z]*i|--in-place)`)
+)
+
+// hasReader reports whether any command in a command line prints something that
+// was asked for, as cat and git diff do. Routine lines are then data, and must stay.
+func hasReader(line string) bool {
+	line = quotedText().ReplaceAllStringFunc(line, func(quoted string) string {
+		if parts := quotedText().FindStringSubmatch(quoted); parts[1] != "" {
+			return ";" + parts[2][1:len(parts[2])-1] + ";"
+		}
+		return "-" // as a word, this counts for nothing
+	})
+	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", ";").Replace(line)
+	commands := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\r\n", r) })
+	return slices.ContainsFunc(commands, func(command string) bool {
+		return readerCommand().MatchString(command) && !writesFile().MatchString(command)
+	})
+}
+
+// withoutQuoted returns a command with a blank in place of each quoted or escaped part.
+func withoutQuoted(command string) string {
+	return regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"`).ReplaceAllString(command, " ")
 }
 
 // nameOf returns what a note calls a stream.
@@ -163,43 +156,46 @@ func (r *readout) nameOf(s stream) string {
 	return s.String()
 }
 
-func noteBinary(res *result, name string) {
-	res.Truncated = true
-	res.note("The %s is binary data, so only a little of it is shown; "+
-		"redirect it to a file, or pipe it through od or base64.", name)
-}
-
-// explainCut saves a stream's whole text, and tells a result what its excerpt
-// lacks. It returns the file's path as the shell would write it, or "".
+// explainCut saves a stream's whole text if it was cut, and tells a result what is
+// missing. It returns the file's path as the shell would write it, or "".
 func (r *readout) explainCut(res *result, s stream, shown excerpt) string {
+	if r.texts[s].size == 0 || slices.Equal(shown.pieces, []span{{0, r.texts[s].size}}) {
+		return ""
+	}
 	res.Truncated = true
 	name := r.nameOf(s)
 	switch {
-	case shown.hiddenFailures == 0 || !r.failed():
-	case shown.mayHideMore:
-		res.note("The excerpt of %s had no room for at least %d more distinct lines that report a failure.",
-			name, shown.hiddenFailures)
-	default:
-		res.note("The excerpt of %s had no room for %d of the distinct lines that report a failure.",
-			name, shown.hiddenFailures)
+	case r.binary[s]:
+		res.note("The %s is binary data, so only a little of it is shown; "+
+			"redirect it to a file, or pipe it through od or base64.", name)
+	case shown.incomplete:
+		res.note("The %s was too long to search all of it for the lines that matter.", name)
+	case shown.onlyRoutine:
+		res.note("Only routine lines were left out: passes, progress and repeats.")
 	}
-	if shown.hidesRepeats {
-		res.note("Of a long run of identical lines in %s, only the first few are shown.", name)
+	if shown.omittedFailures > 0 {
+		res.note("The excerpt of %s had no room for %d more lines that report a failure.", name, shown.omittedFailures)
+	}
+	if shown.omittedRepeats > 0 {
+		res.note("%d more repeats of a warning or a skip were left out.", shown.omittedRepeats)
 	}
 	path, saved, err := r.texts[s].save()
 	path = r.shell.pathInShell(path)
+	what := "The whole " + name
+	if r.JobID != "" {
+		what += " of this read only"
+	}
 	switch {
 	case path == "":
-		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.",
-			name, withoutPath(err))
+		res.note("The whole %s could not be saved (%v); redirect the output to a file to keep it.", name, withoutPath(err))
+		return ""
 	case err != nil:
 		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.",
 			saved, name, err)
-		if r.namesFiles {
-			res.note("The saved part is in %s", path)
-		}
-	case r.namesFiles:
-		res.note("The whole %s is in %s", name, path)
+		what = "The saved part"
+	}
+	if r.namesFiles {
+		res.note("For more, set truncate_bytes. %s is in %s", what, path)
 	}
 	return path
 }

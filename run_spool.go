@@ -12,14 +12,10 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 )
 
 // This file keeps the whole of a stream's text, in memory and in temporary
-// files. Which part of it a reply shows is chosen in run_excerpt.go.
-
-// spoolChunk is the unit in which a spool holds memory, so that growing copies nothing.
-const spoolChunk = 64 << 10
+// files. Which part of it a reply shows is chosen in excerpt.go.
 
 // A spool keeps one text in bounded memory. While the text is short, all of it
 // is in memory. Once it is not, memory holds its beginning and its end, and a
@@ -40,19 +36,21 @@ type spool struct {
 
 	file  *savedFile // nil until the text has to be saved
 	named bool       // save has given out the file's path
+
+	excerpter *excerpter // nil until the first cut
 }
 
 // newSpool returns a spool whose memory is enough for an excerpt of limit bytes.
 // That is at least maxReply, since a later read of a job may ask for as much.
 func newSpool(files *store, limit int) *spool {
-	chunks := max(limit, maxReply) / spoolChunk
+	chunks := max(limit, maxReply) / chunkSize
 	return &spool{store: files, headChunks: chunks/3 + 1, maxChunks: chunks + 3}
 }
 
 func (s *spool) Write(text []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file == nil && s.size+int64(len(text)) > int64(s.maxChunks)*spoolChunk {
+	if s.file == nil && s.size+int64(len(text)) > int64(s.maxChunks)*chunkSize {
 		s.startSaving()
 	}
 	if s.file != nil {
@@ -62,7 +60,7 @@ func (s *spool) Write(text []byte) (int, error) {
 	s.newlines += countNewlines(text)
 	for rest := text; len(rest) > 0; {
 		last := s.chunkWithRoom()
-		n := min(len(rest), spoolChunk-len(*last))
+		n := min(len(rest), chunkSize-len(*last))
 		*last = append(*last, rest[:n]...)
 		rest = rest[n:]
 	}
@@ -74,13 +72,13 @@ func (s *spool) chunkWithRoom() *[]byte {
 	switch n := len(s.chunks); {
 	case n == 0:
 		s.chunks = [][]byte{nil} // most texts are short, so the first grows as needed
-	case len(s.chunks[n-1]) < spoolChunk:
+	case len(s.chunks[n-1]) < chunkSize:
 	case n < s.maxChunks:
-		s.chunks = append(s.chunks, make([]byte, 0, spoolChunk))
+		s.chunks = append(s.chunks, make([]byte, 0, chunkSize))
 	default:
 		oldest := s.chunks[s.headChunks]
 		s.chunks = append(slices.Delete(s.chunks, s.headChunks, s.headChunks+1), oldest[:0])
-		s.dropped += spoolChunk
+		s.dropped += chunkSize
 	}
 	return &s.chunks[len(s.chunks)-1]
 }
@@ -92,11 +90,6 @@ func (s *spool) startSaving() {
 	}
 }
 
-// A span is the bytes of a text from start up to end.
-type span struct{ start, end int64 }
-
-func (p span) size() int64 { return p.end - p.start }
-
 // lost returns the part of the text that is neither in memory nor in the file.
 // If there is none, it is the empty span at the text's end. It is at least a
 // chunk long, so that an excerpt never takes it for a gap that is small enough
@@ -104,30 +97,11 @@ func (p span) size() int64 { return p.end - p.start }
 func (s *spool) lost() span {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	head := int64(s.headChunks) * spoolChunk
+	head := int64(s.headChunks) * chunkSize
 	if s.dropped == 0 || s.file.size >= head+s.dropped {
 		return span{s.size, s.size}
 	}
-	return span{max(head, min(s.file.size, head+s.dropped-spoolChunk)), head + s.dropped}
-}
-
-// available returns the parts of the text that are not lost, in whole characters.
-// The byte before a part can be read too, to see whether it starts a line.
-func (s *spool) available() []span {
-	lost := s.lost()
-	if lost.size() == 0 {
-		return []span{{0, s.size}}
-	}
-	before := s.bytes(span{lost.start - utf8.UTFMax, lost.start})
-	after := s.bytes(span{lost.end + 1, lost.end + 1 + utf8.UTFMax})
-	return []span{
-		{0, lost.start - int64(len(before)-wholeCharacters(before))},
-		{lost.end + 1 + int64(slices.IndexFunc(after, utf8.RuneStart)), s.size},
-	}
-}
-
-func (s *spool) startsLine(offset int64) bool {
-	return offset == 0 || string(s.bytes(span{offset - 1, offset})) == "\n"
+	return span{max(head, min(s.file.size, head+s.dropped-chunkSize)), head + s.dropped}
 }
 
 // ReadAt reads the text as io.ReaderAt does. At a part that is lost it returns
@@ -135,7 +109,7 @@ func (s *spool) startsLine(offset int64) bool {
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	head := int64(s.headChunks) * spoolChunk
+	head := int64(s.headChunks) * chunkSize
 	for n < len(p) && err == nil {
 		var got int
 		switch at := offset + int64(n); {
@@ -145,7 +119,7 @@ func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 			if at >= head {
 				at -= s.dropped
 			}
-			got = copy(p[n:], s.chunks[at/spoolChunk][at%spoolChunk:])
+			got = copy(p[n:], s.chunks[at/chunkSize][at%chunkSize:])
 		case at < s.file.size:
 			got, err = s.file.file.ReadAt(p[n:n+int(min(int64(len(p)-n), s.file.size-at))], at)
 		default:
@@ -156,35 +130,82 @@ func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-func (s *spool) reader(part span) io.Reader {
-	return io.NewSectionReader(s, part.start, part.size())
+// withoutMiddle reads a spool as if a lost part had never been in it.
+type withoutMiddle struct {
+	text *spool
+	lost span
 }
 
-// bytes returns a copy of a part of the text, up to where that is lost or ends.
-func (s *spool) bytes(part span) []byte {
-	text := make([]byte, part.size())
-	n, _ := s.ReadAt(text, part.start)
-	return text[:n]
+func (w withoutMiddle) ReadAt(p []byte, offset int64) (int, error) {
+	n, _ := w.text.ReadAt(p[:max(0, min(int64(len(p)), w.lost.start-offset))], offset)
+	more, err := w.text.ReadAt(p[n:], offset+int64(n)+w.lost.size())
+	return n + more, err
 }
 
-// writeTo appends a part of the text to a string that is being built.
-func (s *spool) writeTo(text *strings.Builder, part span) {
-	if part.size() > 0 {
-		io.CopyBuffer(text, s.reader(part), make([]byte, min(part.size(), spoolChunk)))
+// cut returns an excerpt of the text, to which nothing more may be written. margin
+// is how many bytes at the start of each line are not the command's own.
+func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
+	lost := s.lost()
+	if lost.size() > 0 { // widen it to whole lines, or at least to whole characters
+		before := readSpan(s, span{lost.start - lineReach, lost.start})
+		after := readSpan(s, span{lost.end, lost.end + lineReach})
+		lost.start -= int64(lineReach - cmp.Or(lineStart(before), wholeCharacters(before)))
+		lost.end += int64(lineReach - len(lastLines(after, lineReach-1)))
 	}
+	if s.excerpter == nil {
+		s.excerpter = &excerpter{
+			text:    io.NewSectionReader(withoutMiddle{s, lost}, 0, s.size-lost.size()),
+			margin:  margin,
+			gapCost: int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),
+		}
+	}
+	if lost.size() > 0 && options.limit > 2*minExcerpt {
+		options.limit -= s.excerpter.gapCost // the lost part may divide a piece
+	}
+	shown := s.excerpter.cut(options)
+	shown.incomplete = shown.incomplete || lost.size() > 0
+	var pieces []span
+	for _, p := range shown.pieces {
+		pieces = append(pieces, span{p.start, min(p.end, lost.start)})
+		pieces = append(pieces, span{max(p.start, lost.start) + lost.size(), p.end + lost.size()})
+	}
+	shown.pieces = joinSpans(pieces, 0)
+	return s.render(shown.pieces, lost), shown
 }
 
-// String returns the whole text, none of which may be lost.
-func (s *spool) String() string {
+// render returns the text of pieces, with a marker in each gap.
+func (s *spool) render(pieces []span, lost span) string {
+	buffer := make([]byte, min(s.size, chunkSize)+1)
+	copyPart := func(w io.Writer, part span) {
+		io.CopyBuffer(w, io.NewSectionReader(s, part.start, part.size()), buffer)
+	}
+	newlinesIn := func(part span) (n int64) {
+		copyPart(writerFunc(func(p []byte) { n += countNewlines(p) }), part)
+		return n
+	}
 	var text strings.Builder
-	text.Grow(int(s.size))
-	s.writeTo(&text, span{0, s.size})
+	text.Grow(int(max(0, s.excerpter.cost(pieces))))
+	var counted, newlines int64 // how many newlines come before the offset counted
+	lineAt := func(offset int64) int64 {
+		if counted <= lost.start && offset > lost.start {
+			newlines = s.newlines - newlinesIn(span{offset, s.size})
+		} else {
+			newlines += newlinesIn(span{counted, offset})
+		}
+		counted = offset
+		return newlines + 1
+	}
+	for i, piece := range pieces {
+		if i > 0 {
+			gap := span{pieces[i-1].end, piece.start}
+			if !startsLine(s, gap.start) {
+				text.WriteByte('\n')
+			}
+			text.WriteString(gapMarker(gap.size(), lineAt(gap.start), lineAt(gap.end-1)))
+		}
+		copyPart(&text, piece)
+	}
 	return text.String()
-}
-
-// beginning returns at most the first n bytes, ending between characters.
-func (s *spool) beginning(n int) []byte {
-	return clip(s.bytes(span{0, min(int64(n)+1, s.size)}), n)
 }
 
 // save puts the text in a file, if it is not yet in one. It returns the file's
@@ -217,9 +238,9 @@ func (s *spool) equals(other *spool) bool {
 	if s.size != other.size {
 		return false
 	}
-	for at := int64(0); at < s.size; at += spoolChunk {
-		part := span{at, min(at+spoolChunk, s.size)}
-		if !bytes.Equal(s.bytes(part), other.bytes(part)) {
+	for at := int64(0); at < s.size; at += chunkSize {
+		part := span{at, min(at+chunkSize, s.size)}
+		if !bytes.Equal(readSpan(s, part), readSpan(other, part)) {
 			return false
 		}
 	}

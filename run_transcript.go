@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 )
 
@@ -16,15 +15,6 @@ import (
 const maxUnfinishedLine = 64 << 10
 
 var labels = [2]string{"[stdout] ", "[stderr] "}
-
-func withoutLabel(line []byte) []byte {
-	for _, label := range labels {
-		if rest, ok := bytes.CutPrefix(line, []byte(label)); ok {
-			return rest
-		}
-	}
-	return line
-}
 
 // A transcript is a stage that makes one text of both streams: labelled lines,
 // in order of arrival. It is not safe for concurrent use.
@@ -91,30 +81,6 @@ func (t *transcript) send() {
 	t.lines = t.lines[:0]
 }
 
-// withoutBinary closes a transcript's text, and returns a copy that has only
-// maxBinary bytes of one stream's lines.
-func withoutBinary(all *spool, binary stream) *spool {
-	defer all.close()
-	short := newSpool(all.store, 0)
-	room := maxBinary
-	for _, part := range all.available() {
-		wanted := false
-		for s, text := range segments(all, part) {
-			if s.startsLine {
-				wanted = !startsWith(text, labels[binary])
-			}
-			if wanted {
-				short.Write(text)
-			} else if s.startsLine && room > len(labels[binary])+1 {
-				text = slices.Concat(clip(bytes.TrimSuffix(text, []byte{'\n'}), room-1), []byte{'\n'})
-				short.Write(text)
-				room -= len(text)
-			}
-		}
-	}
-	return short
-}
-
 // A liveStart prints the first lines of a transcript as they come, up to a limit.
 type liveStart struct {
 	out     io.Writer
@@ -139,17 +105,21 @@ func (w *liveStart) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
+// withNotes returns a result's one text, and then its notes.
+func withNotes(res result) string {
+	text := res.Stdout
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	for _, note := range res.Notes {
+		text += "[note] " + strings.ReplaceAll(note, "\n", " ") + "\n"
+	}
+	return text
+}
+
 // withTrailer returns a result in the stream format or the brief one: its one
 // text, the notes and the trailer.
 func withTrailer(res result) string {
-	var text strings.Builder
-	text.WriteString(res.Stdout)
-	if res.Stdout != "" && !strings.HasSuffix(res.Stdout, "\n") {
-		text.WriteByte('\n')
-	}
-	for _, note := range res.Notes {
-		fmt.Fprintf(&text, "[note] %s\n", strings.ReplaceAll(note, "\n", " "))
-	}
 	state := "running"
 	if !res.Running {
 		state = fmt.Sprint("exit_code: ", *res.ExitCode)
@@ -157,6 +127,5 @@ func withTrailer(res result) string {
 	if res.JobID != "" {
 		state += " | job_id: " + res.JobID
 	}
-	fmt.Fprintf(&text, "--- %s | duration: %dms | shell: %s ---\n", state, res.DurationMS, res.Shell)
-	return text.String()
+	return fmt.Sprintf("%s--- %s | duration: %dms | shell: %s ---\n", withNotes(res), state, res.DurationMS, res.Shell)
 }

@@ -107,7 +107,7 @@ func finished(j *execution) result {
 	<-j.done
 	r := j.output().read(j.status())
 	defer r.close()
-	return r.cut(context.Background(), maxReply)
+	return r.cut(maxReply)
 }
 
 // These tests are not parallel: a script that is being written while another

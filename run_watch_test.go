@@ -212,5 +212,5 @@ func TestRunACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
 }
 
 func readRunning(o *output) string {
-	return o.read(result{Running: true}).cut(context.Background(), maxReply).Stdout
+	return o.read(result{Running: true}).cut(maxReply).Stdout
 }

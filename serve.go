@@ -142,10 +142,10 @@ func (s *server) startCommand(ctx context.Context, a arguments, live *liveLines)
 	})
 	return toolWork{
 		wait: work.wait,
-		reply: func(ready time.Time) toolResult {
+		reply: func() toolResult {
 			keepCommand()
 			j.output().endStream()
-			return work.reply(ready)
+			return work.reply()
 		},
 		release: func() {
 			if !s.jobs.isNamed(j) { // it has ended, or its call was cancelled

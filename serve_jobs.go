@@ -26,8 +26,8 @@ const (
 )
 
 var (
-	errStopJob   = errors.New("stop_job was called")
-	errStopEarly = errors.New("stop_job was called while its first call still waited")
+	errStopJob   = requestedStop{errors.New("stop_job was called")}
+	errStopEarly = requestedStop{errors.New("stop_job was called while its first call still waited")}
 )
 
 // A job is a command in the server's table. It is there from its start, and
@@ -259,10 +259,10 @@ func (s *server) readAnyJob(ctx context.Context, a arguments) (toolWork, error) 
 				ended, running = s.jobs.acquireEnded()
 			}
 		},
-		reply: func(ready time.Time) toolResult {
+		reply: func() toolResult {
 			switch {
 			case ended != nil:
-				return s.reply(s.newRead(ended, a, condition{}), ready)
+				return s.reply(s.newRead(ended, a, condition{}))
 			case running == nil:
 				return errorReply(errors.New("there is no job to wait for: none is running, and all that ended have been read"))
 			}
@@ -388,7 +388,7 @@ func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
 	if s.isBrief() {
 		format = listBriefly
 	}
-	return toolWork{reply: func(time.Time) toolResult {
+	return toolWork{reply: func() toolResult {
 		jobs := s.jobs.list()
 		s.jobs.markTold(jobs)
 		for size := maxQuote + len("…"); ; size /= 2 {

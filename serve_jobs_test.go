@@ -395,7 +395,7 @@ func TestServeListFitsTheClients(t *testing.T) {
 		x := &execution{summary: quote([]byte(strings.Repeat(`"é`, 200))), began: time.Now()}
 		must(srv.jobs.start(0, func() (*execution, error) { return x, nil }))
 	}
-	text := must(srv.listJobs(t.Context(), arguments{})).reply(time.Now()).text
+	text := must(srv.listJobs(t.Context(), arguments{})).reply().text
 	equal(t, fmt.Sprint(len(text), " bytes fit"), len(text) <= wholeReplyJSON, true)
 	equal(t, "jobs", strings.Count(text, `"command":"\"é`), maxCommands)
 }
@@ -448,7 +448,7 @@ func FuzzServeArguments(f *testing.F) {
 			work.wait()
 		}
 		// A call is refused for an argument, or gets as far as starting or finding its job.
-		said := work.reply(time.Now()).text
+		said := work.reply().text
 		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
 	})
 }

@@ -45,9 +45,10 @@ type jobRead struct {
 	sharesEnd bool
 
 	// The wait sets these.
-	found finding
-	notes []string
-	err   error // why there is nothing to read
+	waited time.Time // when it ended
+	found  finding
+	notes  []string
+	err    error // why there is nothing to read
 }
 
 // newRead returns a read of a job that the call has acquired.
@@ -88,8 +89,9 @@ func (s *server) work(read *jobRead, wait func()) toolWork {
 		wait: func() {
 			defer reportProgress(read.progress, read.job.output().lastLine, read.live)()
 			wait()
+			read.waited = time.Now()
 		},
-		reply:   func(ready time.Time) toolResult { return s.reply(read, ready) },
+		reply:   func() toolResult { return s.reply(read) },
 		release: func() { s.jobs.release(read.job) },
 	}
 }
@@ -101,14 +103,14 @@ func (read *jobRead) await(ctx context.Context) {
 	read.found = read.watch.wait(ctx, read.job.done)
 }
 
-// reply takes a job's new output. Searching it and choosing from it count their
-// time from when the reply was ready to be built, so that none is late for another's sake.
-func (s *server) reply(read *jobRead, ready time.Time) toolResult {
+// reply takes a job's new output.
+func (s *server) reply(read *jobRead) toolResult {
 	if read.err != nil {
 		return errorReply(read.err)
 	}
 	j := read.job
-	searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(ready), lastSearch/8))
+	// Replies are built in turn, so the search has less time if this one has waited for others.
+	searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(read.waited), lastSearch/8))
 	defer cancel()
 	j.lookAtSize()
 	taken := j.end
@@ -141,9 +143,7 @@ func (s *server) reply(read *jobRead, ready time.Time) toolResult {
 	if r.isLabelled && !read.isFirst {
 		r.note("stdout has the labelled lines of both streams, as run_command_stream returns them.")
 	}
-	choosing, cancel := context.WithDeadline(context.Background(), ready.Add(choosingTime))
-	defer cancel()
-	return s.fit(choosing, &r, read)
+	return s.fit(&r, read)
 }
 
 // news returns the notes that go with the next result, whatever it is of.
@@ -234,23 +234,23 @@ func adviseOfNewJob(res *result, j *job) {
 }
 
 // fit cuts a readout to the read's limit, or to what clients pass on, and formats it.
-func (s *server) fit(ctx context.Context, r *readout, read *jobRead) toolResult {
+func (s *server) fit(r *readout, read *jobRead) toolResult {
 	switch sizes := r.sizes(); {
 	case read.limit > 0:
-		res := r.cut(ctx, min(read.limit, maxReply))
+		res := r.cut(min(read.limit, maxReply))
 		if res.Truncated && read.limit > maxReply {
 			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
 		}
 		return read.format(res)
 	case s.isBrief():
-		return read.format(r.cutBriefly(ctx))
+		return read.format(r.cut(0))
 	case sizes[stdout]+sizes[stderr] <= wholeReply:
-		if reply := read.format(r.cut(ctx, wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
+		if reply := read.format(r.cut(wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
 			return reply
 		}
 	}
 	for limit := cutReply; ; {
-		res := r.cut(ctx, limit)
+		res := r.cut(limit)
 		reply := read.format(res)
 		size := sizeAsJSON(reply)
 		if size <= cutReplyJSON || limit < minExcerpt {

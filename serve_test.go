@@ -121,9 +121,9 @@ func TestServeStreamCutsBinaryShort(t *testing.T) {
 	check(os.WriteFile(w.path("data"), bytes.Repeat([]byte("\x00\x00\xff\n"), 50_000), 0o600))
 	c := connect(t, w)
 	text := c.reply(c.begin("run_command_stream", args{"command": "child copy - err why <data"})).text()
-	contains(t, text, "[stdout] ␀␀", "[stderr] why\n", "stdout is binary")
+	contains(t, text, "[stdout] ␀␀", "is binary")
 	equal(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, true)
-	equal(t, "files", len(must(os.ReadDir(string(w)))), 1)
+	equal(t, "files", len(must(os.ReadDir(string(w)))), 2)
 }
 
 func TestServeStreamsProgress(t *testing.T) {
@@ -623,4 +623,26 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	o := newOutput(outputOptions{}, cleanOptions{strip: true, secrets: srv.runner.secrets}, nil, shell{})
 	o.write(stdout, []byte(value+" and "+value[:9]))
 	equal(t, "the last line", o.lastLine(), "[masked:API_KEY] and")
+}
+
+func TestServeBriefReadsOfAJob(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	check(os.WriteFile(w.path("passes"), []byte(expand(500, "--- PASS: Test@ (0.00s)")), 0o600))
+	check(os.WriteFile(w.path("log"), []byte("Error: cold cache\n"+expand(500, "GET /items/@ 200 #ms")), 0o600))
+	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
+	text := func(tool string, a args) string { return c.reply(c.begin(tool, a)).text() }
+	started := text("run_command", args{"command": "echo up; sh", "until": "up", "wait_seconds": 60})
+	id := strings.Fields(started[strings.Index(started, "job_id: "):])[1]
+	typed := func(input string) string {
+		return text("write_job", args{"job_id": id, "input": input + "; echo done\n", "until": "done", "wait_seconds": 60})
+	}
+	contains(t, typed("tee <passes"), "bytes omitted", "of this read only", "truncate_bytes")
+	equal(t, "passes after a reader was typed", strings.Count(typed("cat passes"), "PASS"), 500)
+
+	text("write_job", args{"job_id": id, "input": "child await go; tee <log; child live it\n", "wait_seconds": 0})
+	w.touch("go")
+	w.awaitAlive(t, "it")
+	equal(t, "requests after a stop", strings.Count(text("stop_job", args{"job_id": id}), "GET"), 500)
 }

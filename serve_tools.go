@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 )
 
 // This file describes each tool, once. The listing that a model reads, and the
@@ -114,7 +113,7 @@ func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork,
 			work, err = begin(ctx, a)
 		}
 		if err != nil {
-			return toolWork{reply: func(time.Time) toolResult { return errorReply(err) }}
+			return toolWork{reply: func() toolResult { return errorReply(err) }}
 		}
 		return work
 	}

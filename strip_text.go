@@ -112,3 +112,8 @@ const lineReach = 1024
 func oneLine(text string) string {
 	return strings.Join(strings.Fields(text), " ")
 }
+
+// lastBytes returns a copy of at most the last n bytes of text.
+func lastBytes(text string, n int) string {
+	return strings.Clone(text[max(0, len(text)-n):])
+}

@@ -1,0 +1,558 @@
+package main
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+)
+
+// This file classifies the lines of a log: as a failure, a warning or a pass, as
+// a stack frame or source code, and as routine or not.
+
+// A lineClass is what a line reports. If a line has words of two classes, the later
+// class in this list wins, except that the first pass, warning or failure decides.
+type lineClass uint8
+
+const (
+	plainLine     lineClass = iota
+	hintLine                // it has a word that may explain a failure: "expected", "not found"
+	mentionLine             // it mentions a failure: "the build failed"
+	complaintLine           // a tool could not do one thing, perhaps of many: "cp: cannot stat"
+	passLine                // it is a pass, whatever failure it mentions
+	skipLine                // it is a skip, whatever failure it mentions
+	warningLine             // it is a warning, whatever failure it mentions
+	failureLine             // it states a failure: "error:", "FAIL", "KeyError:"
+)
+
+// A lineInfo is what can be told from one line by itself.
+type lineInfo struct {
+	class      lineClass
+	isEmphatic bool // its failure is a symbol, or a word for which word.isEmphatic is true
+	hasPlace   bool // it names a place in a file, such as file.c:12
+}
+
+// needsContext reports whether the line is worth finding, however long the text is.
+func (info lineInfo) needsContext() bool {
+	return info.class == failureLine || info.class == complaintLine
+}
+
+// classify reads one line, which must not be empty. "warning: error: x" is a warning.
+// But FAIL and SKIP always count, since they follow a test's name, which may be anything.
+func classify(line []byte) (info lineInfo) {
+	sawWord := false
+	startsWithPass := false // then the rest of the line is a test's name
+	for i := 0; i < len(line); {
+		start := i
+		class := plainLine
+		isEmphatic := true
+		isFirst := !sawWord
+		switch {
+		case isLetter(line[i]):
+			for i < len(line) && isLetter(line[i]) {
+				i++
+			}
+			w := word{before: line[:start], text: line[start:i], after: line[i:], isFirst: isFirst}
+			class = w.class()
+			isEmphatic = class == failureLine && w.isEmphatic()
+			sawWord = true
+			if i+1 < len(line) && isDigit(line[i+1]) && endsWithPlace(line[:i+1]) {
+				info.hasPlace = true
+			}
+		case line[i] == escape: // colours are still there if stripping is off
+			i += max(1, colourLength(line[i:]))
+		default:
+			i++
+			if line[start] > '9' || !sawWord {
+				class = symbolClass(line[:start], line[start:])
+			}
+		}
+		if class <= info.class {
+			continue
+		}
+		failsAfterPass := info.class == passLine && !startsWithPass && class == failureLine && isEmphatic
+		if info.class < passLine || failsAfterPass || startsWith(line[start:], "FAIL", "SKIP") {
+			startsWithPass = isFirst
+			info.class = class
+			info.isEmphatic = isEmphatic
+		}
+	}
+	if info.class != plainLine && info.class != passLine && isSource(line) {
+		info.class = plainLine
+	}
+	return info
+}
+
+// endsWithPlace reports whether a number after text would be a line's number, as
+// in "file.c:", "file.ts(" and "line ".
+func endsWithPlace(text []byte) bool {
+	const longestExtension = 8
+	hasExtension := bytes.IndexByte(text[max(0, len(text)-longestExtension):], '.') >= 0
+	return hasExtension && endsWith(text, ":", "(") || endsWith(text, " line ")
+}
+
+// symbolClass returns the class of the symbol or Chinese word that rest starts with.
+func symbolClass(before, rest []byte) lineClass {
+	if rest[0] < 0xc0 {
+		// Test runners number their failures, as in "  2) adds".
+		isNumbered := rest[0] == ')' && len(before) > 0 && isDigit(before[len(before)-1]) &&
+			len(bytes.TrimLeft(before, " 0123456789")) == 0
+		if isNumbered && startsWith(rest, ") ") || len(before) == 0 && startsWith(rest, "! ") {
+			return failureLine
+		}
+		return plainLine
+	}
+	switch {
+	case startsWith(rest, "✗", "✘", "✖", "✕", "❌", "错误", "失败", "异常"):
+		return failureLine
+	case startsWith(rest, "× ", "● ") && isBlank(before):
+		return failureLine
+	case startsWith(rest, "✓", "✔", "√"):
+		return passLine
+	case startsWith(rest, "⚠", "警告"):
+		return warningLine
+	}
+	return plainLine
+}
+
+// A word is a run of ASCII letters, with the rest of its line.
+type word struct {
+	before, text, after []byte
+	isFirst             bool // no word comes before it
+}
+
+// class returns the class that the word gives to its line.
+func (w word) class() lineClass {
+	found := w.keywordClass()
+	if found != plainLine && w.isPartOfName() {
+		return plainLine
+	}
+	return found
+}
+
+// A wordBuffer is longer than any keyword.
+type wordBuffer [16]byte
+
+// lower returns the start of a word in lower case, without allocating.
+func (buffer *wordBuffer) lower(text []byte) []byte {
+	lower := buffer[:min(len(text), len(buffer))]
+	for i := range lower {
+		lower[i] = text[i] | 0x20
+	}
+	return lower
+}
+
+// keywordClass is class, for a word that is not part of a name.
+func (w word) keywordClass() lineClass {
+	var buffer wordBuffer
+	switch string(buffer.lower(w.text)) {
+	case "error", "errors", "err", "fail", "fails", "failed", "failure", "failures", "failing",
+		"fatal", "panic", "exception", "critical", "abort", "aborted":
+		return w.failureClass()
+	case "traceback": // in lower case it is mostly prose, or the name of a test
+		if w.text[0] == 'T' || w.isLabel() {
+			return failureLine
+		}
+		return hintLine
+	case "panicked", "segmentation", "segfault":
+		return failureLine
+	case "e": // as the first column of an assertion's lines
+		if len(w.before) == 0 && w.text[0] == 'E' && startsWith(w.after, "  ") {
+			return failureLine
+		}
+	case "no":
+		if endsWith(w.before, ": ") && startsWith(w.after, " such ") {
+			return complaintLine
+		}
+	case "cannot", "denied":
+		followsProgram := endsWith(w.before, ": ") && bytes.Count(w.before, []byte{' '}) == 1
+		if followsProgram || endsWith(w.before, ": Permission ") {
+			return complaintLine
+		}
+		return hintLine
+	case "not", "undefined":
+		isUnknownCommand := endsWith(w.before, ": ", ": command ") && startsWith(w.after, " found")
+		if isUnknownCommand || startsWith(w.after, " reference", ": ") && !w.isFirst || w.isFirst && startsWith(w.after, " ok") {
+			return failureLine
+		}
+		return hintLine
+	case "expected", "unexpected", "actual", "received", "got", "want", "wanted", "can", "could", "couldn",
+		"unable", "missing", "invalid", "incomplete", "undeclared", "unknown", "unresolved", "refused",
+		"illegal", "mismatch", "conflict", "assert", "assertion", "timeout", "timed", "killed", "crashed", "caused",
+		"exited", "required":
+		return hintLine
+	case "warning", "warnings", "warn", "deprecated", "deprecation":
+		if w.isFirst || w.isLabel() {
+			return warningLine
+		}
+	case "skipped", "skip":
+		if w.isFirst || w.isLabel() {
+			return skipLine
+		}
+	case "ok", "pass", "passed", "success", "successful", "successfully", "finished":
+		standsOut := w.isFirst || w.text[1] < 'a' || isBlank(w.after)
+		isOrdinal := string(w.text) == "Pass" && len(w.after) > 1 && isDigit(w.after[1]) // as in "Pass 2"
+		if standsOut && !isOrdinal && !startsWith(w.after, ", but", " with err") {
+			return passLine
+		}
+	default:
+		return w.typeNameClass()
+	}
+	return plainLine
+}
+
+// failureClass returns the class of a word such as "error".
+func (w word) failureClass() lineClass {
+	if w.isCountOfNone() {
+		return plainLine
+	}
+	isLowerCase := w.text[0] >= 'a'
+	// An indented "error handling" is the title of some tests.
+	isTitle := isLowerCase && len(w.before) > 0 && isBlank(w.before) || endsWith(w.before, "## ")
+	opensLine := w.isFirst && !isTitle
+	isLevel := endsWith(w.before, "level=", `level":"`) // of a line in a structured log
+	followsPlace := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
+	isMarked := string(w.text) == "Error" && endsWith(w.before, "] ")
+	if opensLine || isLevel || followsPlace || isMarked || w.isLabel() {
+		return failureLine
+	}
+	return mentionLine
+}
+
+// isCountOfNone reports whether the word is counted at zero, as in "0 failed",
+// "FAIL:  0" and "ERROR SUMMARY: 0 errors".
+func (w word) isCountOfNone() bool {
+	if endsWith(w.before, " 0 ", "(0 ", " no ", "No ") || string(w.before) == "0 " {
+		return true
+	}
+	rest := w.after
+	if label, value, found := bytes.Cut(rest, []byte(": ")); found && len(label) <= len(" SUMMARY") {
+		rest = value
+	}
+	rest, isZero := bytes.CutPrefix(bytes.TrimLeft(rest, " =\t"), []byte("0"))
+	return isZero && (isBlank(rest) || startsWith(rest, ",", ";", ")", "  ", " err", " fail"))
+}
+
+// typeNameClass returns the class of a word such as KeyError or UserWarning, unless it names a test.
+func (w word) typeNameClass() lineClass {
+	if len(w.text) <= len("Error") || startsWith(w.text, "Test", "test") {
+		return plainLine
+	}
+	isReported := startsWith(w.after, ":") || isBlank(w.after) || startsWith(w.after, ")") && isBlank(w.after[1:])
+	switch {
+	case endsWith(w.text, "Error", "Exception") && isReported:
+		return failureLine
+	case endsWith(w.text, "Error", "Exception"):
+		return hintLine
+	case endsWith(w.text, "Warning") && isReported:
+		return warningLine
+	}
+	return plainLine
+}
+
+// isLabel reports whether the word stands out as the label of its line: in
+// capitals, before a colon, in brackets, or in a column of its own.
+func (w word) isLabel() bool {
+	inCapitals := w.text[len(w.text)-1] < 'a'
+	inColumn := endsWith(w.before, "  ") && startsWith(w.after, "  ")
+	inBrackets := endsWith(w.before, " (") && startsWith(w.after, ")\n")
+	return inCapitals || inColumn || inBrackets || startsWith(w.after, ":", "):", "[", "]", "!")
+}
+
+// isEmphatic reports whether the word is written as tools write a failure and prose does not: FAIL, or "error:".
+func (w word) isEmphatic() bool {
+	return w.text[len(w.text)-1] < 'a' || w.isLabel() && endsWith(w.text, "rror", "xception")
+}
+
+// isPartOfName reports whether the word belongs to a path, a flag or an
+// identifier, as in error.c, -Werror=x and test_failure. The full name of an
+// exception, such as java.io.IOException, is not that.
+func (w word) isPartOfName() bool {
+	if len(w.text) > len("Exception") && endsWith(w.before, ".") || endsWith(w.text[1:], "Error", "Exception") {
+		return startsWith(w.after, "::", ".") || len(w.before) > 0 && isDigit(w.before[len(w.before)-1])
+	}
+	joinsBefore := endsWith(w.before, "/", "\\", "_", "-", ".", "=", "::") &&
+		!endsWith(w.before, "..", "--", "==", "level=")
+	joinsAfter := len(w.after) > 1 && startsWith(w.after, "/", "_", "-", ".", "=", "@") &&
+		(isLetter(w.after[1]) || isDigit(w.after[1]))
+	return joinsBefore || joinsAfter || startsWith(w.after, "::")
+}
+
+// isSource reports whether a line is source code, as tools echo it around a
+// failure. The words in it report nothing. A comment needs its space, since
+// Bazel's targets also start with two slashes.
+func isSource(line []byte) bool {
+	code := bytes.TrimRight(bytes.TrimLeft(line, " \t>"), " \t\r\n")
+	if rest := bytes.TrimLeft(code, "0123456789 "); len(rest) < len(code) && startsWith(rest, "|", "│") {
+		return true // after a line's number
+	}
+	if startsWith(code, "except ", "except:", "raise ", "throw ", "catch ", "} ", "return ", "def ", "func ", "fn ",
+		"class ", "import ", "const ", "let ", "var ", "self.", "this.", "// ", "/*", "#include", "#define", "#if") {
+		return true
+	}
+	opensBlock := startsWith(code, "if ", "elif ", "for ", "while ", "with ") && endsWith(code, ":", "{", ")")
+	isStatement := line[0] <= ' ' && endsWith(code, ");", ") {", "),", `")`)
+	return opensBlock || isStatement && !bytes.Contains(code, []byte("rror: "))
+}
+
+// isFrame reports whether a line is a frame of a stack trace.
+func isFrame(line []byte, info lineInfo) bool {
+	if info.hasPlace && info.class != failureLine && bytes.Contains(line, []byte(":in ")) {
+		return true
+	}
+	text := bytes.TrimLeft(line, " \t│|")
+	if len(text) == len(line) && !startsWith(text, "#") || info.class == failureLine {
+		return false
+	}
+	if startsWith(text, "at ") {
+		return info.hasPlace || bytes.ContainsAny(text, "(/")
+	}
+	isNumbered := len(text) > 1 && text[0] == '#' && isDigit(text[1])
+	return isNumbered || info.hasPlace && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
+}
+
+// libraryMarks are the folders and packages in which installed code usually is.
+var libraryMarks = []string{
+	"/usr/lib", "/usr/local/lib", "/usr/local/go/", "/usr/include/",
+	"-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
+	"/rustc/", "/.cargo/", "/sysdeps/", ".so.", ".so+", ".so)",
+	"at java", "at jdk.", "at sun.", "junit.", "org.gradle.",
+	"org.springframework.", "org.apache.maven.", "com.google.", "at System.", "at Microsoft.",
+}
+
+// isLibraryFrame reports whether a frame is outside the project's own files.
+func isLibraryFrame(frame []byte) bool {
+	return slices.ContainsFunc(libraryMarks, func(mark string) bool { return bytes.Contains(frame, []byte(mark)) })
+}
+
+// reportsExit reports whether a line gives an exit code other than 0.
+func reportsExit(line []byte) bool {
+	_, rest, found := bytes.Cut(line, []byte("xit"))
+	for _, filler := range []string{"ed", " with", " exit", " code", " status", ":", " "} {
+		rest = bytes.TrimPrefix(rest, []byte(filler))
+	}
+	return found && len(rest) > 0 && isDigit(rest[0]) && rest[0] != '0'
+}
+
+// isCount reports whether a line counts results, as in "3 passed" or "tests: 12".
+func isCount(line []byte) bool {
+	const longestCount = 200
+	if len(line) > longestCount {
+		return false
+	}
+	var afterNumber, afterNoun bool
+	for field := range bytes.FieldsSeq(line) {
+		field = bytes.TrimFunc(field, unicode.IsPunct)
+		isNumber := len(field) > 0 && !slices.ContainsFunc(field, func(b byte) bool { return !isDigit(b) })
+		isNoun := false
+		var buffer wordBuffer
+		switch string(buffer.lower(field)) {
+		case "pass", "passed", "passing", "fail", "failed", "failing", "failures", "skipped",
+			"tests", "examples", "errors", "warnings", "problems", "packages", "upgraded", "vulnerabilities":
+			isNoun = true
+		}
+		if isNoun && afterNumber || isNumber && afterNoun {
+			return true
+		}
+		afterNumber = isNumber
+		afterNoun = isNoun
+	}
+	return false
+}
+
+// mixHash adds a value to a hash.
+func mixHash(hash, value uint32) uint32 {
+	hash = (hash ^ value) * 0x9e3779b1
+	return hash ^ hash>>15
+}
+
+// lineHash returns a hash of the words in line. If visit is not nil, it is called
+// with the hash of each word. Digits are left out, and so are words that look like
+// an id, since counts, times and ids differ between lines that say the same.
+func lineHash(line []byte, visit func(word uint32)) (hash uint32) {
+	for i := 0; i < len(line); i++ {
+		var word uint32
+		numbers := 0 // runs of digits
+		isHexadecimal := true
+		for start := i; i < len(line); i++ {
+			b := line[i]
+			if isLetter(b) || b >= utf8.RuneSelf {
+				word = mixHash(word, uint32(b))
+				isHexadecimal = isHexadecimal && (b|0x20 <= 'f' || b == 'x')
+			} else if !isDigit(b) {
+				break
+			} else if i == start || !isDigit(line[i-1]) {
+				numbers++
+			}
+		}
+		if isID := numbers > 1 || numbers == 1 && isHexadecimal; word != 0 && !isID {
+			hash = mixHash(hash, word)
+			if visit != nil {
+				visit(word)
+			}
+		}
+	}
+	return hash
+}
+
+// lazyPattern returns a regular expression that matches any of the alternatives.
+// It is compiled at its first use, so that a quick command does not pay for it.
+func lazyPattern(alternatives ...string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(alternatives, "|")) })
+}
+
+var (
+	// passPattern matches a passing test, or the start of one up to its name.
+	passPattern = lazyPattern(
+		`^\s*(--- PASS: |[✓✔√] |ok \d+ |PASS: |\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
+		`^\S+::.* PASSED( +\[ *\d+%\])?$|^(\S+ )?\.+ +\[ *\d+%\]$|^test.* \.\.\. ok$`,
+		`^ *\d+/\d+ Test +#\d+: \S+ \.+ +Passed |^ +test\S+:\s+\.: \([\d.]+\)$`,
+	)
+	// progressPattern matches the start of a line that announces a step of a build or an install.
+	progressPattern = lazyPattern(
+		`^(\s|\[INFO\] |#\d+ |go: |=+> |-- |\[ *\d+(%|/\d+)\] )*(`+
+			`(?i:compil|build|link|check|generat|download|fetch|resolv|collect|select|prepar|unpack|extract|inflat|`+
+			`(un)?install|process|copy|creat|remov|list)ing:? |Setting up |Downloaded |Built target |正在)`,
+		`^\[ *\d+(%|/\d+)\] |^Get:\d+ |^Requirement already satisfied`,
+	)
+	// echoPattern matches lines whose figures are never results: a command that a build
+	// has echoed, a file that was downloaded, copied or removed, and a line that only announces a test or gives its duration.
+	echoPattern = lazyPattern(
+		`^(libtool: (compile|link|install)|\S*sh \S*libtool |(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*) +-|mv -f |depbase=)`,
+		`^ +[A-Z]{2,6} +\S+\.\w*[oa]$|^make\[\d+\]: (Entering|Leaving|Nothing)|^npm http (cache|fetch \w+ [23])`,
+		`^\s*(=== (RUN|PAUSE|CONT|NAME) |\[ RUN +\] |# Subtest: |Start +\d+: )`,
+		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
+		`^ +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
+	)
+	// figurePattern matches a figure that may be a result: loss=0.31, "size: 12", 0.93 or "412 rows".
+	figurePattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`)
+	// warningDetailPattern matches the lines with which compilers follow a warning.
+	warningDetailPattern = lazyPattern(`^\s*(\d* *[|│]|--> |= |\^|\.\.\.|(\S+ )?(note|help): |$)`, `^ {10}`)
+)
+
+const (
+	// minRoutine is how many lines of one kind a text must have for them to be routine.
+	minRoutine = 8
+	// maxRepeats is how often the same warning or skip is shown, and the same failure at different places.
+	maxRepeats = 20
+	// maxMatched and maxRoutine bound the work on a huge text: how many distinct lines
+	// are matched against the patterns, and how many routine lines are remembered.
+	maxMatched = 40_000
+	maxRoutine = 200_000
+)
+
+// A routineKind describes a line that is routine if there are many like it.
+type routineKind struct {
+	kind     uint32 // a hash of what such lines have in common; 0 for a line that is never routine
+	lastWord uint32 // a hash of its last word, if that may be a result
+	class    lineClass
+}
+
+// routineKindOf returns the kind of a line.
+func routineKindOf(line []byte) routineKind {
+	found := routineKind{class: classify(line).class}
+	line = bytes.TrimRight(line, " \r\n")
+	switch found.class {
+	case hintLine, mentionLine, complaintLine, failureLine:
+		return found
+	case skipLine, warningLine:
+		// Names, places and quoted words differ between the repeats of one message.
+		words := slices.DeleteFunc(bytes.Fields(line), isName)
+		found.kind = mixHash(lineHash(bytes.Join(words, []byte{' '}), nil), uint32(found.class))
+		return found
+	}
+	const echo, pass, progress = 1, 2, 3
+	start := passPattern().Find(line)
+	switch {
+	case echoPattern().Match(line):
+		return routineKind{kind: echo}
+	case start != nil:
+		found = routineKind{kind: pass, class: passLine}
+	default:
+		start = progressPattern().Find(line)
+		found = routineKind{kind: mixHash(lineHash(start, nil), progress)}
+		if last := line[bytes.LastIndexAny(line, " \t")+1:]; !bytes.ContainsAny(last, "/'") {
+			found.lastWord = lineHash(last, nil)
+		}
+	}
+	if start == nil || isCount(line[len(start):]) || figurePattern().Match(line[len(start)-1:]) {
+		return routineKind{}
+	}
+	return found
+}
+
+// isName reports whether a field is anything but an ordinary word, such as TestTotal, a.c:12 or 'total'.
+func isName(field []byte) bool {
+	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), "abcdefghijklmnopqrstuvwxyz")) > 0
+}
+
+// findRoutine returns the routine lines in parts. Among them, repeats are the first
+// lines of the repeated warnings and skips.
+func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
+	type candidate struct {
+		span
+		routineKind
+	}
+	var candidates []candidate
+	kinds := map[uint32]routineKind{} // by shapeHash, since matching the patterns is slow
+	counts := map[routineKind]int{}
+	totals := map[uint32]int{}
+	commonest := map[uint32]int{} // the count of each kind's most frequent last word
+	inWarning := false            // the last line belongs to a warning that is left out
+	for line, text := range e.lines(parts, chunkSize) {
+		text = clip(e.content(text), longLine)
+		if inWarning && warningDetailPattern().Match(text) && classify(text).class < passLine {
+			routine[len(routine)-1].end = line.end
+			continue
+		}
+		if len(kinds) > maxMatched || len(candidates)+len(routine) > maxRoutine {
+			break
+		}
+		shape := shapeHash(text)
+		k, known := kinds[shape]
+		if !known {
+			k = routineKindOf(text)
+			kinds[shape] = k
+		}
+		inWarning = false
+		totals[k.kind]++
+		switch {
+		case k.kind == 0:
+		case k.class < skipLine:
+			counts[k]++
+			commonest[k.kind] = max(commonest[k.kind], counts[k])
+			candidates = append(candidates, candidate{line, k})
+		case totals[k.kind] > maxRepeats:
+			routine = append(routine, line)
+			repeats = append(repeats, line)
+			inWarning = k.class == warningLine
+		}
+	}
+	for i, c := range candidates {
+		// Where many lines end alike, another last word is a result: DOWN among up.
+		hasRareEnd := commonest[c.kind]*3 > totals[c.kind] && counts[c.routineKind] < commonest[c.kind]
+		// The last line of a run names the step or the test that printed what follows.
+		endsRun := i+1 == len(candidates) || candidates[i+1].start > c.end+1
+		isHeading := endsRun && c.class != passLine && c.size() < minGap
+		if totals[c.kind] >= minRoutine && !hasRareEnd && !isHeading {
+			routine = append(routine, c.span)
+		}
+	}
+	return joinSpans(routine, 1), repeats // with the empty lines between them
+}
+
+// shapeHash returns a hash of line in which all numbers but 0 are alike.
+func shapeHash(line []byte) (hash uint32) {
+	for i, b := range line {
+		switch {
+		case !isDigit(b):
+			hash = mixHash(hash, uint32(b))
+		case i == 0 || !isDigit(line[i-1]):
+			hash = mixHash(hash, uint32(min(b, '1')))
+		}
+	}
+	return hash
+}
