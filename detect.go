@@ -207,7 +207,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
-	l := launch{path: s.path, env: env.forCommand(call).with(call.tag + "=1")}
+	l := launch{path: s.path}
 	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check it
 	if call.dir != "" && !dirIsInWSL {
 		dir, err := existingDir(env.expandHome(call.dir))
@@ -216,9 +216,10 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 		}
 		l.dir = dir
 		if !env.windows() {
-			l.env = l.env.with("PWD=" + l.dir).with(call.env...) // or pwd resolves its links
+			env = env.with("PWD=" + l.dir) // or pwd resolves its links
 		}
 	}
+	l.env = env.forCommand(call).with(call.tag + "=1")
 	return l, s.prepare(&l, call)
 }
 
@@ -363,16 +364,21 @@ const (
 	editorVariable = "SHELLPROXY_EDITOR"
 )
 
-// withGitConfig adds one git setting through GIT_CONFIG_COUNT. Such a setting
-// overrides the user's files, and `git -c` still overrides it.
-func (e environment) withGitConfig(key, value string) environment {
+// withGitConfig adds one git setting after those in GIT_CONFIG_COUNT, unless the
+// caller's own variables set that key. Such a setting overrides the user's files,
+// and `git -c` still overrides it.
+func (e environment) withGitConfig(key, value string, callers []string) environment {
+	for _, entry := range callers {
+		if strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(folded(entry), "="+key) {
+			return e
+		}
+	}
 	n, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
 	n = max(n, 0)
-	index := strconv.Itoa(n)
 	return e.with(
-		"GIT_CONFIG_KEY_"+index+"="+key,
-		"GIT_CONFIG_VALUE_"+index+"="+value,
-		"GIT_CONFIG_COUNT="+strconv.Itoa(n+1),
+		fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", n, key),
+		fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", n, value),
+		fmt.Sprintf("GIT_CONFIG_COUNT=%d", n+1),
 	)
 }
 
@@ -392,8 +398,6 @@ func (e environment) forCommand(call invocation) environment {
 	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")
 	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
 	e = e.with(editorVariable + "=" + gitEditor + "; " + gitSequenceEditor)
-	e = e.withGitConfig("core.editor", `eval "$`+editorVariable+`"; f`)
-	e = e.withGitConfig("sequence.editor", `eval "$`+editorVariable+`"; g`)
 	if call.terminal {
 		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
 	}
@@ -416,5 +420,7 @@ func (e environment) forCommand(call invocation) environment {
 	default:
 		e = e.with("LC_CTYPE=C.UTF-8")
 	}
-	return e.with(call.env...)
+	e = e.with(call.env...)
+	e = e.withGitConfig("core.editor", `eval "$`+editorVariable+`"; f`, call.env)
+	return e.withGitConfig("sequence.editor", `eval "$`+editorVariable+`"; g`, call.env)
 }
