@@ -171,7 +171,11 @@ func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes
 		} else if e.takeEcho(shown, whole.end) {
 			n = len(shown)
 		}
-		isPrompt := func(prompt string) bool { return strings.HasSuffix(shown[:len(shown)-n], prompt) }
+		// Other output may come before a prompt. But ">" alone also ends the "=>" of an answer.
+		before := shown[:len(shown)-n]
+		isPrompt := func(prompt string) bool {
+			return before == prompt || len(prompt) > 1 && strings.HasSuffix(before, prompt)
+		}
 		switch {
 		case n == 0:
 		case n == len(shown), slices.ContainsFunc(e.prompts, isPrompt):

@@ -71,6 +71,7 @@ func (p *pattern) sourceWith(e edges) string {
 func (p *pattern) with(e edges) *regexp.Regexp {
 	if p.compiled[e] == nil {
 		p.compiled[e] = regexp.MustCompile(p.sourceWith(e))
+		p.compiled[e].Longest() // a shorter match may end in old text, where the longest does not
 	}
 	return p.compiled[e]
 }

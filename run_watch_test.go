@@ -135,6 +135,8 @@ func TestRunOnlyTheAnswerCounts(t *testing.T) {
 		{"two lines ahead", "", "a ONE\nb TWO\n", terminalEcho, "a ONE\r\nb TWO\r\n% a ONE\r\n% b TWO\r\n", "TWO", "ONE|TWO"},
 		{"a program that does not echo", "", "Ann\n", programEcho, "", "got Ann\r\n", "got Ann"},
 		{"an answer that ends in the input", "name? ", "Ada\n", terminalEcho, "Ada\r\n", "Hello Ada\r\n", "Hello Ada"},
+		{"an answer that ends as the prompt and the input", "> ", "5\n", programEcho, "5\r\n", "=> 5\r\n", "=> 5"},
+		{"the longer of two matches", "Ready", "\n", noEcho, "", " on 8080", "Ready|Ready on"},
 		{"the newline of the echo", "> ", "x\n", programEcho, "x\r\n", "> ", `\n> $`},
 		{"a password", "Password: ", "same\n", noEcho, "\r\n", "same\r\n", "same"},
 		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
