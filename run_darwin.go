@@ -85,3 +85,6 @@ func listProcesses() ([]processInfo, error) {
 func (*processManager) limitWrites([]string) error {
 	return errors.New("it needs Linux's Landlock, which macOS lacks")
 }
+
+// isFilter is always false. Without /proc, it cannot be seen whether a process writes a file.
+func isFilter(processInfo) bool { return false }

@@ -121,6 +121,23 @@ func readProcess(pid int) (p processInfo, alive bool) {
 	return p, true
 }
 
+var (
+	// filterPattern matches the command line of a program that only turns its input into output.
+	filterPattern = lazyPattern(`^([^\x00]*/)?(tail|head|[ef]?grep|rg|sort|uniq|cut|tr|wc|cat|tac|nl|column|jq|sed|[gm]?awk)\x00`)
+	// sideEffectPattern matches the arguments with which such a program writes a file, or runs a command.
+	sideEffectPattern = lazyPattern(`(?s)^[^\x00]*(sort.*\x00(-[a-zA-Z]*o|--[oc])|awk.*([>|]|system|\x00-f)|sed.*([wWe] |\x00-[a-zA-Z]*[if]))`)
+)
+
+// isFilter reports whether a process is a later stage of a pipeline, and does nothing but print.
+func isFilter(p processInfo) bool {
+	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid))
+	input, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.pid))
+	shellsInput, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.parent))
+	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", p.pid))
+	isStage := strings.HasPrefix(input, "pipe:") && input != shellsInput && err == nil && output.Mode()&fs.ModeNamedPipe != 0
+	return isStage && filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments)
+}
+
 // Landlock's system calls and rights, from the kernel's linux/landlock.h.
 const (
 	sysLandlockCreateRuleset = 444

@@ -25,6 +25,8 @@ const (
 	stopPoll = 10 * time.Millisecond
 	// killWait is how long we go on sending SIGKILL before we report survivors.
 	killWait = 500 * time.Millisecond
+	// filterWait is how long a filter waits for its shell to die, and how long it then has to print.
+	filterWait = 300 * time.Millisecond
 )
 
 // A tree is all that is needed to find a command's processes.
@@ -138,65 +140,128 @@ func (t tree) members(all, before []processInfo) []processInfo {
 	return members
 }
 
-// signal sends sig to each member once. The shell's group gets it as a whole,
-// which also reaches a child that is being forked.
-func (t tree) signal(members []processInfo, sig syscall.Signal) {
-	inGroup := func(p processInfo) bool { return p.group == t.shell }
-	if t.shell > 1 && slices.ContainsFunc(members, inGroup) {
-		syscall.Kill(-t.shell, sig)
-	}
-	for _, p := range members {
-		if !inGroup(p) {
-			syscall.Kill(p.pid, sig)
-		}
-	}
-}
-
 // groupExists reports whether the shell's group has a process that we may signal.
 func (t tree) groupExists() bool {
 	return t.shell > 1 && syscall.Kill(-t.shell, 0) == nil
 }
 
+// A stopper ends one tree.
+type stopper struct {
+	tree
+	lister   *processLister
+	members  []processInfo // as last listed, without those in spared
+	spared   []processInfo // filters that get no signal yet
+	unlisted error         // why processes could not be listed
+}
+
 // stop ends the tree: with SIGTERM, and with SIGKILL for what is left after stopGrace.
 // It returns the pids of any processes that outlast that, and an error if processes
 // could not be listed, so that some may have been missed.
-func (t tree) stop(c *processLister) (survivors []int, unlisted error) {
-	var members []processInfo
-	updateMembers := func() {
-		all, err := c.list()
-		unlisted = cmp.Or(unlisted, err)
-		if err != nil && t.groupExists() {
-			// With no list, the shell's group is all that can be reached.
-			all = []processInfo{{identity: identity{pid: t.shell}, group: t.shell, session: t.shell}}
-			t.reaped = false // or members would take that entry for another process
+//
+// A filter such as tail holds output until its input ends. So it is suspended while
+// the rest of the tree dies, and then gets a moment to print. But a shell that outlives
+// SIGTERM would go on to its next command, so the filters of such a shell are not spared.
+func (t tree) stop(lister *processLister) (survivors []int, unlisted error) {
+	s := &stopper{tree: t, lister: lister}
+	s.update()
+	filters := slices.DeleteFunc(slices.Clone(s.members), func(p processInfo) bool { return p.pid == t.shell || !isFilter(p) })
+	s.spare(filters)
+	signalEach(filters, syscall.SIGSTOP)
+	s.terminate()
+	if len(filters) > 0 {
+		hasShell := func(filter processInfo) bool {
+			return slices.ContainsFunc(s.members, func(p processInfo) bool { return p.pid == filter.parent })
 		}
-		members = t.members(all, members)
+		s.await(filterWait, func() bool { return !slices.ContainsFunc(filters, hasShell) })
+		for _, filter := range filters {
+			if hasShell(filter) {
+				signalEach([]processInfo{filter}, syscall.SIGTERM, syscall.SIGCONT)
+			}
+		}
 	}
-	updateMembers()
-	if len(members) == 0 {
-		return nil, unlisted
+	s.killAfterGrace()
+	if len(filters) > 0 {
+		s.spare(nil)
+		signalEach(s.members, syscall.SIGCONT)
+		s.await(filterWait, s.isGone)
+		s.terminate()
+		s.killAfterGrace()
 	}
-
-	// Only once, so that what a trap starts in order to clean up can run.
-	t.signal(members, syscall.SIGTERM)
-	t.signal(members, syscall.SIGCONT) // a stopped process acts on no other signal
-	graceEnd := time.Now().Add(stopGrace)
-	updateMembers()
-	for len(members) > 0 && time.Now().Before(graceEnd) {
-		time.Sleep(stopPoll)
-		updateMembers()
-	}
-
-	killEnd := time.Now().Add(killWait)
-	for len(members) > 0 && time.Now().Before(killEnd) {
-		t.signal(members, syscall.SIGKILL)
-		time.Sleep(stopPoll)
-		updateMembers()
-	}
-	for _, p := range members {
+	for _, p := range s.members {
 		survivors = append(survivors, p.pid)
 	}
-	return survivors, unlisted
+	return survivors, s.unlisted
+}
+
+// update lists the tree's processes again.
+func (s *stopper) update() {
+	all, err := s.lister.list()
+	s.unlisted = cmp.Or(s.unlisted, err)
+	if err != nil && s.groupExists() {
+		// With no list, the shell's group is all that can be reached.
+		all = []processInfo{{identity: identity{pid: s.shell}, group: s.shell, session: s.shell}}
+		s.reaped = false // or members would take that entry for another process
+	}
+	s.members = s.tree.members(all, s.members)
+	s.members = slices.DeleteFunc(s.members, func(p processInfo) bool {
+		return slices.ContainsFunc(s.spared, func(filter processInfo) bool { return filter.identity == p.identity })
+	})
+}
+
+// spare sets which processes are left out of members.
+func (s *stopper) spare(filters []processInfo) {
+	if len(filters)+len(s.spared) > 0 {
+		s.members = append(s.members, s.spared...)
+		s.spared = filters
+		s.update()
+	}
+}
+
+func (s *stopper) isGone() bool {
+	return len(s.members) == 0
+}
+
+// await updates the members until isDone reports true, or limit has passed.
+func (s *stopper) await(limit time.Duration, isDone func() bool) {
+	for end := time.Now().Add(limit); !isDone() && time.Now().Before(end); {
+		time.Sleep(stopPoll)
+		s.update()
+	}
+}
+
+// terminate sends SIGTERM only once, so that what a trap starts in order to clean up can run.
+// A suspended process acts on it only after SIGCONT.
+func (s *stopper) terminate() {
+	s.signal(syscall.SIGTERM)
+	s.signal(syscall.SIGCONT)
+}
+
+func (s *stopper) killAfterGrace() {
+	s.await(stopGrace, s.isGone)
+	s.await(killWait, func() bool {
+		s.signal(syscall.SIGKILL)
+		return s.isGone()
+	})
+}
+
+// signal sends sig to each member once. Unless a filter is spared, the shell's group
+// gets it as a whole, which also reaches a child that is being forked.
+func (s *stopper) signal(sig syscall.Signal) {
+	members := slices.Clone(s.members)
+	inGroup := func(p processInfo) bool { return p.group == s.shell }
+	if s.shell > 1 && len(s.spared) == 0 && slices.ContainsFunc(members, inGroup) {
+		syscall.Kill(-s.shell, sig)
+		members = slices.DeleteFunc(members, inGroup)
+	}
+	signalEach(members, sig)
+}
+
+func signalEach(processes []processInfo, signals ...syscall.Signal) {
+	for _, p := range processes {
+		for _, sig := range signals {
+			syscall.Kill(p.pid, sig)
+		}
+	}
 }
 
 // guardCommand is the hidden subcommand of the guard.
