@@ -46,6 +46,7 @@ type screen struct {
 		set  bool
 	}
 	previous       lastAction
+	returnedFrom   int  // the column that the last CR left
 	streaming      bool // the cursor is at the end of a tooLong row, so text is printed directly
 	wantsAlternate bool // on a pipe, the program believes that it has the alternate screen
 	jumpedDown     bool // on a pipe, there was an absolute move to a row other than the first
@@ -118,8 +119,9 @@ func (s *screen) write(text []byte) {
 	}
 	if s.previous == didBackspace {
 		s.overstrike(text)
-	} else if s.previous == didReturn && text[0] == '\n' && !s.rows[s.y].overwritten {
-		s.sawCRLF = true
+	} else if s.previous == didReturn && !s.rows[s.y].overwritten {
+		s.sawCRLF = s.sawCRLF || text[0] == '\n'
+		s.keepReturnInRecord(text[0])
 	}
 	s.previous = didOther
 	for first := true; ; first = false {
@@ -141,6 +143,18 @@ func (s *screen) write(text []byte) {
 		if first && grows {
 			text = s.passThrough(text)
 		}
+	}
+}
+
+// keepReturnInRecord undoes a CR that turns out to be data, and shows it as a symbol.
+// That is so if a separator follows it, as when sed adds a column to a CRLF file.
+// A row that starts with the same separator is being redrawn.
+func (s *screen) keepReturnInRecord(next byte) {
+	r := s.rows[s.y]
+	isSeparator := next == ',' || next == ';' || next == ':' || next == '\t'
+	if isSeparator && s.tty == nil && len(r.text) > 0 && r.text[0] != next && r.seek(s.returnedFrom) {
+		s.x = s.returnedFrom
+		s.put([]byte("␍"))
 	}
 }
 

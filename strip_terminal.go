@@ -290,6 +290,9 @@ func (s *screen) control(b byte) {
 			s.tty.shifted = b == shiftOut
 		}
 	case '\r':
+		if s.previous != didReturn {
+			s.returnedFrom = s.x
+		}
 		s.moveTo(0, s.y)
 		s.previous = didReturn
 	case '\b':
