@@ -41,6 +41,8 @@ type settings struct {
 	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
 	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
 	MaskSecrets   bool       `json:"mask_secrets"`
+
+	maskSecretsGiven bool // MaskSecrets is not just the default
 }
 
 // secretsIn returns what these settings mask of an environment, or nil.
@@ -51,14 +53,20 @@ func (s settings) secretsIn(env environment) *secrets {
 	return findSecrets(env.list())
 }
 
+// maskOnlyIfGiven is for output that often goes to a file, where a marker would destroy the key.
+func (s *settings) maskOnlyIfGiven() {
+	s.MaskSecrets = s.MaskSecrets && s.maskSecretsGiven
+}
+
 // defaultSettings returns the settings that hold where no source gives another value.
 func defaultSettings() settings {
 	return settings{
-		Shell:      autoShell,
-		Timeout:    60,
-		StripANSI:  true,
-		OutputMode: modeBuffered,
-		Wait:       58, // most MCP clients give up at 60
+		Shell:       autoShell,
+		Timeout:     60,
+		StripANSI:   true,
+		OutputMode:  modeBuffered,
+		MaskSecrets: true,
+		Wait:        58, // most MCP clients give up at 60
 	}
 }
 
@@ -145,6 +153,7 @@ func (s *settings) setWait(text string) (err error) {
 }
 
 func (s *settings) setMaskSecrets(text string) (err error) {
+	s.maskSecretsGiven = true
 	s.MaskSecrets, err = parseBool(text)
 	return err
 }

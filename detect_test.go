@@ -42,7 +42,7 @@ func TestConfigFile(t *testing.T) {
 		return s
 	}
 	for text, want := range map[string]settings{
-		everySetting:                          {"pwsh", 0.5, false, modeFile, "结果.json", 4096, 0, nil, false},
+		everySetting:                          {Shell: "pwsh", Timeout: 0.5, OutputMode: modeFile, OutputFile: "结果.json", TruncateBytes: 4096, MaskSecrets: true},
 		`{"writable": ["~/a:b", "."]}`:        writable("~/a:b", "."),
 		`{"Writeable": ["."]}`:                writable("."),
 		`{"SHELL": "sh"}`:                     sh,
@@ -90,7 +90,10 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 		"SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
 		"HOME=/h", "USERPROFILE=/h")
 	equal(t, "error", err, nil)
-	sameSettings(t, got.settings, settings{"cmd", 120, true, modeStream, "/h/r", 4096, 9, []string{"a", "b"}, false})
+	sameSettings(t, got.settings, settings{
+		Shell: "cmd", Timeout: 120, StripANSI: true, OutputMode: modeStream, OutputFile: "/h/r",
+		TruncateBytes: 4096, Wait: 9, Writable: []string{"a", "b"}, MaskSecrets: true,
+	})
 }
 
 func TestConfigBlankVariableIsUnset(t *testing.T) {

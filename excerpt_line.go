@@ -2,10 +2,7 @@ package main
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
-	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -396,12 +393,6 @@ func lineHash(line []byte, visit func(word uint32)) (hash uint32) {
 		}
 	}
 	return hash
-}
-
-// lazyPattern returns a regular expression that matches any of the alternatives.
-// It is compiled at its first use, so that a quick command does not pay for it.
-func lazyPattern(alternatives ...string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(alternatives, "|")) })
 }
 
 var (

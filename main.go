@@ -50,6 +50,7 @@ func (h host) main(args []string) int {
 
 // say prints a message on stderr, as one line.
 func (h host) say(message string) {
+	message = findSecrets(h.env.list()).mask(message) // an error may come before the settings are known
 	oneLine := strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message)
 	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, oneLine)
 }
@@ -272,8 +273,10 @@ func (h host) strip(line *commandLine, s settings) (int, error) {
 		options := outputOptions{brief: line.brief != nil && *line.brief, limit: s.TruncateBytes}
 		if !options.brief {
 			options.sinks[stdout] = out
+			s.maskOnlyIfGiven()
 		}
 		clean := cleanOptions{strip: s.StripANSI, oem: systemCodePage(), secrets: s.secretsIn(h.env)}
+		clean.stopping = func() bool { return ctx.Err() != nil }
 		text := newOutput(options, clean, newStore(os.TempDir()), shell{})
 		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
 		copied := make(chan error, 1)
@@ -314,7 +317,7 @@ func (h host) serve(conf config) (int, error) {
 	h.supervised(func(ctx context.Context, out *stdoutWriter) {
 		srv := newServer(conf.settings, runner, currentVersion())
 		for _, warning := range conf.warnings {
-			srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+warning+".")
+			srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
 		}
 		srv.serve(ctx, blockingFile{h.stdin}, out)
 	})

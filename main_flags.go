@@ -93,8 +93,8 @@ var flagTable = []flagSpec{
 		help: "work in DIR",
 	},
 	{
-		name: "mask-secrets", subcommands: []string{"run", "serve", "strip", "detect"}, setting: (*settings).setMaskSecrets,
-		help: "show the value of a variable such as API_KEY as [masked:API_KEY]",
+		name: "mask-secrets", onByDefault: true, subcommands: []string{"run", "serve", "strip", "detect"}, setting: (*settings).setMaskSecrets,
+		help: "show the values of variables such as API_KEY",
 	},
 	{
 		name: "wait", placeholder: "TIME", subcommands: []string{"serve", "detect"}, setting: (*settings).setWait,

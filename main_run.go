@@ -74,6 +74,9 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	if how == formatText {
+		s.maskOnlyIfGiven()
+	}
 	req := request{settings: s, invocation: line.invocation}
 	if req.command == "-" {
 		req.command, err = h.readCommand(line.stdin, s.Timeout.duration())

@@ -73,9 +73,6 @@ const (
 // background child's pipe to its end.
 const drainCommand = "__drain"
 
-// maxCommandKept is how much of the end of a command, or of a job's input, is kept to tell what it reads.
-const maxCommandKept = 32 << 10
-
 // stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
 const stopGrace = time.Second
 
@@ -152,7 +149,7 @@ func (r *runner) limitWrites(folders []string) error {
 // reads it once; one that does not may read it many times. Its methods are safe
 // for concurrent use.
 type execution struct {
-	summary     string // the start of the command
+	command     string // masked and abridged
 	timeout     time.Duration
 	interactive bool // as in its request
 	adopts      bool // as in its request
@@ -195,8 +192,11 @@ type outcome struct {
 
 // start runs a command until it ends, or ctx does. After an error nothing has run.
 func (r *runner) start(ctx context.Context, req request) (*execution, error) {
+	if err := r.secrets.refuseMarkers(append(req.env, req.command)...); err != nil {
+		return nil, err
+	}
 	x := &execution{
-		summary:     quote([]byte(r.secrets.mask(req.command))),
+		command:     abridge(r.secrets.mask(req.command)),
 		timeout:     req.Timeout.duration(),
 		interactive: req.interactive,
 		adopts:      req.adopts,
@@ -276,7 +276,7 @@ func (r *runner) addOutputs(x *execution, req request) {
 		clean.cursorKeys = x.pipes.keyboard.applicationKeys.Store
 	}
 	for _, options := range req.outputs {
-		options.command = lastBytes(req.command, maxCommandKept)
+		options.command = x.command
 		if r.writeLimit != "" {
 			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why a write or a link was " +
 				"refused. Work there, or ask the user to add a folder."

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,7 +50,8 @@ var promptPattern = sync.OnceValue(func() *regexp.Regexp {
 		`(^|[^=-]|[^=-]=)>\s*$|\$\s*$|(^|[^#])# $|(^|\D)% $`, // a shell or a REPL
 		`[?？:：]\s*[(\[][^()\[\]#=%]*[)\]]\s*$`,               // a default follows: "name: (shop)"
 		`(?i)[(\[]y(es)?/no?\b.*[)\]]\s*$`,
-		`^\(\w+\) $`, // a debugger
+		`^\(\w+\) $`,                                                    // a debugger
+		`(?i)^--.*(more|paging).*(--|%\)) ?$|\(END\) ?$|^lines \d+-\d+`, // a pager
 		`^\? |(?i)\b(press|hit) (enter|return|any key)|按任意键`,
 	}, "|"))
 })
@@ -200,23 +202,18 @@ func tellsOfRefusal(text []byte) bool {
 	return false
 }
 
-// An endedJob is one whose end no reply has shown.
-type endedJob struct {
-	id, command string
-	exitCode    int
-}
+// holdingFilterPattern matches a command whose last stage prints nothing until its input ends.
+var holdingFilterPattern = lazyPattern(`[^|]\|&?\s*(tail|sort)(\s('[^']*'|"[^"]*"|>&|[^'";&|>\n])*)?[\s;]*$`)
 
-// noteOfEnds tells of ended jobs. forgotten counts more of them, which can no longer be read.
-func noteOfEnds(jobs []endedJob, forgotten int) string {
-	var ends []string
-	for _, j := range jobs[:min(len(jobs), maxEndsNamed)] {
-		ends = append(ends, fmt.Sprintf("%s (%s) has ended with exit code %d", j.id, j.command, j.exitCode))
-	}
-	if more := len(jobs) - len(ends) + forgotten; more > 0 {
-		ends = append(ends, fmt.Sprintf("%d more jobs have ended", more))
-	}
-	if ends == nil {
+// noteOfFilter is for a command that has printed nothing when a wait runs out.
+func (x *execution) noteOfFilter() string {
+	match := holdingFilterPattern().FindStringSubmatch(x.command)
+	if match == nil {
 		return ""
 	}
-	return strings.Join(ends, "; ") + ". read_job has the output."
+	note := fmt.Sprintf("The command ends in | %s, which prints only at its end.", match[1])
+	if runtime.GOOS == "linux" && !x.terminal { // see isFilter; a terminal hangs a filter up with its shell
+		note += " stop_job shows what it holds."
+	}
+	return note
 }

@@ -3,15 +3,17 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestRunNoticesAQuestion(t *testing.T) {
 	for line, want := range map[string]bool{
 		"Ok to proceed? (y) ": true, "Password: ": true, "? Pick one > ": true, ">>> ": true, "db=> ": true, "(gdb) ": true,
 		"package name: (shop) ": true, "Overwrite [Y/n] ": true, "root@box:/# ": true, "box% ": true, "bash-5.2# ": true, "是否继续？": true,
-		"Press any key to continue . . . ": true,
+		"Press any key to continue . . . ": true, "--Type <RET> for more, q to quit, c to continue without paging--": true,
 
 		"": false, "compiling": false, "Downloading...": false, " 42% ": false, "[=====>": false, "#### ": false,
 		"Building: [###   ]": false, "Step: (3/9)": false, "Linking (release)": false, "<p>hi</p>": false,
@@ -155,4 +157,102 @@ func TestServeSaysHowToAnswer(t *testing.T) {
 	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": "^C", "wait_seconds": 0})), "stop_job")
 	contains(t, notesOf(c.result("run_command", args{"command": "cd ."})), "cwd or env")
 	equal(t, "after a cd that failed", notesOf(c.result("run_command", args{"command": "cd nowhere"})), "")
+}
+
+func TestServeReadsEndedJobsInOrder(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	late := c.background(w, "child await late out 1", args{"cwd": w})
+	early := c.background(w, "child await early out 2", args{"cwd": w})
+	w.touch("early")
+	<-srv.jobs.list()[1].done
+	time.Sleep(50 * time.Millisecond) // longer than a tick of Windows' clock
+	w.touch("late")
+	srv.jobs.waitForAll()
+	for _, want := range []string{early, late} {
+		equal(t, "the job", c.result("read_job", args{"job_id": "any"}).JobID, want)
+	}
+}
+
+func TestServeAnyJobIsNeverAStaleOne(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	silent := c.background(w, "child exit 0", args{"cwd": w})
+	srv.jobs.waitForAll()
+	said := notesOf(c.result("run_command", args{"command": "child exit 0"}))
+	contains(t, said, silent)
+	equal(t, said+" offers output", strings.Contains(said, "read_job"), false)
+
+	// This job's first call has not replied when the read begins.
+	c.begin("run_command", args{"command": "child await go", "cwd": w, "until": "never", "wait_seconds": 0.5})
+	res := c.result("read_job", args{"job_id": "any", "wait_seconds": 0.1})
+	contains(t, notesOf(res), "Still running", "child await go")
+}
+
+func TestServeLeavesAnEndToTheCallThatShowsIt(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	id := c.background(w, "child out last", args{"cwd": w})
+	srv.jobs.waitForAll()
+	j := must(srv.jobs.acquire(id))
+	equal(t, "while a call has the job", srv.jobs.noteOfEnds(), "")
+	srv.jobs.release(j)
+	contains(t, srv.jobs.noteOfEnds(), id, "read_job")
+}
+
+func TestServeLabelsAJobByWhatItDoes(t *testing.T) {
+	for command, want := range map[string]string{
+		"cd web && export PATH='a;b':$PATH; npm  test": "npm test",
+		"export A=1\nmake": "make",
+		"cd web":           "cd web",
+	} {
+		j := job{execution: &execution{command: command}, id: "1"}
+		equal(t, command, j.label(), "1 ("+want+")")
+	}
+}
+
+func TestServeGivesNoExitCodeForAChild(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	id := c.result("run_command", args{"command": "child spawn - await a out crashed exit 3", "cwd": w}).JobID
+	w.touch("a")
+	srv.jobs.waitForAll()
+	contains(t, notesOf(c.result("run_command", args{"command": "child exit 0"})), id, "has ended; read_job")
+	contains(t, notesOf(c.result("read_job", args{"job_id": id})), "exit_code is the shell's")
+}
+
+func TestServeStopShowsWhatAFilterHolds(t *testing.T) {
+	linuxOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	stopped := func(name, command string) result {
+		res := c.result("run_command", args{"command": fmt.Sprintf(command, `child out "b\na\n" live `+name), "wait_seconds": 0.1})
+		w.awaitAlive(t, name)
+		time.Sleep(100 * time.Millisecond) // the stages after the first may still be starting
+		if name == "tail" {
+			contains(t, notesOf(res), "| tail, which prints only at its end", "stop_job")
+		}
+		return c.result("stop_job", args{"job_id": res.JobID})
+	}
+	equal(t, "tail", stopped("tail", "%s 2>&1 | tail -40").Stdout, "b\na\n")
+	equal(t, "two filters", stopped("two", "%s | grep . | sort && touch ran").Stdout, "a\nb\n")
+
+	check(os.WriteFile(w.path("data"), []byte("old"), 0o600))
+	stopped("sort", "%s | sort -o data")
+	equal(t, "a file that a filter writes", readFile(t, w.path("data")), "old")
+	stopped("awk", `%s | awk 'END { print "half" >"data" }'`)
+	stopped("redirect", "%s | tail >>data")
+	equal(t, "a file that is a filter's output", readFile(t, w.path("data")), "old")
+	stopped("trap", "trap 'touch trapped' TERM; %s | tail && touch ran")
+	equal(t, "the trap ran", exists(w.path("trapped")), true)
+	equal(t, "a later command ran", exists(w.path("ran")), false)
 }

@@ -228,7 +228,7 @@ func (o *output) lastLine() string {
 	defer o.mu.Unlock()
 	var held preview
 	o.useCleaner(func() { held = o.cleaners[o.latest].preview() })
-	return cmp.Or(string(lastLineOf(held.text[:len(held.text)-held.unsure])), string(o.line))
+	return cmp.Or(string(lastLineOf(held.text)), string(o.line))
 }
 
 // lastLineOf returns the start of the last line of text that is not blank.
@@ -347,7 +347,7 @@ func (o *output) markInput(input string, echo echoMode) snapshot {
 		o.echoes = o.echoes.with(input, o.cleaners[stdout].cursorLine(), echo, before.texts[stdout].end())
 	}
 	if input != "" {
-		o.lastInput = lastBytes(input, maxCommandKept)
+		o.lastInput = abridge(input)
 	}
 	if input == "" || strings.ContainsAny(input, "\r\n") { // end-of-file, or a whole line
 		o.answeredAt = o.writes
@@ -483,8 +483,7 @@ func (o *output) noteMasked(r *readout) {
 		}
 	}
 	if names := o.mentionedSecrets[mentioned:]; len(names) > 0 {
-		r.note("Secret values are shown as [masked:NAME]: %s. Commands get the real ones, so use the variable, "+
-			"and never write the marker back into a file or a command.", strings.Join(names, ", "))
+		r.note("Secret values are shown as [masked:NAME]: %s. Commands get the real ones, so use the variable.", strings.Join(names, ", "))
 	}
 }
 
@@ -500,4 +499,10 @@ func (o *output) close() {
 	if !o.wasReadToEnd() {
 		o.read(result{}).close()
 	}
+}
+
+// hasUnreadText reports whether a read would return any text.
+func (o *output) hasUnreadText() bool {
+	texts := o.snapshot((*cleaner).preview).texts
+	return texts[stdout].end()+texts[stderr].end() > 0
 }

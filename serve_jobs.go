@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -161,20 +162,47 @@ func (t *jobTable) list() []*job {
 	return slices.DeleteFunc(slices.Clone(t.jobs), isOver)
 }
 
-// takeEnds returns the ended jobs of which no reply has told, and counts those
-// that were evicted. It leaves out any that a call is about to show.
-func (t *jobTable) takeEnds() (ended []endedJob, forgotten int) {
+// noteOfEnds describes the jobs whose end no reply has shown, and counts those that
+// were evicted. It leaves out any job that a call is about to show.
+func (t *jobTable) noteOfEnds() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var ends []string
 	for _, j := range t.jobs {
 		if j.named && !j.endWasTold && j.calls == 0 && isClosed(j.done) {
 			j.endWasTold = true
-			ended = append(ended, endedJob{j.id, oneLine(j.shortCommand(fewWords)), *j.status().ExitCode})
+			ends = append(ends, j.reportEnd())
 		}
 	}
-	forgotten = t.forgottenEnds
+	more := t.forgottenEnds + max(0, len(ends)-maxEndsNamed)
 	t.forgottenEnds = 0
-	return ended, forgotten
+	ends = ends[:min(len(ends), maxEndsNamed)]
+	if more > 0 {
+		ends = append(ends, fmt.Sprintf("%d more jobs have ended.", more))
+	}
+	return strings.Join(ends, " ")
+}
+
+// reportEnd returns a sentence on a job that has ended. A job with no unread output then counts as read.
+func (j *job) reportEnd() string {
+	sentence := j.label() + " has ended"
+	if !isClosed(j.adopted) { // the exit code of a child in the background is never known
+		sentence += fmt.Sprint(" with exit code ", *j.status().ExitCode)
+	}
+	if j.output().hasUnreadText() {
+		return sentence + "; read_job has its output."
+	}
+	j.output().close()
+	return sentence + "."
+}
+
+// preamblePattern matches the cd and export commands with which many commands begin.
+var preamblePattern = lazyPattern(`^(\s*(cd|export)\s('[^']*'|"[^"]*"|[^'";&|\n])*(&&|;|\n))+`)
+
+// label returns the job's id, and a few words that tell its command from others.
+func (j *job) label() string {
+	words := cmp.Or(oneLine(preamblePattern().ReplaceAllString(j.command, "")), oneLine(j.command))
+	return fmt.Sprintf("%s (%s)", j.id, shorten(words, fewWords))
 }
 
 // markTold records that a reply shows the ends of those of jobs that have ended.
@@ -187,16 +215,17 @@ func (t *jobTable) markTold(jobs []*job) {
 }
 
 // acquireEnded acquires the job that ended first, of those that are not read to
-// their end, and that no other call is reading. If there is none, it returns the running jobs.
+// their end, and that no other call is reading. If there is none, it returns the jobs
+// that may yet become such a job, those whose first call has not replied included.
 func (t *jobTable) acquireEnded() (ended *job, running []*job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.evict()
 	for _, j := range t.jobs {
 		switch {
-		case !j.named:
-		case !isClosed(j.done):
+		case j.output().wasReadToEnd():
+		case !j.named, !isClosed(j.done), j.calls > 0:
 			running = append(running, j)
-		case j.calls > 0, j.output().wasReadToEnd():
 		case ended == nil || j.endedAt().Before(ended.endedAt()):
 			ended = j
 		}
@@ -264,7 +293,7 @@ func (s *server) readAnyJob(ctx context.Context, a arguments) (toolWork, error) 
 			case ended != nil:
 				return s.reply(s.newRead(ended, a, condition{}))
 			case running == nil:
-				return errorReply(errors.New("there is no job to wait for: none is running, and all that ended have been read"))
+				return s.errorReply(errors.New("there is no job to wait for: none is running, and all that ended have been read"))
 			}
 			res := result{Running: true, Shell: running[0].shell.reportedName(), DurationMS: time.Since(began).Milliseconds()}
 			res.note("No job ended within %v. Still running: %s.", s.readWait(a), describeJobs(running))
@@ -284,7 +313,7 @@ func describeJobs(jobs []*job) string {
 	const mostNamed = 10
 	var names []string
 	for _, j := range jobs[:min(len(jobs), mostNamed)] {
-		names = append(names, fmt.Sprintf("%s (%s)", j.id, oneLine(j.shortCommand(fewWords))))
+		names = append(names, j.label())
 	}
 	if len(jobs) > mostNamed {
 		names = append(names, fmt.Sprintf("and %d more", len(jobs)-mostNamed))
@@ -391,7 +420,7 @@ func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
 	return toolWork{reply: func() toolResult {
 		jobs := s.jobs.list()
 		s.jobs.markTold(jobs)
-		for size := maxQuote + len("…"); ; size /= 2 {
+		for size := maxQuote; ; size /= 2 {
 			if reply := format(jobs, size); size == 0 || len(reply.text) <= wholeReplyJSON {
 				return reply
 			}
@@ -401,10 +430,7 @@ func (s *server) listJobs(context.Context, arguments) (toolWork, error) {
 
 // shortCommand returns the start of the job's command, in about size bytes.
 func (j *job) shortCommand(size int) string {
-	if len(j.summary) <= size {
-		return j.summary
-	}
-	return string(clip([]byte(j.summary), size)) + "…"
+	return shorten(j.command, size)
 }
 
 func listAsJSON(jobs []*job, commandSize int) toolResult {

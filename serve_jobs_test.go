@@ -387,12 +387,13 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	list := table.list()
 	equal(t, "jobs", len(list), maxFinished+2)
 	equal(t, "the first", list[0].id+list[1].id+list[2].id+list[3].id, "0125")
+	contains(t, table.noteOfEnds(), fmt.Sprint(maxFinished+2-maxEndsNamed, " more jobs")) // the two evicted ones too
 }
 
 func TestServeListFitsTheClients(t *testing.T) {
 	srv := testServer(newWorkplace(t))
 	for range maxCommands {
-		x := &execution{summary: quote([]byte(strings.Repeat(`"é`, 200))), began: time.Now()}
+		x := &execution{command: strings.Repeat(`"é`, 200), began: time.Now()}
 		must(srv.jobs.start(0, func() (*execution, error) { return x, nil }))
 	}
 	text := must(srv.listJobs(t.Context(), arguments{})).reply().text

@@ -106,7 +106,7 @@ func (read *jobRead) await(ctx context.Context) {
 // reply takes a job's new output.
 func (s *server) reply(read *jobRead) toolResult {
 	if read.err != nil {
-		return errorReply(read.err)
+		return s.errorReply(read.err)
 	}
 	j := read.job
 	// Replies are built in turn, so the search has less time if this one has waited for others.
@@ -133,6 +133,9 @@ func (s *server) reply(read *jobRead) toolResult {
 		s.jobs.name(j)
 		adviseOfNewJob(&r.result, j)
 	}
+	if r.Running && j.output().activity().bytes == 0 && time.Since(read.began) >= read.wait {
+		r.notice(j.noteOfFilter())
+	}
 	if read.isFirst && !r.Running && !r.failed() {
 		r.notice(noteOfPassingChange(r.command))
 	}
@@ -148,7 +151,7 @@ func (s *server) reply(read *jobRead) toolResult {
 
 // news returns the notes that go with the next result, whatever it is of.
 func (s *server) news() []string {
-	notes := append(s.warnings, noteOfEnds(s.jobs.takeEnds()))
+	notes := append(s.warnings, s.jobs.noteOfEnds())
 	s.warnings = nil
 	return notes
 }
@@ -208,6 +211,8 @@ func (s *server) explainEnd(res *result, j *job, waiting string) {
 			"or set background in run_command and follow it with read_job.", j.timeout)
 	case errors.Is(res.stopped, errShutdown), errors.Is(res.stopped, errStopEarly):
 		res.note("The command was stopped because %v.", res.stopped)
+	case !res.Running && isClosed(j.adopted):
+		res.note("What the shell left in the background has ended. Its exit code is not known: exit_code is the shell's.")
 	case res.ExitCode != nil && *res.ExitCode == statusNotFound && !s.runner.windows():
 		res.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, "+
 			"as when that ends in CRLF. Each call is a new shell, without start-up files or exported functions. "+
@@ -289,8 +294,8 @@ func briefReply(res result) toolResult {
 	return toolResult{text: withTrailer(res)}
 }
 
-func errorReply(err error) toolResult {
-	return toolResult{text: err.Error(), isError: true}
+func (s *server) errorReply(err error) toolResult {
+	return toolResult{text: s.runner.secrets.mask(err.Error()), isError: true}
 }
 
 const (

@@ -616,7 +616,12 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 		"command": "child count 999 env API_KEY count 999 touch said copy - args " + value, "cwd": w, "until": `(made|masked).*\n(?s:.*)999`, "truncate_bytes": 200,
 	})
 	contains(t, readFile(t, res.StdoutFile), "\n[masked:API_KEY]\n")
-	contains(t, notesOf(res), "[masked:NAME]: API_KEY.", "never write the marker back")
+	contains(t, notesOf(res), "[masked:NAME]: API_KEY.")
+	for _, a := range []args{{"command": "child out [masked:API_KEY]"}, {"command": "child copy -", "stdin": "[masked:API_KEY]"}} {
+		contains(t, c.failure("run_command", a), "use $API_KEY")
+	}
+	contains(t, c.failure("write_job", args{"job_id": res.JobID, "input": "[masked:API_KEY]"}), "use $API_KEY")
+	contains(t, c.failure("run_command", args{"command": "child out a", "cwd": value}), "[masked:API_KEY]")
 	equal(t, "the list has the value", strings.Contains(c.reply(c.begin("list_jobs", nil)).text(), value), false)
 
 	// Progress shows an unfinished line, but not what may be the start of a secret.

@@ -110,10 +110,13 @@ func (s *server) offer(t tool, begin func(context.Context, arguments) (toolWork,
 		a := arguments{request: request{settings: s.settings}, progress: c.progress}
 		err := a.parse(t.Name, parameters, c.arguments)
 		if err == nil {
+			err = s.runner.secrets.refuseMarkers(a.stdinText, a.input)
+		}
+		if err == nil {
 			work, err = begin(ctx, a)
 		}
 		if err != nil {
-			return toolWork{reply: func() toolResult { return errorReply(err) }}
+			return toolWork{reply: func() toolResult { return s.errorReply(err) }}
 		}
 		return work
 	}
@@ -138,7 +141,7 @@ func (s *server) describeMachine() string {
 		name = strings.Replace(sh.reportedName(), "wsl", `wsl (Linux bash, where C:\ is /mnt/c)`, 1)
 	}
 	dir, _ := os.Getwd()
-	text := fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, quote([]byte(dir)))
+	text := fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, shorten(dir, maxQuote))
 	if limit := []byte(s.runner.writeLimit); len(limit) > maxWriteLimit {
 		text += " " + string(clip(limit, maxWriteLimit)) + "… and more."
 	} else if len(limit) > 0 {
@@ -156,6 +159,7 @@ type arguments struct {
 	jobID        string
 	ownWait      *seconds // nil if the call gives none
 	ownLimit     int      // of a read; 0 if the call gives none
+	stdinText    string
 	input        string
 	closeStdin   bool
 	progress     func(string) // as in toolCall
@@ -258,6 +262,7 @@ func (a *arguments) setOwnWait(text string) error {
 }
 
 func (a *arguments) setStdin(text string) error {
+	a.stdinText = text
 	a.stdin = strings.NewReader(text)
 	return nil
 }

@@ -74,7 +74,6 @@ type preview struct {
 	// blanks is how far a terminal's cursor is beyond the end of an unfinished last
 	// line. Windows sends a prompt's last space as such a move.
 	blanks int
-	unsure int // how many of the last bytes of text may be the start of a secret
 	// startsAnew is set if the text since the last flush does not continue the
 	// unfinished line with which that flush ended, as when the line was redrawn.
 	startsAnew bool
@@ -95,7 +94,7 @@ func (c *cleaner) previewSinceMark() preview {
 
 func (c *cleaner) masked(held preview) preview {
 	if c.masker != nil {
-		held.text, held.unsure = c.masker.preview(held.text)
+		held.text = c.masker.preview(held.text)
 	}
 	return held
 }
@@ -149,20 +148,23 @@ func (c *cleaner) hasShownText() bool {
 // may be written afterwards, and that text comes again only if it is redrawn.
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
-	c.flushText()
+	c.screen.flush()
+	if c.masker != nil {
+		c.masker.flush()
+	}
 }
 
 // end is flush for a stream that has ended.
 func (c *cleaner) end() {
 	c.decoder.end()
-	c.flushText()
-}
-
-func (c *cleaner) flushText() {
 	c.screen.flush()
-	if c.masker != nil {
-		c.masker.flush()
+	if c.masker == nil {
+		return
 	}
+	if c.screen.stopping != nil && c.screen.stopping() {
+		c.masker.maskHeld()
+	}
+	c.masker.end()
 }
 
 // endLive turns the live option off for all that is written from now on.
@@ -402,9 +404,9 @@ func (d *decoder) count(p []byte) (nuls int) {
 
 // appendEscaped appends each invalid byte to text in the form \xe9, and counts it as undecoded.
 func (d *decoder) appendEscaped(text, invalid []byte) []byte {
-	const digits = "0123456789abcdef"
+	const hexadecimal = digits + "abcdef"
 	for _, b := range invalid {
-		text = append(text, '\\', 'x', digits[b>>4], digits[b&15])
+		text = append(text, '\\', 'x', hexadecimal[b>>4], hexadecimal[b&15])
 	}
 	d.stats.undecoded += int64(len(invalid))
 	return text

@@ -3,9 +3,9 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"math/bits"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,19 +38,39 @@ type secrets struct {
 	grams [1 << gramBits]uint8
 }
 
-// findSecrets returns those among variables of the form NAME=value, or nil if there are none.
+// These find the secrets inside any variable's value.
+var (
+	urlUserPattern  = lazyPattern(`://([^/@\s]+(?:@[^/@\s]+)*)@`)
+	passwordPattern = lazyPattern(`(?i)password=(([^;&\s]*)[^;\n]*)`)
+)
+
+// findSecrets returns the secrets among variables of the form NAME=value, or nil if there are none.
 func findSecrets(variables []string) *secrets {
-	passwordInURL := regexp.MustCompile(`://[^/:@\s]*:([^/\s]+)@`)
 	s := new(secrets)
 	for _, variable := range slices.Sorted(slices.Values(variables)) {
 		name, value, _ := strings.Cut(variable, "=")
-		if isSecretName(name) {
+		if isSecretName(name) || isSecretName(splitCamelCase(name)) {
 			for line := range strings.Lines(value) {
 				s.add(name, strings.TrimSpace(line))
 			}
 		}
-		for _, url := range passwordInURL.FindAllStringSubmatch(value, -1) {
-			s.add(name, url[1])
+		// Every run pays for this, so the patterns are compiled only if they can match.
+		if strings.Contains(value, "://") && strings.Contains(value, "@") {
+			for _, match := range urlUserPattern().FindAllStringSubmatch(value, -1) {
+				user, password, hasPassword := strings.Cut(match[1], ":")
+				s.add(name, password)
+				if (!hasPassword || isOrdinary(password)) && looksRandom(user) {
+					s.add(name, user)
+				}
+			}
+		}
+		if strings.Contains(strings.ToLower(value), "password=") {
+			for _, match := range passwordPattern().FindAllStringSubmatch(value, -1) {
+				s.add(name, match[2]) // up to the next space, as PostgreSQL has it
+				if !strings.Contains(match[1][len(match[2]):], "=") {
+					s.add(name, match[1]) // up to the next semicolon, as ODBC has it
+				}
+			}
 		}
 	}
 	if s.list == nil {
@@ -60,38 +80,102 @@ func findSecrets(variables []string) *secrets {
 	return s
 }
 
-func isSecretName(name string) bool {
-	words := strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	for i, word := range words {
-		switch word {
-		case "TOKEN", "SECRET", "PASSWD":
-			return true
-		case "KEY", "APIKEY", "PASS", "PAT", "CREDENTIALS":
-			if i == len(words)-1 {
-				return true
-			}
+// splitCamelCase puts an underscore between the words of a name such as authToken or APIToken.
+func splitCamelCase(name string) string {
+	isUpper := func(i int) bool { return name[i]-'A' < 26 }
+	isLower := func(i int) bool { return i < len(name) && name[i]-'a' < 26 }
+	var split []byte
+	for i := range len(name) {
+		if i > 0 && isUpper(i) && (isLower(i-1) || isLower(i+1)) {
+			split = append(split, '_')
 		}
-		if strings.HasSuffix(word, "PASSWORD") {
-			return true
-		}
+		split = append(split, name[i])
 	}
-	return false
+	return string(split)
 }
 
-// add adds a value, unless it is also ordinary text: short, a plain word or an absolute path.
+func isSecretName(name string) bool {
+	name = strings.ToUpper(name)
+	words := strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
+	if len(words) == 0 || name == "PWD" || strings.HasPrefix(name, "GIT_CONFIG_KEY_") {
+		return false
+	}
+	switch words[len(words)-1] {
+	case "URL", "NAME", "FILE", "PATH", "DIR":
+		return false
+	case "KEY", "KEYS", "APIKEY", "PASS", "PAT", "PWD", "AUTH", "CREDENTIALS":
+		return true
+	}
+	return slices.ContainsFunc(words, func(word string) bool {
+		return slices.Contains([]string{"TOKEN", "SECRET", "PASSWD", "PASSPHRASE"}, word) || strings.HasSuffix(word, "PASSWORD")
+	})
+}
+
+const (
+	digits       = "0123456789"
+	smallLetters = "abcdefghijklmnopqrstuvwxyz"
+	capitals     = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+)
+
+func looksRandom(text string) bool {
+	const minRandom = 16
+	return len(text) >= minRandom &&
+		strings.ContainsAny(text, digits) && strings.ContainsAny(text, smallLetters) && strings.ContainsAny(text, capitals)
+}
+
+// isOrdinary reports whether a value is likely to appear in output for other reasons,
+// so that masking it would hide the truth: 10000000, created_at or /etc/app.key.
+func isOrdinary(value string) bool {
+	const maxPhrase, maxWord = 19, 12
+	switch {
+	case len(value) < minSecret:
+		return true
+	case value[0] == '/': // a path, unless it is base64
+		return !looksRandom(value) || strings.Trim(value, digits+smallLetters+capitals+"/+=") != ""
+	case isLetter(value[0]) && startsWith([]byte(value[1:]), `:\`, ":/"), strings.HasPrefix(value, `\\`):
+		return true
+	case len(value) > maxPhrase:
+		return false
+	}
+	words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" _-.,", r) })
+	isNoWord := func(word string) bool { return len(word) > maxWord || strings.Trim(word, smallLetters+capitals) != "" }
+	return strings.Trim(value, digits+".") == "" || !slices.ContainsFunc(words, isNoWord)
+}
+
+// add adds a value, unless it is ordinary text. It also adds the parts that stay
+// the same when the value is quoted, as by set -x or in JSON.
 func (s *secrets) add(name, value string) {
-	if len(value) < minSecret || strings.Trim(value, "abcdefghijklmnopqrstuvwxyz") == "" {
+	if isOrdinary(value) {
 		return
 	}
-	isWindowsPath := startsWith([]byte(value[1:]), `:\`, ":/") && isLetter(value[0]) || strings.HasPrefix(value, `\\`)
-	isUnixPath := value[0] == '/' && !strings.ContainsAny(value, "+=") // base64 can start with a slash too
-	if isWindowsPath || isUnixPath {
-		return
+	isChangedByQuoting := func(r rune) bool { return r > unicode.MaxASCII || strings.ContainsRune("'\"\\$`", r) }
+	for _, part := range append(strings.FieldsFunc(value, isChangedByQuoting), value) {
+		isKnown := slices.ContainsFunc(s.list, func(known secret) bool { return string(known.value) == part })
+		if isKnown || part != value && !looksRandom(part) {
+			continue
+		}
+		s.list = append(s.list, secret{name, []byte(part), binary.LittleEndian.Uint64([]byte(part))})
+		for offset := range gramStep {
+			s.grams[gramHash([]byte(part[offset:]))] |= 1 << offset
+		}
 	}
-	s.list = append(s.list, secret{name, []byte(value), binary.LittleEndian.Uint64([]byte(value))})
-	for offset := range gramStep {
-		s.grams[gramHash([]byte(value[offset:]))] |= 1 << offset
+}
+
+func (s secret) marker() string {
+	return "[masked:" + s.name + "]"
+}
+
+// refuseMarkers returns an error if a text for a command has the marker of a secret.
+// It may be called on nil.
+func (s *secrets) refuseMarkers(texts ...string) error {
+	for i := 0; s != nil && i < len(s.list); i++ {
+		found := s.list[i]
+		if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, found.marker()) }) {
+			return fmt.Errorf("%s only stands for a secret, and writing it back would destroy the real value, so nothing "+
+				"was done; use $%s in the command, or search for masked:%[2]s without the brackets", found.marker(), found.name)
+		}
 	}
+	return nil
 }
 
 func gramHash(text []byte) uint32 {
@@ -127,17 +211,18 @@ func (s *secrets) atStart(text []byte) *secret {
 	return nil
 }
 
-// unfinished returns where the end of text may be the start of a secret, or the length of text.
-func (s *secrets) unfinished(text []byte) int {
+// unfinished returns where the end of text may be the start of a secret, and that
+// secret. If there is none, it returns the length of text.
+func (s *secrets) unfinished(text []byte) (start int, found *secret) {
 	from := max(0, len(text)-len(s.list[0].value))
-	for start := from + lineStart(text[from:]); start < len(text); start++ {
-		for _, candidate := range s.list {
+	for start = from + lineStart(text[from:]); start < len(text); start++ {
+		for i, candidate := range s.list {
 			if len(text)-start < len(candidate.value) && bytes.HasPrefix(candidate.value, text[start:]) {
-				return start
+				return start, &s.list[i]
 			}
 		}
 	}
-	return len(text)
+	return start, nil
 }
 
 // mask returns a whole text with its secrets replaced. It may be called on nil, which has none.
@@ -151,12 +236,13 @@ func (s *secrets) mask(text string) string {
 	return masked.String()
 }
 
-// A masker replaces each secret by [masked:NAME]. It holds back an end that may
-// be the start of one, so its result does not depend on how the text was split.
+// A masker replaces each secret by [masked:NAME]. It holds back an end that may be
+// the start of a secret, so its result does not depend on how the text was split.
 type masker struct {
 	secrets *secrets
 	next    io.Writer
 	held    []byte
+	shown   int      // how many bytes of held a flush has already passed on
 	names   []string // of the variables that it has masked, in order
 }
 
@@ -169,8 +255,25 @@ func (m *masker) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// flush passes on what is held back. A secret that this divides is not found.
+// flush is for a read of a stream that goes on. It shows a start of a secret only if
+// that is short enough to be ordinary text. The rest of the secret is still masked.
 func (m *masker) flush() {
+	if len(m.held) < minSecret {
+		m.passPlain(m.held)
+		m.shown = len(m.held)
+	}
+}
+
+// maskHeld is for a command that is being stopped, and so may have been cut off in the middle of a secret.
+func (m *masker) maskHeld() {
+	if _, found := m.secrets.unfinished(m.held); len(m.held) >= minSecret {
+		m.passMarker(found)
+		m.held = nil
+	}
+}
+
+// end passes on what is held back, since nothing more will come.
+func (m *masker) end() {
 	m.held = m.pass(m.held, inputComplete)
 }
 
@@ -179,29 +282,38 @@ func (m *masker) pass(text []byte, state inputState) (rest []byte) {
 	for {
 		sure := len(text)
 		if state == inputUnfinished {
-			sure = m.secrets.unfinished(text)
+			sure, _ = m.secrets.unfinished(text)
 		}
 		start, found := m.secrets.index(text)
 		if found == nil || start >= sure {
-			m.next.Write(text[:sure])
+			m.passPlain(text[:sure])
 			return text[sure:]
 		}
-		m.next.Write(text[:start])
-		m.next.Write([]byte("[masked:" + found.name + "]"))
-		if !slices.Contains(m.names, found.name) {
-			m.names = append(m.names, found.name)
-		}
+		m.passPlain(text[:start])
+		m.passMarker(found)
 		text = text[start+len(found.value):]
 	}
 }
 
-// preview returns what more text and a flush would pass on, and how many of its
-// last bytes may be the start of a secret.
-func (m *masker) preview(more []byte) (text []byte, unsure int) {
+func (m *masker) passPlain(text []byte) {
+	n := min(m.shown, len(text))
+	m.shown -= n
+	m.next.Write(text[n:])
+}
+
+func (m *masker) passMarker(found *secret) {
+	m.shown = 0
+	io.WriteString(m.next, found.marker())
+	if !slices.Contains(m.names, found.name) {
+		m.names = append(m.names, found.name)
+	}
+}
+
+// preview returns what more text and a flush would pass on.
+func (m *masker) preview(more []byte) []byte {
 	var masked bytes.Buffer
-	trial := masker{secrets: m.secrets, next: &masked}
-	rest := trial.pass(slices.Concat(m.held, more), inputUnfinished)
-	sure := masked.Len()
-	trial.pass(rest, inputComplete)
-	return masked.Bytes(), masked.Len() - sure
+	trial := masker{secrets: m.secrets, next: &masked, held: bytes.Clone(m.held), shown: m.shown}
+	trial.Write(more)
+	trial.flush()
+	return masked.Bytes()
 }

@@ -12,12 +12,18 @@ func TestStripTellsWhatIsSecret(t *testing.T) {
 	const value = "made-up-4f9a1c77"
 	for variable, want := range map[string]string{
 		"GITHUB_TOKEN=" + value: value, "secret_of_app=" + value: value, "PGPASSWORD=" + value: value, "DB_PASSWD_2=" + value: value,
-		"API_KEY=" + value: value, "AZURE_PAT=" + value: value, "AWS_SECRET=/Ab+9xY2kk": "/Ab+9xY2kk",
-		"URL=postgres://app:p@" + value + "@db/app": "p@" + value,
-		"TLS_KEY=short\r\n " + value + "\r\n":       value,
+		"API_KEY=" + value: value, "AZURE_PAT=" + value: value, "AWS_SECRET=/Ab+9xY2kkQ7zz0Pw": "/Ab+9xY2kkQ7zz0Pw",
+		"MYSQL_PWD=" + value: value, "authToken=" + value: value, "APIToken=" + value: value, "API_KEY_2=" + value: value,
+		"URL=postgres://app:p@" + value + "@db/app":    "p@" + value,
+		"REPO=https://Made4up9f1c77d2e0@example.com/a": "Made4up9f1c77d2e0",
+		"DB=Server=db;Password=" + value + ";Port=1":   value,
+		"TLS_KEY=short\r\n " + value + "\r\n":          value,
+		"A_KEY=a'Made4up9f1c77d2e0":                    "a'Made4up9f1c77d2e0" + "Made4up9f1c77d2e0",
 
-		"SORT_KEY_0=" + value: "", "KEYBOARD=" + value: "", "MAX_TOKENS=" + value: "", "A_TOKEN=a1b2c3d": "",
-		"A_KEY=/etc/service/api.key": "", `A_KEY=C:\keys\api.key`: "", "DB_PASSWORD=postgres": "",
+		"KEYBOARD=" + value: "", "MAX_TOKENS=" + value: "", "A_TOKEN=a1b2c3d": "", "PWD=" + value: "",
+		"GIT_CONFIG_KEY_0=" + value: "", "TOKEN_FILE=" + value: "", "SECRET_NAME=" + value: "",
+		"SORT_KEY=created_at": "", "A_TOKEN=10000000": "", "A_KEY=shop-config": "", "DB_PASSWORD=Password": "",
+		"A_KEY=/etc/Service2/api.key": "", `A_KEY=C:\keys\api.key`: "", "REPO=ssh://administrator@example.com": "",
 		"URL=postgres://app:postgres@db/app": "", "URL=http://host:8080/a@b.c.d.e": "",
 	} {
 		var got string
@@ -89,6 +95,33 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 		}
 		equal(t, "all that was shown or saved", seen, maskSlowly(seen))
 		files.removeOwn()
+	}
+}
+
+// Wherever a read or a stop falls, it shows less than minSecret bytes of a secret.
+func TestStripMasksAcrossReadsAndStops(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 14))
+	const value = "Zk-4f9a1c77d2e0Qx"
+	for round := 0; round < rounds(500) && !t.Failed(); round++ {
+		whole := strings.Repeat(pick(random, "key ", "\n", "Zk")+value+pick(random, "", "\n"), 1+random.IntN(4))
+		isStopped := round%2 == 0
+		if isStopped {
+			whole = whole[:random.IntN(len(whole))]
+		}
+		var shown strings.Builder
+		how := cleanOptions{strip: round%3 > 0, secrets: findSecrets([]string{"A_KEY=" + value})}
+		how.stopping = func() bool { return isStopped }
+		c := newCleaner(&shown, how)
+		for _, piece := range randomSplit(random, whole) {
+			io.WriteString(c, piece)
+			if random.IntN(2) == 0 {
+				c.flush()
+			}
+		}
+		c.end()
+		equal(t, shown.String()+" has the start", strings.Contains(shown.String(), value[:minSecret]), false)
+		equal(t, shown.String()+" has the end", strings.Contains(shown.String(), value[len(value)-4:]), false)
+		equal(t, "markers", strings.Count(shown.String(), "[masked:A_KEY]"), strings.Count(whole, value[:minSecret]))
 	}
 }
 

@@ -2,8 +2,10 @@ package main
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -89,12 +91,12 @@ func lastLines(text []byte, n int) []byte {
 // maxQuote is the most bytes of a line, a command or a path that we quote.
 const maxQuote = 240
 
-// quote returns text, or its start and an ellipsis.
-func quote(text []byte) string {
-	if len(text) <= maxQuote {
-		return string(text)
+// shorten returns text, or its first size bytes and an ellipsis.
+func shorten(text string, size int) string {
+	if len(text) <= size {
+		return text
 	}
-	return string(clip(text, maxQuote)) + "…"
+	return string(clip([]byte(text[:size+1]), size)) + "…"
 }
 
 // A writerFunc is an io.Writer that cannot fail.
@@ -113,7 +115,17 @@ func oneLine(text string) string {
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// lastBytes returns a copy of at most the last n bytes of text.
-func lastBytes(text string, n int) string {
-	return strings.Clone(text[max(0, len(text)-n):])
+// abridge returns a copy of text that is small enough to keep: a long text loses its middle.
+func abridge(text string) string {
+	const kept = 16 << 10 // of each end
+	if len(text) <= 2*kept {
+		return text
+	}
+	return text[:kept] + "\n" + text[len(text)-kept:]
+}
+
+// lazyPattern returns a regular expression that matches any of the alternatives.
+// It is compiled at its first use, so that a quick command does not pay for it.
+func lazyPattern(alternatives ...string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(alternatives, "|")) })
 }
