@@ -18,7 +18,7 @@ const (
 	plainLine     lineClass = iota
 	hintLine                // it has a word that may explain a failure: "expected", "not found"
 	mentionLine             // it mentions a failure: "the build failed"
-	complaintLine           // a tool could not do one thing, perhaps of many: "cp: cannot stat"
+	complaintLine           // one thing failed, perhaps of many: "cp: cannot stat", "GET /a 500"
 	passLine                // it is a pass, whatever failure it mentions
 	skipLine                // it is a skip, whatever failure it mentions
 	warningLine             // it is a warning, whatever failure it mentions
@@ -164,6 +164,10 @@ func (w word) keywordClass() lineClass {
 		if endsWith(w.before, ": ") && startsWith(w.after, " such ") {
 			return complaintLine
 		}
+	case "get", "post", "put", "patch", "delete": // a request in a server's log
+		if w.text[1] < 'a' && bytes.Contains(w.after, []byte(" 50")) && serverErrorPattern().Match(w.after) {
+			return complaintLine
+		}
 	case "cannot", "denied":
 		followsProgram := endsWith(w.before, ": ") && bytes.Count(w.before, []byte{' '}) == 1
 		if followsProgram || endsWith(w.before, ": Permission ") {
@@ -200,6 +204,9 @@ func (w word) keywordClass() lineClass {
 	}
 	return plainLine
 }
+
+// serverErrorPattern matches what follows the method of a request whose status is 500 to 509.
+var serverErrorPattern = lazyPattern(`^ \S+( \S*\D\S*)* 50\d(\s|$)`)
 
 // failureClass returns the class of a word such as "error".
 func (w word) failureClass() lineClass {
@@ -418,8 +425,11 @@ var (
 		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
 		`^ +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
 	)
-	// figurePattern matches a figure that may be a result: loss=0.31, "size: 12", 0.93 or "412 rows".
-	figurePattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`)
+	// namedFigurePattern matches a result in any line: loss=0.31, "size: 12" or "(12 tests)".
+	namedFigurePattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\(\d+ tests?\b`)
+	// figurePattern matches what may be a result in a line of progress, though not in a
+	// test's name: 0.93, "412 rows" or "order 7: total 12".
+	figurePattern = lazyPattern(`\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`, `:.*\s-?\d+$`)
 	// warningDetailPattern matches the lines with which compilers follow a warning.
 	warningDetailPattern = lazyPattern(`^\s*(\d* *[|│]|--> |= |\^|\.\.\.|(\S+ )?(note|help): |$)`, `^ {10}`)
 )
@@ -469,7 +479,9 @@ func routineKindOf(line []byte) routineKind {
 			found.lastWord = lineHash(last, nil)
 		}
 	}
-	if start == nil || isCount(line[len(start):]) || figurePattern().Match(line[len(start)-1:]) {
+	rest := line[max(0, len(start)-1):]
+	hasFigure := found.class != passLine && (isCount(rest) || figurePattern().Match(rest))
+	if start == nil || hasFigure || namedFigurePattern().Match(rest) {
 		return routineKind{}
 	}
 	return found
@@ -477,7 +489,7 @@ func routineKindOf(line []byte) routineKind {
 
 // isName reports whether a field is anything but an ordinary word, such as TestTotal, a.c:12 or 'total'.
 func isName(field []byte) bool {
-	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), "abcdefghijklmnopqrstuvwxyz")) > 0
+	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), smallLetters)) > 0
 }
 
 // findRoutine returns the routine lines in parts. Among them, repeats are the first

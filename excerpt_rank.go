@@ -37,7 +37,7 @@ const (
 	fadeUpFromEnd = 0.93 // a summary is read from the end backwards
 	fadeNoise     = 0.7  // into noise, in either direction
 	fadeOverNoise = 0.6  // from the end, across a whole run of noise
-	fadeLibrary   = 0.9  // from one library frame to the next
+	fadeLibrary   = 0.8  // from one library frame to the next
 )
 
 // In some lines only a fraction of a score counts.
@@ -55,6 +55,8 @@ const (
 	maxOdd     = 5
 	// placeReach is how many lines from a failure its place may be.
 	placeReach = 3
+	// valueReach is how many lines below a failure its expected and actual values may be.
+	valueReach = 10
 	// closingLines is how many of the last lines may hold the closing count.
 	closingLines = 12
 )
@@ -104,6 +106,7 @@ type scoredLine struct {
 	isFrame    bool
 	inLibrary  bool
 	isSource   bool
+	isValue    bool // it may give an expected or an actual value
 	isCount    bool
 	isExit     bool
 }
@@ -254,7 +257,7 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 type failureFilter [256][3]uint64
 
 // failureFragments has up to 64 fragments. None may be part of a common word.
-const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,uch,eni,e  ,\n! , ! ," +
+const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,uch,eni, 50,e  ,\n! , ! ," +
 	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
 
 func newFailureFilter() *failureFilter {
@@ -301,6 +304,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.isFrame = isFrame(text, line.lineInfo)
 		line.inLibrary = (line.isFrame || line.hasPlace) && isLibraryFrame(text)
 		line.isSource = isSource(text)
+		line.isValue = line.indent > 0 && (line.class == hintLine || startsWith(text[line.indent:], "+ ", "- "))
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
 		line.scoreWords(text, wordCounts)
@@ -324,6 +328,7 @@ func (l *scoredLine) scoreWords(text []byte, counts []uint16) {
 		words++
 		novelty += 1 / float32(math.Cbrt(float64(*count)))
 	})
+	l.hash = mixHash(l.hash, uint32(l.class))
 	novelty /= max(words, 1)
 	l.isNoise = common > 0.8*words
 	l.score = [...]float32{hintLine: hintScore, mentionLine: mentionScore, complaintLine: mentionScore, failureLine: failureScore}[l.class]
@@ -380,12 +385,12 @@ func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
 		if nth > 1 && nth == totals[line.hash] {
 			nth = 2 // the last of its kind is the latest state of things
 		}
-		line.score /= float32(nth)
+		line.score /= float32(math.Sqrt(float64(nth)))
 		switch {
 		case line.class == passLine, line.class == skipLine, line.class == warningLine:
 			line.isNoise = line.class != warningLine || !line.isDistinct
 			line.score = 0
-		case line.class == failureLine, line.indent < 0, lines.inStack(i):
+		case line.needsContext(), line.isValue, line.indent < 0, lines.inStack(i):
 			line.isNoise = false
 		case line.isNoise, !line.startsLine: // a long line must not crowd out others
 			line.isNoise = true
@@ -455,6 +460,7 @@ func (lines scoredLines) promoteOdd() {
 // spread gives each line the highest score that reaches it from a neighbour.
 func (lines scoredLines) spread() {
 	var carried float32
+	lastFailure := -valueReach - 1
 	for i := range lines {
 		line := &lines[i]
 		// Later lines count up to twice as much: a command stops soon after its cause.
@@ -476,6 +482,11 @@ func (lines scoredLines) spread() {
 		}
 		carried = max(carried, line.source)
 		line.receive(carried)
+		if line.class == failureLine {
+			lastFailure = i
+		} else if line.isValue && i-lastFailure <= valueReach {
+			line.receive(lines[lastFailure].score)
+		}
 	}
 	for i := len(lines) - 1; i >= 0; i-- {
 		line := &lines[i]

@@ -159,7 +159,7 @@ func expand(count int, line string) string {
 
 // routineLines has one form of each kind of routine line.
 var routineLines = []string{
-	`=== RUN   TestCart/@\n--- PASS: TestCart/@ (0.00s)`, "    ✓ adds @ (# ms)", "ok # adds @", "test cart::@ ... ok",
+	`=== RUN   TestCart/@\n--- PASS: TestCart/@ (0.00s)`, "    ✓ adds @ (# ms)", "✔ returns # items", "ok # adds @", "test cart::@ ... ok",
 	"tests/test_cart.py::test_@ PASSED [ 42%]", "   Compiling @ v1.0.#", "[ 42%] Building C object @.o", "[#/900] Linking @",
 	"gcc -O2 -DSIZE=# -c @.c", "libtool: compile:  gcc -c @.c", "npm http fetch GET 200 https://example.test/@ #ms (cache miss)",
 	"'@.txt' -> 'copy/@.txt'", "已删除 '@.txt'", "Setting up @ (1.#) ...", "Waiting for the lock",
@@ -178,7 +178,7 @@ func TestExcerptKeepsLinesThatMayHoldResults(t *testing.T) {
 		"#,bob,success", "#,Tulsa,OK,74101", `- id: #\n  rating: 4`, "Engineering bob #", "已发货\t订单#", "tensor(0.#)",
 		"GET /item/# 200 (1ms)", "Running  svc#", "ok  \tshop/@\t0.1s", "PASS src/@.test.js", "[#/400] epoch loss=0.#",
 		"Processing @.csv: # rows", "ok # row amount=#.5", " ✓ @.test.js (# tests)", "Checking @ ... missing", "warning: @ is full",
-		"npm http fetch GET 404 https://example.test/@",
+		"Processing order #: total #", "npm http fetch GET 404 https://example.test/@",
 	} {
 		whole := expand(1+briefSmall/len(expand(1, form)), form)
 		equal(t, form+" comes whole", briefly(t, whole, noFailure) == whole, true)
@@ -273,13 +273,13 @@ func TestExcerptClassifiesLines(t *testing.T) {
 			"make: *** [all] Error 1", "a.go:3:2: undefined: total", "Pass 2: error: x", "GET /a OK, then error: x",
 		},
 		mentionLine:   {"the build failed", "    x = error", "  error handling"},
-		complaintLine: {"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied"},
+		complaintLine: {"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied", `::1 - "GET /a HTTP/1.1" 500 -`},
 		hintLine:      {"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once"},
 		warningLine:   {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
 		skipLine:      {"--- SKIP: TestError", "ok 3 - a # SKIP"},
 		passLine:      {"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
 		plainLine: {
-			"// error: none", "00a4 T sqlite3CantopenError", "0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
+			"// error: none", "GET /a 200 503", "00a4 T sqlite3CantopenError", "0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
 			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
 			"=== RUN   TestParseError", "on_failure=abort", "==7== ERROR SUMMARY: 0 errors from 0 contexts", "# FAIL:  0",
 			"    except KeyError:", "    raise ValueError(", ">       raise Error('x')", "  12 |   error: true,",
@@ -301,7 +301,7 @@ func checkFilter(t *testing.T, line string) {
 
 func TestExcerptFindsACauseFarFromBothEnds(t *testing.T) {
 	rows := numberedLines(300_000)
-	for _, cause := range []string{"a.c:3: error: no such type\n", "cp: cannot stat 'a'\n"} {
+	for _, cause := range []string{"a.c:3: error: no such type\n", "cp: cannot stat 'a'\n", "GET /a 502 1ms\n"} {
 		for _, how := range []ending{noFailure, failed} {
 			got, _ := cutText(t, rows+cause+"  the line after\n"+rows, excerptOptions{limit: 4000, ending: how}, 0)
 			contains(t, got, "\n300000\n"+cause+"  the line after\n")
@@ -357,6 +357,13 @@ func TestExcerptPutsEveryFailureBeforeContext(t *testing.T) {
 			contains(t, got, "12 errors\n")
 		}
 	}
+}
+
+func TestExcerptKeepsTheValuesOfEachFailure(t *testing.T) {
+	failure := "✖ adds @\n  AssertionError: not equal\n    {\n" + strings.Repeat("      name: 'x',\n", 3) + "  +   total: #\n    }\n" +
+		expand(12, "      at run@ (node:internal/test:1:2)")
+	shown := briefly(t, expand(30, failure), failed)
+	equal(t, "values", strings.Count(shown, "+   total: "), 30)
 }
 
 func TestExcerptTellsFailuresApartByNameAndByFile(t *testing.T) {
