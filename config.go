@@ -41,21 +41,6 @@ type settings struct {
 	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
 	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
 	MaskSecrets   bool       `json:"mask_secrets"`
-
-	maskSecretsGiven bool // MaskSecrets is not just the default
-}
-
-// secretsIn returns what these settings mask of an environment, or nil.
-func (s settings) secretsIn(env environment) *secrets {
-	if !s.MaskSecrets {
-		return nil
-	}
-	return findSecrets(env.list())
-}
-
-// maskOnlyIfGiven is for output that often goes to a file, where a marker would destroy the key.
-func (s *settings) maskOnlyIfGiven() {
-	s.MaskSecrets = s.MaskSecrets && s.maskSecretsGiven
 }
 
 // defaultSettings returns the settings that hold where no source gives another value.
@@ -89,87 +74,45 @@ func (s seconds) duration() time.Duration {
 	return time.Duration(math.Ceil(min(float64(s), century) * float64(time.Second)))
 }
 
-// A setting is one field of settings. Every source gives its value as text, so
-// all of them accept the same forms.
+// A setter parses text and stores the value. Variables, flags, the settings file and tool
+// arguments all give their values as text, so they all accept the same forms.
+type setter func(text string) error
+
+// into returns a setter that parses text into a field.
+func into[T any](field *T, parse func(string) (T, error)) setter {
+	return func(text string) (err error) {
+		*field, err = parse(text)
+		return err
+	}
+}
+
+// from calls the setter. An error names the value, and source, which is where the value came from.
+func (set setter) from(source, text string) error {
+	if err := set(text); err != nil {
+		return fmt.Errorf("%s: invalid value %.80q: %w", source, text, err)
+	}
+	return nil
+}
+
+// A setting is one field of settings, with its key in the file and its variable.
 type setting struct {
 	key, variable string
-	set           func(s *settings, text string) error
+	set           setter
 }
 
-// settingTable has every setting, with its key in the file and its variable.
-var settingTable = []setting{
-	{"shell", "SHELLPROXY_SHELL", (*settings).setShell},
-	{"timeout_seconds", "SHELLPROXY_TIMEOUT", (*settings).setTimeout},
-	{"strip_ansi", "SHELLPROXY_STRIP_ANSI", (*settings).setStripANSI},
-	{"output_mode", "SHELLPROXY_OUTPUT_MODE", (*settings).setOutputMode},
-	{"output_file", "SHELLPROXY_OUTPUT_FILE", (*settings).setOutputFile},
-	{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", (*settings).setTruncateBytes},
-	{"wait_seconds", "SHELLPROXY_WAIT", (*settings).setWait},
-	{"writable", "SHELLPROXY_WRITABLE", (*settings).setWritable},
-	{"mask_secrets", "SHELLPROXY_MASK_SECRETS", (*settings).setMaskSecrets},
-}
-
-func (s *settings) setShell(text string) (err error) {
-	s.Shell, err = parseChoice(text, shellChoices...)
-	return err
-}
-
-func (s *settings) setTimeout(text string) (err error) {
-	s.Timeout, err = parseSeconds(text)
-	return err
-}
-
-func (s *settings) setStripANSI(text string) (err error) {
-	s.StripANSI, err = parseBool(text)
-	return err
-}
-
-func (s *settings) setOutputMode(text string) (err error) {
-	s.OutputMode, err = parseChoice(text, modeBuffered, modeStream, modeFile, modeBrief)
-	return err
-}
-
-func (s *settings) setOutputFile(text string) error {
-	s.OutputFile = text
-	return nil
-}
-
-// maxTruncateSetting caps truncate_bytes, so that sums and small multiples of it cannot overflow.
-const maxTruncateSetting = math.MaxInt / 4
-
-// setTruncateBytes takes a whole number of bytes, in any form that JSON allows for a number.
-func (s *settings) setTruncateBytes(text string) error {
-	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64) // some clients write 4096.0
-	if err != nil || !isFiniteAmount(n) || n != math.Trunc(n) {
-		return fmt.Errorf("%.80q is not a size; give a whole number of bytes, such as 4096", text)
+// table returns all the settings. Their setters change s.
+func (s *settings) table() []setting {
+	return []setting{
+		{"shell", "SHELLPROXY_SHELL", into(&s.Shell, oneOf(shellChoices...))},
+		{"timeout_seconds", "SHELLPROXY_TIMEOUT", into(&s.Timeout, parseSeconds)},
+		{"strip_ansi", "SHELLPROXY_STRIP_ANSI", into(&s.StripANSI, parseBool)},
+		{"output_mode", "SHELLPROXY_OUTPUT_MODE", into(&s.OutputMode, oneOf(modeBuffered, modeStream, modeFile, modeBrief))},
+		{"output_file", "SHELLPROXY_OUTPUT_FILE", into(&s.OutputFile, parseText)},
+		{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", into(&s.TruncateBytes, parseSize)},
+		{"wait_seconds", "SHELLPROXY_WAIT", into(&s.Wait, parseSeconds)},
+		{"writable", "SHELLPROXY_WRITABLE", into(&s.Writable, parseFolders)},
+		{"mask_secrets", "SHELLPROXY_MASK_SECRETS", into(&s.MaskSecrets, parseBool)},
 	}
-	s.TruncateBytes = int(min(n, maxTruncateSetting))
-	return nil
-}
-
-func (s *settings) setWait(text string) (err error) {
-	s.Wait, err = parseSeconds(text)
-	return err
-}
-
-func (s *settings) setMaskSecrets(text string) (err error) {
-	s.maskSecretsGiven = true
-	s.MaskSecrets, err = parseBool(text)
-	return err
-}
-
-// setWritable takes a list like PATH.
-func (s *settings) setWritable(text string) error {
-	s.Writable = slices.DeleteFunc(filepath.SplitList(text), func(folder string) bool { return folder == "" })
-	return nil
-}
-
-// setWritableJSON takes the file's form, an array, in which a name may hold any character.
-func (s *settings) setWritableJSON(value json.RawMessage) error {
-	if json.Unmarshal(value, &s.Writable) != nil || slices.Contains(s.Writable, "") {
-		return errors.New(`it must be a list of folders, such as [".", "~/.cache"]`)
-	}
-	return nil
 }
 
 // resolveWritable replaces each writable folder by its real path, so that neither
@@ -195,11 +138,11 @@ func (c *config) resolveWritable(env environment) error {
 		}
 		if err != nil {
 			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",
-				c.writableSource, folder, withoutPath(err))
+				c.sources["writable"], folder, withoutPath(err))
 		}
 		if real == filepath.Dir(real) || strings.HasPrefix(home+"/", real+"/") {
 			c.warnings = append(c.warnings, fmt.Sprintf("%s: %q is %s, which leaves the whole home folder writable; "+
-				"name the project's folder, or give serve --cwd", c.writableSource, folder, real))
+				"name the project's folder, or give serve --cwd", c.sources["writable"], folder, real))
 		}
 		folders = append(folders, real)
 	}
@@ -213,30 +156,30 @@ func folded(text string) string {
 	return strings.ToLower(strings.TrimSpace(text))
 }
 
-// parseChoice returns the choice that text names, whatever its case and the blanks
-// around it. The error lists the choices.
-func parseChoice[T ~string](text string, choices ...T) (T, error) {
-	var names []string
-	for _, choice := range choices {
-		if string(choice) == folded(text) {
-			return choice, nil
-		}
-		names = append(names, string(choice))
-	}
-	return "", fmt.Errorf("%.80q is not one of %s", text, strings.Join(names, ", "))
+func parseText(text string) (string, error) {
+	return text, nil
 }
 
-// parseBool reads true, false, t, f, 1 or 0, whatever the case and the blanks around it.
+// oneOf returns a parser that accepts only the choices, in any letter case.
+func oneOf[T ~string](choices ...T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		if !slices.Contains(choices, T(folded(text))) {
+			return "", fmt.Errorf("give one of %v", choices)
+		}
+		return T(folded(text)), nil
+	}
+}
+
+// parseBool reads true, false, t, f, 1 or 0, in any letter case.
 func parseBool(text string) (bool, error) {
 	on, err := strconv.ParseBool(folded(text))
 	if err != nil {
-		return false, fmt.Errorf("%.80q is neither true nor false", text)
+		return false, errors.New("give true or false")
 	}
 	return on, nil
 }
 
 // parseSeconds reads a number of seconds, such as 0.5, or a Go duration, such as 2m.
-// It must be finite and not negative.
 func parseSeconds(text string) (seconds, error) {
 	n, err := strconv.ParseFloat(folded(text), 64)
 	if err != nil {
@@ -245,10 +188,24 @@ func parseSeconds(text string) (seconds, error) {
 		n = d.Seconds()
 	}
 	if err != nil || !isFiniteAmount(n) {
-		return 0, fmt.Errorf("%.80q is not a length of time; "+
-			"give seconds (30, 0.5) or a duration (2m), not below 0", text)
+		return 0, errors.New("give seconds (30, 0.5) or a duration (2m), not below 0")
 	}
 	return seconds(n), nil
+}
+
+// parseSize reads a whole number of bytes, in any form that JSON allows: some clients write 4096.0.
+func parseSize(text string) (int, error) {
+	const maxSize = math.MaxInt / 4 // so that sums and small multiples cannot overflow
+	n, err := strconv.ParseFloat(folded(text), 64)
+	if err != nil || !isFiniteAmount(n) || n != math.Trunc(n) {
+		return 0, errors.New("give a whole number of bytes, such as 4096")
+	}
+	return int(min(n, maxSize)), nil
+}
+
+// parseFolders reads a list in the form of PATH.
+func parseFolders(text string) ([]string, error) {
+	return slices.DeleteFunc(filepath.SplitList(text), func(folder string) bool { return folder == "" }), nil
 }
 
 // isFiniteAmount reports whether n is zero or more, and neither infinite nor NaN.
@@ -264,15 +221,29 @@ type config struct {
 	settings
 	file     string // where the file is looked for; empty if there is no home
 	warnings []string
-	// writableSource is the file, variable or flag that set Writable, whose folders are checked last.
-	writableSource string
+	// sources names, for each key that is not at its default, the file, variable or flag that set it.
+	sources map[string]string
+}
+
+// secretsIn returns the secrets to mask in an environment, or nil.
+func (s settings) secretsIn(env environment) *secrets {
+	if !s.MaskSecrets {
+		return nil
+	}
+	return findSecrets(env.list())
+}
+
+// maskOnlyIfAsked turns masking off unless the user has set it. It is for output that
+// often goes to a file, where a marker would destroy the key.
+func (c *config) maskOnlyIfAsked() {
+	c.MaskSecrets = c.MaskSecrets && c.sources["mask_secrets"] != ""
 }
 
 // loadConfig returns the defaults, overridden by the file and then by the
 // variables. A setting's variable that is empty or only blanks counts as unset.
 // The file may be missing, unless configVariable names it.
 func loadConfig(env environment) (config, error) {
-	c := config{settings: defaultSettings()}
+	c := config{settings: defaultSettings(), sources: map[string]string{}}
 	named := strings.TrimSpace(env.get(configVariable)) != ""
 	if named {
 		c.file = env.expandHome(env.get(configVariable))
@@ -293,18 +264,15 @@ func loadConfig(env environment) (config, error) {
 		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s",
 			c.file, withoutPath(err), configVariable)
 	}
-	c.writableSource = c.file
-	for _, s := range settingTable {
+	for _, s := range c.table() {
 		text := env.get(s.variable)
 		if strings.TrimSpace(text) == "" {
 			continue
 		}
-		if err := s.set(&c.settings, text); err != nil {
-			return c, fmt.Errorf("%s: %w", s.variable, err)
+		if err := s.set.from(s.variable, text); err != nil {
+			return c, err
 		}
-		if s.key == "writable" {
-			c.writableSource = s.variable
-		}
+		c.sources[s.key] = s.variable
 	}
 	c.OutputFile = env.expandHome(c.OutputFile)
 	return c, nil
@@ -343,43 +311,42 @@ func (c *config) readJSON(data []byte) error {
 	if values == nil {
 		return errors.New(`line 1: the settings must be a JSON object, such as {"shell": "bash"}`)
 	}
-	for _, s := range settingTable {
-		key := spellingOf(s.key, values)
-		value := values[key]
-		delete(values, key)
-		if isNull(value) {
-			continue
+	table := c.table()
+	for _, spelled := range slices.Sorted(maps.Keys(values)) {
+		// A misspelled writable would otherwise leave the limit off.
+		key := strings.Replace(folded(spelled), "writeable", "writable", 1)
+		i := slices.IndexFunc(table, func(s setting) bool { return s.key == key })
+		isRepeated := c.sources[key] != "" || spelled != key && !isNull(values[key])
+		switch {
+		case i < 0, isRepeated:
+			c.warnings = append(c.warnings, fmt.Sprintf(
+				"%s: the repeated or unknown key %q is ignored; `shellproxy detect` lists the known ones", c.file, spelled))
+		case !isNull(values[spelled]):
+			if err := c.setFromJSON(table[i], values[spelled]); err != nil {
+				return err
+			}
+			c.sources[key] = c.file
 		}
-		text, err := scalarText(value)
-		if s.key == "output_file" { // the one setting that any text would satisfy
-			text, err = stringText(value)
-		}
-		if s.key == "writable" {
-			err = c.setWritableJSON(value)
-		} else if err == nil {
-			err = s.set(&c.settings, text)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", key, err)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		warning := fmt.Sprintf("%s: the repeated or unknown key %q is ignored; "+
-			"`shellproxy detect` lists the known ones", c.file, key)
-		c.warnings = append(c.warnings, warning)
 	}
 	return nil
 }
 
-// spellingOf returns how a settings file spells a key. Letter case is ignored,
-// and so is a second e in writable, where a slip would leave the limit off.
-func spellingOf(key string, values map[string]json.RawMessage) string {
-	for _, spelled := range slices.Sorted(maps.Keys(values)) {
-		if isNull(values[key]) && strings.Replace(folded(spelled), "writeable", "writable", 1) == key && !isNull(values[spelled]) {
-			return spelled
+// setFromJSON sets one setting to a value from the file.
+func (c *config) setFromJSON(s setting, value json.RawMessage) error {
+	text, err := scalarText(value)
+	switch s.key {
+	case "writable": // an array, so that a folder's name can hold any character
+		if json.Unmarshal(value, &c.Writable) != nil || slices.Contains(c.Writable, "") {
+			return errors.New(`writable: it must be a list of folders, such as [".", "~/.cache"]`)
 		}
+		return nil
+	case "output_file": // a number here is a mistake, not a file's name
+		text, err = stringText(value)
 	}
-	return key
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.key, err)
+	}
+	return s.set.from(s.key, text)
 }
 
 // withoutPath returns the reason of a file error, for a message that names the file itself.

@@ -99,7 +99,7 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 func TestConfigBlankVariableIsUnset(t *testing.T) {
 	want := must(loadFile(t, everySetting))
 	equal(t, "the file", must(loadConfig(environment{vars: []string{configVariable + "= "}})).file, "")
-	for _, s := range settingTable {
+	for _, s := range new(settings).table() {
 		t.Run(s.variable, func(t *testing.T) {
 			for _, blanks := range []string{"  ", "\t"} {
 				got, err := loadFile(t, everySetting, s.variable+"="+blanks)
@@ -120,8 +120,8 @@ func FuzzConfig(f *testing.F) {
 	f.Add([]byte(everySetting))
 	f.Add([]byte("\ufeff{\"timeout_seconds\": \"1h\", \"x\": [{}], \"truncate_bytes\": 1e30}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		first := config{settings: defaultSettings()}
-		var second config
+		first := config{settings: defaultSettings(), sources: map[string]string{}}
+		second := config{sources: map[string]string{}}
 		if first.readJSON(data) != nil {
 			return
 		}

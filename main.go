@@ -71,45 +71,46 @@ func (h host) dispatch(args []string) (int, error) {
 	if status, isHelper, err := runHelper(args, h.stdin); isHelper {
 		return status, err
 	}
-	line, err := parseCommandLine(args)
+	conf, configErr := loadConfig(h.env) // help and the version are printed in spite of it
+	line := &commandLine{config: conf}
+	err := line.parse(args)
 	switch {
 	case errors.Is(err, flag.ErrHelp), line.subcommand == "help":
-		return 0, h.print([]byte(usage()))
-	case err != nil:
-		return 0, err
-	case line.subcommand == "version":
+		return 0, h.print([]byte(usage))
+	case err == nil && line.subcommand == "version":
 		return 0, h.print(fmt.Appendln(nil, programName, currentVersion()))
+	case err != nil, configErr != nil:
+		return 0, cmp.Or(err, configErr)
+	case line.subcommand != "strip":
+		if err := h.setUp(line); err != nil {
+			return 0, err
+		}
 	}
-	conf, err := loadConfig(h.env)
-	if err != nil {
-		return 0, err
-	}
-	if err := line.apply(&conf); err != nil {
-		return 0, err
-	}
-	if err := h.setUp(line, &conf); err != nil {
-		return 0, err
-	}
-	for _, warning := range conf.warnings {
+	for _, warning := range line.warnings {
 		h.say(warning)
 	}
 	switch line.subcommand {
 	case "strip":
-		return h.strip(line, conf.settings)
+		return h.strip(line)
 	case "run":
-		return h.run(line, conf.settings)
+		return h.run(line)
 	case "serve":
-		return h.serve(conf)
+		return h.serve(line.config)
 	}
-	return 0, h.detect(conf)
+	return 0, h.detect(line.config)
 }
 
-// setUp resolves the folders that a subcommand works in, and adds any warnings
-// about them. A server's --cwd becomes our own directory, so relative writable
-// folders are found from there.
-func (h host) setUp(line *commandLine, conf *config) error {
-	if line.subcommand == "strip" {
-		return nil
+// setUp completes the settings of run, serve and detect. A server's --cwd becomes our
+// own directory, so relative writable folders are found from there.
+func (h host) setUp(line *commandLine) error {
+	if line.folders != nil {
+		line.Writable = line.folders
+	}
+	switch {
+	case line.brief && line.subcommand != "run": // for run, an output_mode of file stays in force
+		line.OutputMode = modeBrief
+	case line.sources[string(line.OutputMode)] != "" && line.OutputMode != modeFile: // as with --brief=false
+		line.OutputMode = modeBuffered
 	}
 	if line.subcommand != "run" && line.dir != "" {
 		dir, err := existingDir(h.env.expandHome(line.dir))
@@ -122,9 +123,9 @@ func (h host) setUp(line *commandLine, conf *config) error {
 		os.Setenv("PWD", dir) // or os.Getwd resolves its links
 	}
 	if line.subcommand == "serve" {
-		conf.warnings = append(conf.warnings, h.env.pathWarnings()...)
+		line.warnings = append(line.warnings, h.env.pathWarnings()...)
 	}
-	return conf.resolveWritable(h.env)
+	return line.resolveWritable(h.env)
 }
 
 // currentVersion returns the release's version, or else the module's, or else "dev".
@@ -266,14 +267,14 @@ func statusAfter(cause error) (int, error) {
 }
 
 // strip cleans stdin to its end. At a signal it still prints the rows that it holds.
-func (h host) strip(line *commandLine, s settings) (int, error) {
+func (h host) strip(s *commandLine) (int, error) {
 	widenPipe(h.stdin)
 	var failure error
 	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		options := outputOptions{brief: line.brief != nil && *line.brief, limit: s.TruncateBytes}
+		options := outputOptions{brief: s.brief, limit: s.TruncateBytes}
 		if !options.brief {
 			options.sinks[stdout] = out
-			s.maskOnlyIfGiven()
+			s.maskOnlyIfAsked()
 		}
 		clean := cleanOptions{strip: s.StripANSI, oem: systemCodePage(), secrets: s.secretsIn(h.env)}
 		clean.stopping = func() bool { return ctx.Err() != nil }

@@ -3,7 +3,6 @@ package main
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -57,13 +56,13 @@ func sameRows(t *testing.T, rows [][]string, columns int, want []string) {
 func TestDocsOfTheCommandLine(t *testing.T) {
 	sameRows(t, documented("cli.md", "subcommand"), 1, subcommands)
 	var flags, fields []string
-	new(commandLine).flags().VisitAll(func(f *flag.Flag) { flags = append(flags, "--"+f.Name) })
-	for _, f := range flagTable {
-		contains(t, usage(), "  --"+f.name)
-		equal(t, "--"+f.name+" has help", f.help != "", true)
-		equal(t, "--"+f.name+" is set in one way", (f.set == nil) != (f.setting == nil), true)
+	for _, subcommand := range subcommands {
+		(&commandLine{subcommand: subcommand}).flagSet().VisitAll(func(f *flag.Flag) {
+			flags = append(flags, "--"+f.Name)
+			contains(t, usage, "  --"+f.Name)
+		})
 	}
-	sameRows(t, documented("cli.md", "flag"), 1, flags)
+	sameRows(t, documented("cli.md", "flag"), 1, slices.Compact(slices.Sorted(slices.Values(flags))))
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[result]()) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
 			fields = append(fields, name)
@@ -76,7 +75,7 @@ func TestDocsOfSettings(t *testing.T) {
 	var defaults map[string]json.RawMessage
 	check(json.Unmarshal(encodeJSON(defaultSettings(), ""), &defaults))
 	var want []string
-	for _, s := range settingTable {
+	for _, s := range new(settings).table() {
 		want = append(want, s.key+" "+s.variable+" "+strings.TrimSuffix(must(scalarText(defaults[s.key])), "null"))
 	}
 	sameRows(t, documented("cli.md", "key"), 3, want)
@@ -335,10 +334,9 @@ func TestDocsRecipesStartAServer(t *testing.T) {
 	for _, page := range []string{"README.md", "docs/mcp.md"} {
 		for _, recipe := range recipes.FindAllString(readFile(t, page), -1) {
 			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "-- shellproxy", "").Replace(recipe))
-			s := config{settings: defaultSettings()}
-			line, err := parseCommandLine(words)
-			equal(t, recipe, errors.Join(err, line.apply(&s)), nil)
-			equal(t, recipe+": timeout and format", fmt.Sprint(s.Timeout, " ", s.OutputMode), "600 brief")
+			line := commandLine{config: config{sources: map[string]string{}}}
+			equal(t, recipe, line.parse(words), nil)
+			equal(t, recipe+": timeout and format", fmt.Sprint(line.Timeout, " ", line.brief), "600 true")
 		}
 	}
 }

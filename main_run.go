@@ -37,49 +37,42 @@ const (
 	formatBrief
 )
 
-// destination returns the format, and the file for the JSON result if there is one.
-func (c *commandLine) destination(s settings) (format, string, error) {
-	file := c.file
-	if file == "" && s.OutputMode == modeFile {
-		file = s.OutputFile
-		if file == "" {
-			return 0, "", errors.New("output_mode is file, but there is no output_file; " +
-				"set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
-		}
-	}
-	streamed := c.stream != nil && *c.stream
-	brief := c.brief != nil && *c.brief
+// chooseFormat returns the format that the flags name, or else the one that output_mode names.
+func (c *commandLine) chooseFormat() (format, error) {
 	switch {
-	case brief && streamed:
-		return 0, "", errors.New("--brief and --stream are two formats; drop one")
-	case brief && c.output == "json":
-		return 0, "", errors.New("--brief prints text, not JSON; drop --output json, and use --file for the JSON result")
-	case brief && c.output == "text":
-		return 0, "", errors.New("--brief and --output text are two formats; drop one")
-	case brief, c.brief == nil && !streamed && c.output == "" && s.OutputMode == modeBrief:
-		return formatBrief, file, nil
-	case streamed && c.output == "json":
-		return 0, "", errors.New("--stream prints lines, not JSON; drop --output json, and use --file for the JSON result")
-	case streamed, c.stream == nil && c.output == "" && s.OutputMode == modeStream:
-		return formatStream, file, nil
+	case c.brief && (c.stream || c.output != ""), c.stream && c.output == "json":
+		return 0, errors.New("--brief, --stream and --output each choose a format, so give only one; " +
+			"--file writes the JSON result beside any format")
+	case c.brief:
+		return formatBrief, nil
+	case c.stream:
+		return formatStream, nil
 	case c.output == "text":
-		return formatText, file, nil
+		return formatText, nil
+	case c.output == "json":
+		return formatJSON, nil
 	}
-	return formatJSON, file, nil
+	return map[outputMode]format{modeBrief: formatBrief, modeStream: formatStream}[c.OutputMode], nil
 }
 
 // run is the subcommand. It returns the exit status.
-func (h host) run(line *commandLine, s settings) (int, error) {
-	how, path, err := line.destination(s)
+func (h host) run(line *commandLine) (int, error) {
+	how, err := line.chooseFormat()
 	if err != nil {
 		return 0, err
 	}
 	if how == formatText {
-		s.maskOnlyIfGiven()
+		line.maskOnlyIfAsked()
 	}
-	req := request{settings: s, invocation: line.invocation}
+	if line.file == "" && line.OutputMode == modeFile {
+		line.file = line.OutputFile
+		if line.file == "" {
+			return 0, errors.New("output_mode is file, but there is no output_file; set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
+		}
+	}
+	req := request{settings: line.settings, invocation: line.invocation}
 	if req.command == "-" {
-		req.command, err = h.readCommand(line.stdin, s.Timeout.duration())
+		req.command, err = h.readCommand(line.stdin, line.Timeout.duration())
 	}
 	if err == nil && (line.command != "-" || line.stdin != "") {
 		req.stdin, err = h.input(line.stdin)
@@ -87,7 +80,7 @@ func (h host) run(line *commandLine, s settings) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	file := resultFile{h.env.expandHome(path), h}
+	file := resultFile{h.env.expandHome(line.file), h}
 	if err := file.check(); err != nil {
 		return 0, err
 	}

@@ -61,13 +61,13 @@ func TestServeErrorsSayHowToMend(t *testing.T) {
 		"command: it is required":     {"command": nil},
 		"command: it must be a":       {"command": []string{"ls"}},
 		"takes only these: command":   {"workdir": "/"},
-		"not one of auto, cmd":        {"shell": "fish"},
+		"one of [auto cmd":            {"shell": "fish"},
 		"directory that exists":       {"cwd": "nowhere"},
-		"timeout_seconds: \"-1\"":     {"timeout_seconds": -1},
+		"timeout_seconds: ":           {"timeout_seconds": -1},
 		"env: it must be an object":   {"env": []string{"A=1"}},
 		"cannot name a variable":      {"env": args{"A=B": "1"}},
 		"cannot hold a NUL":           {"env": args{"A": "\x00"}},
-		"neither true nor false":      {"background": "perhaps"},
+		"give true or false":          {"background": "perhaps"},
 		"until: error parsing regexp": {"until": "(?=x)"},
 	} {
 		if _, given := a["command"]; !given {

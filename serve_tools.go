@@ -297,3 +297,10 @@ func (a *arguments) setEnv(text string) error {
 	}
 	return nil
 }
+
+func (a *arguments) setShell(text string) error     { return into(&a.Shell, oneOf(shellChoices...))(text) }
+func (a *arguments) setTimeout(text string) error   { return into(&a.Timeout, parseSeconds)(text) }
+func (a *arguments) setStripANSI(text string) error { return into(&a.StripANSI, parseBool)(text) }
+func (a *arguments) setTruncateBytes(text string) error {
+	return into(&a.TruncateBytes, parseSize)(text)
+}
