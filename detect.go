@@ -182,8 +182,8 @@ type invocation struct {
 	// The runner fills in the rest.
 	hasInput bool
 	tag      string // a variable with a fresh name, by which the command's processes are found
-	// script puts text in a private file that lasts as long as the command.
-	script func(suffix, text string) (path string, err error)
+	// writeScript puts text in a private file that lasts as long as the command.
+	writeScript func(suffix, text string) (path string, err error)
 }
 
 // A launch is how to start a shell for an invocation.
@@ -193,13 +193,13 @@ type launch struct {
 	commandLine string   // on Windows, used as it is in place of args
 	env         environment
 	dir         string
-	lifeline    bool // stdin goes to a wrapper, not to the command: see wslWrapper
+	wsl         *wslReports // nil unless the shell is in WSL, behind wslWrapper
 	notes       []string
 }
 
 // launch checks call, and returns how to start the shell for it. env is our own
 // environment, from which the command's is made. It may write a file through
-// call.script.
+// call.writeScript.
 func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.TrimSpace(call.command) == "" {
 		return launch{}, errors.New("the command is empty; give one, such as \"git status\"")
@@ -257,7 +257,7 @@ func prepareSh(l *launch, call invocation) error {
 func (l *launch) preparePOSIX(call invocation, args ...string) error {
 	// Git Bash cuts an argument at about 8 KB, and halves its backslashes.
 	if l.env.windows() || len(call.command) > maxArgument {
-		path, err := call.script(".sh", call.command)
+		path, err := call.writeScript(".sh", call.command)
 		l.args = append(args, filepath.ToSlash(path))
 		return err
 	}

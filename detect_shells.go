@@ -49,7 +49,7 @@ func prepareCmd(l *launch, call invocation) error {
 	}
 	// cmd /c would drop all after the first line, and report success.
 	if len(lines) > 1 || windowsLength(outer+command) > maxCmdLine {
-		path, err := call.script(".cmd", "@echo off\r\n"+strings.Join(lines, "\r\n")+"\r\n")
+		path, err := call.writeScript(".cmd", "@echo off\r\n"+strings.Join(lines, "\r\n")+"\r\n")
 		if err != nil {
 			return err
 		}
@@ -177,7 +177,7 @@ func preparePowerShell(l *launch, call invocation) error {
 		l.env = l.env.with("SHELLPROXY_COMMAND=" + call.command)
 		return nil
 	}
-	path, err := call.script(".ps1", call.command)
+	path, err := call.writeScript(".ps1", call.command)
 	l.env = l.env.with("SHELLPROXY_COMMAND_FILE=" + path)
 	return err
 }
@@ -352,7 +352,7 @@ func prepareWSL(l *launch, call invocation) error {
 	}
 	command := call.command
 	if len(command) > maxWSLCommand {
-		path, err := call.script(".sh", command)
+		path, err := call.writeScript(".sh", command)
 		if err != nil {
 			return err
 		}
@@ -369,6 +369,6 @@ func prepareWSL(l *launch, call invocation) error {
 		l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper,
 		"shellproxy", call.tag, system, dir, input, outputs, command, // the wrapper's $0 to $6
 	}
-	l.lifeline = true
+	l.wsl = &wslReports{prefix: []byte(reportPrefix + call.tag)}
 	return nil
 }

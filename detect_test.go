@@ -224,7 +224,7 @@ func prepared(t *testing.T, name string, call invocation) (l launch, script stri
 	m, _ := fakeWindows(t, distribution{"Ubuntu", true},
 		"System32/cmd.exe", "System32/wsl.exe", "System32/pwsh.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
 	call.tag = "MARK"
-	call.script = func(suffix, text string) (string, error) {
+	call.writeScript = func(suffix, text string) (string, error) {
 		script = text
 		return "script" + suffix, nil
 	}

@@ -52,7 +52,7 @@ func benchmarkCleaning(b *testing.B, how cleanOptions, input []byte) {
 	b.SetBytes(int64(len(input)))
 	b.ReportAllocs()
 	for b.Loop() {
-		c := newCleaner(io.Discard, how)
+		c := newCleaner(how, io.Discard)
 		for chunk := range slices.Chunk(input, readSize) {
 			c.Write(chunk)
 		}
@@ -77,7 +77,7 @@ func BenchmarkStripMasked(b *testing.B) {
 	for _, kind := range []string{"plain", "colour"} {
 		input := bytes.Repeat(sampleLog(kind), 16)
 		clean := func(how cleanOptions) {
-			c := newCleaner(io.Discard, how)
+			c := newCleaner(how, io.Discard)
 			for chunk := range slices.Chunk(input, readSize) {
 				c.Write(chunk)
 			}

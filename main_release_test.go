@@ -89,7 +89,7 @@ func TestDocsOfSettings(t *testing.T) {
 
 func TestDocsOfTools(t *testing.T) {
 	var tools, arguments []string
-	for _, offered := range testServer(newWorkplace(t)).service().tools {
+	for _, offered := range testServer(newWorkplace(t)).tools() {
 		names := slices.Sorted(maps.Keys(offered.InputSchema.Properties))
 		tools = append(tools, offered.Name+" "+strings.Join(names, " "))
 		arguments = append(arguments, names...)

@@ -94,56 +94,25 @@ func (h host) run(line *commandLine) (int, error) {
 	return status, err
 }
 
-// A printout is where run's result goes: its format, and our two streams.
-type printout struct {
-	format
-	stdout, stderr *lineTracker
-	live           *liveStart // what a stream with a limit has printed so far
-}
-
-// options returns those of the output that is printed, for a truncate_bytes of limit.
-func (p printout) options(limit int) outputOptions {
-	options := outputOptions{limit: limit}
-	switch p.format {
-	case formatJSON:
-		options.limit = cmp.Or(limit, maxJSON)
-	case formatBrief:
-		options.brief = true
-	case formatText:
-		options.asText = true
-		options.keepsBinary = true
-		if limit == 0 {
-			options.sinks = [2]io.Writer{p.stdout, p.stderr}
-		}
-	case formatStream:
-		options.labelled = true
-		options.live = true
-		options.keepsBinary = true
-		if limit == 0 {
-			options.sinks[stdout] = p.stdout
-		} else {
-			options.follower = p.live
-		}
-	}
-	return options
-}
-
 // runAndPrint runs the command, and returns its exit code once its result is written and printed.
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner := newRunner(h.env)
 	if err := runner.protect(req.settings); err != nil {
 		return 0, err
 	}
-	p := printout{
-		format: how,
-		stdout: &lineTracker{Writer: out},
-		stderr: &lineTracker{Writer: blockingFile{h.stderr}},
-		live:   &liveStart{out: out, limit: req.TruncateBytes / 3},
+	p := &resultPrinter{
+		format:   how,
+		limit:    req.TruncateBytes,
+		out:      [...]io.Writer{stdout: out, stderr: blockingFile{h.stderr}},
+		isShared: areSameFile(h.stdout, h.stderr),
 	}
+	req.outputOptions = p.outputOptions(file.path != "")
 	req.joined = how == formatBrief
-	req.outputs = []outputOptions{p.options(req.TruncateBytes)}
-	if file.path != "" && (how == formatText || how == formatStream) { // which print another text than JSON has
-		req.outputs = append(req.outputs, printout{format: formatJSON}.options(req.TruncateBytes))
+	req.untouched = how == formatText && !req.StripANSI
+	req.advice = advice{
+		forTime:     "Raise --timeout if it is slow (0 is no limit).",
+		forAnswer:   "give that with --stdin, or use a flag that keeps it from asking",
+		forTerminal: "add --pty, with its keys in --stdin",
 	}
 	x, err := runner.start(ctx, req)
 	if err != nil {
@@ -151,47 +120,120 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	}
 	encodeJSON(result{}, "") // the first use is slow, and here it overlaps with the command
 	<-x.done
-	results := h.results(x, req, p)
-	printed := results[0]
-	err = file.write(results[len(results)-1])
+	r := x.read(allRows)
+	defer r.close()
+	var signalled interruption
+	if errors.As(r.stopped, &signalled) {
+		*r.ExitCode = signalled.status()
+	}
+	if req.stdin == nil && hasUnreadBytes(h.stdin) {
+		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
+	}
+	printed := p.cut(*r)
+	saved := printed
+	if file.path != "" && p.isLive() {
+		saved = r.cut(req.limit)
+	}
+	if file.path != "" && req.untouched { // JSON cannot hold bytes that are not UTF-8
+		saved.Stdout = decode(saved.Stdout, runner.oem)
+		saved.Stderr = decode(saved.Stderr, runner.oem)
+	}
+	err = file.write(saved)
 	switch how {
 	case formatJSON:
 		writeResult(out, printed)
 	case formatStream, formatBrief:
-		io.WriteString(out, withTrailer(printed)[p.live.printed:])
+		io.WriteString(out, printed.withTrailer()[p.printed:])
 	case formatText:
-		io.WriteString(p.stdout, printed.Stdout)
-		io.WriteString(p.stderr, printed.Stderr)
-		isMidLine := p.stderr.midLine || p.stdout.midLine && areSameFile(h.stdout, h.stderr)
-		if isMidLine && (len(printed.Notes) > 0 || err != nil) {
-			io.WriteString(p.stderr, "\n")
+		p.printText(stdout, []byte(printed.Stdout))
+		p.printText(stderr, []byte(printed.Stderr))
+		if p.midLine && (len(printed.textNotes()) > 0 || err != nil) {
+			p.printText(stderr, []byte("\n"))
 		}
-		for _, note := range printed.Notes {
+		for _, note := range printed.textNotes() {
 			h.say(note)
 		}
 	}
 	return *printed.ExitCode, err
 }
 
-// results returns one for each output of a command that has ended. The first is the one to print.
-func (h host) results(x *execution, req request, p printout) (results []result) {
-	var first *readout
-	for _, o := range x.outputs {
-		r := o.read(x.status())
-		defer r.close()
-		if first == nil {
-			first = r
-			r.printed = int64(p.live.printed)
-		}
-		r.shareTexts(first)
-		h.advise(&r.result, req)
-		if p.format == formatBrief && req.TruncateBytes == 0 {
-			results = append(results, r.cut(0))
-		} else {
-			results = append(results, r.cut(cmp.Or(req.TruncateBytes, maxJSON)))
-		}
+// A resultPrinter knows what each format prints while the command runs, and what it prints afterwards.
+type resultPrinter struct {
+	format   format
+	limit    int // truncate_bytes
+	out      [2]io.Writer
+	isShared bool // stdout and stderr lead to one place
+
+	midLine bool // the text format has left a line unfinished where the notes will go
+	printed int  // how many bytes a stream with a limit has printed
+	isFull  bool // that stream has had a line that did not fit
+}
+
+// isLive reports whether the format can be printed while the command runs.
+func (p *resultPrinter) isLive() bool {
+	return p.format == formatText || p.format == formatStream
+}
+
+// outputOptions keep only the texts that the format, or the file, will need at the end.
+func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
+	isStream := p.format == formatStream
+	keepsStreams := hasFile || !p.isLive() || !isStream && p.limit > 0
+	options := outputOptions{
+		keeps: [...]bool{stdout: keepsStreams, stderr: keepsStreams, transcript: isStream && p.limit > 0},
+		live:  isStream,
+		limit: cmp.Or(p.limit, maxJSON),
 	}
-	return results
+	switch {
+	case p.format == formatBrief:
+		options.limit = p.limit
+	case isStream:
+		options.tee = p.printStream
+	case p.format == formatText && p.limit == 0:
+		options.tee = p.printText
+	}
+	return options
+}
+
+func (p *resultPrinter) printText(s stream, text []byte) {
+	if len(text) > 0 && (s == stderr || p.isShared) {
+		p.midLine = !endsWith(text, "\n")
+	}
+	p.out[s].Write(text)
+}
+
+// printStream prints the lines of the transcript. With a limit, it prints only the lines that fit in a third of that.
+func (p *resultPrinter) printStream(s stream, lines []byte) {
+	if s != transcript || p.isFull {
+		return
+	}
+	if p.limit > 0 {
+		room := p.limit/3 - p.printed
+		p.isFull = len(lines) > room
+		lines = clip(lines, room)
+		// Only a first line is worth showing in part.
+		if end := lineStart(lines); p.isFull && (p.printed+end > 0 || room <= len(labels[stdout])) {
+			lines = lines[:end]
+		}
+		p.printed += len(lines)
+	}
+	p.out[stdout].Write(lines)
+}
+
+// cut returns the result to print. Of a stream, the first p.printed bytes have been printed already.
+func (p *resultPrinter) cut(r reading) result {
+	switch {
+	case p.format == formatJSON:
+		return r.cut(cmp.Or(p.limit, maxJSON))
+	case p.format == formatBrief:
+		return r.cut(p.limit)
+	case p.limit == 0: // all the text has been printed
+		return r.result
+	case p.format == formatStream:
+		r = r.asTranscript()
+		r.printed = int64(p.printed)
+	}
+	r.stats = [2]decodeStats{} // these formats do not cut binary data short
+	return r.cut(p.limit)
 }
 
 // writeResult writes a result as indented JSON. Its two texts are escaped piece
@@ -225,50 +267,12 @@ func writeResult(w io.Writer, res result) error {
 	return out.Flush()
 }
 
-// A lineTracker remembers whether its text ends within a line, so that a note
-// can start on a new one.
-type lineTracker struct {
-	io.Writer
-	midLine bool
-}
-
-func (w *lineTracker) Write(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	w.midLine = p[len(p)-1] != '\n'
-	return w.Writer.Write(p)
-}
-
 // areSameFile reports whether two streams lead to one place, as on a terminal or with 2>&1.
 // Windows gives pipes and consoles no identity, so there any two of them count as one.
 func areSameFile(a, b *os.File) bool {
 	first, _ := a.Stat()
 	second, _ := b.Stat()
 	return os.SameFile(first, second)
-}
-
-// advise adds what a user of the command line should know of how the command ended.
-func (h host) advise(res *result, req request) {
-	var signalled interruption
-	switch {
-	case res.TimedOut:
-		waiting := res.atTimeout.noteOfWaiting("give that with --stdin, or use a flag that keeps it from asking",
-			"add --pty, with its keys in --stdin")
-		res.note("The command was stopped at its timeout of %v. %s", req.Timeout.duration(),
-			cmp.Or(waiting, "Raise --timeout if it is slow (0 is no limit)."))
-	case res.stopped != nil:
-		res.note("The command was stopped because %v.", res.stopped)
-	case res.leftChild:
-		res.note("Something in the background still holds the output. It keeps running, " +
-			"and what it writes from now on is discarded; redirect it to a file to keep it.")
-	}
-	if errors.As(res.stopped, &signalled) {
-		*res.ExitCode = signalled.status()
-	}
-	if req.stdin == nil && hasUnreadBytes(h.stdin) {
-		res.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
-	}
 }
 
 // readCommand reads a command from our stdin, for which it waits no longer than

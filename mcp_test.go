@@ -1,9 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -15,15 +12,16 @@ import (
 // converse returns the replies of a session whose tools run nothing.
 func converse(input string) []string {
 	s := newSession(service{tools: []tool{
-		{Name: "echo", begin: func(_ context.Context, c toolCall) toolWork {
-			return toolWork{reply: func() toolResult { return toolResult{text: string(c.arguments["a"])} }}
+		{Name: "echo", run: func(c *call) toolResult { return toolResult{text: string(c.arguments["a"])} }},
+		{Name: "panic", run: func(*call) toolResult { panic("oops") }},
+		{Name: "panic later", run: func(c *call) toolResult {
+			c.suspend(func() { panic("oops") })
+			return toolResult{}
 		}},
-		{Name: "panic", begin: func(context.Context, toolCall) toolWork { panic("oops") }},
-		{Name: "panic later", begin: func(context.Context, toolCall) toolWork { return toolWork{wait: func() { panic("oops") }} }},
 	}})
 	var out strings.Builder
 	written := spawn(func() { s.write(&out) })
-	s.read(strings.NewReader(input))
+	go s.read(strings.NewReader(input))
 	s.answer()
 	<-written
 	return strings.FieldsFunc(out.String(), func(r rune) bool { return r == '\n' })
@@ -37,6 +35,9 @@ func TestMCPServesTheNextRequest(t *testing.T) {
 		{"panic", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic"}}`, `"id":1,"error":{"code":-32603`},
 		{"panic in a wait", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic later"}}`, `"id":1,"error":{"code":-32603`},
 		{"oversized", `{"params":{"id":7,"a":"\"},\"id\":8,` + huge + `"},"id":"last"}`, `"id":"last","error":{"code":-32600`},
+		{"oversized, with its id first", `{"jsonrpc":"2.0", "id":5,"params":{"a":"` + huge + `","id":7}}`, `"id":5,"error":{"code":-32600`},
+		{"oversized, with no id", `{"params":{"id":6,"a":"` + huge + `","id":7}}`, `"id":null,"error":{"code":-32600`},
+		{"the largest size", `{"jsonrpc":"2.0","id":4,"method":"ping","a":"` + huge[47:] + "\"}\r", `"id":4,"result":{}`},
 		{"not UTF-8", "{\"jsonrpc\":\"2.0\",\"id\":2,\"method\":\"\xff\"}", `"id":2,"error":{"code":-32700`},
 		{"byte-order mark and CRLF", "\ufeff" + `{"jsonrpc":"2.0","id":3,"method":"ping"}` + "\r", `"id":3,"result":{}`},
 		{"huge batch", "[" + strings.Repeat("1,", maxBatch) + "1]", `"id":null,"error":{"code":-32600`},
@@ -45,11 +46,6 @@ func TestMCPServesTheNextRequest(t *testing.T) {
 		equal(t, c.name+": replies", len(replies), 2)
 		contains(t, strings.Join(replies, "\n"), c.want, `"id":"next","result"`)
 	}
-}
-
-func TestMCPTakesAMessageOfTheLargestSize(t *testing.T) {
-	m, _ := readMessage(bufio.NewReader(strings.NewReader(strings.Repeat("x", maxMessage) + "\r\n")))
-	equal(t, "size", len(m.text), maxMessage)
 }
 
 // Whatever comes in, only JSON-RPC goes out, and the next request is served.
@@ -69,13 +65,6 @@ func FuzzMCP(f *testing.F) {
 			for _, r := range batch {
 				equal(t, line+" has a result or an error", r.Version == "2.0" && (r.Result == nil) != (r.Error == nil), true)
 			}
-		}
-		// The finder agrees with the decoder, where there is one id to find.
-		var m incoming
-		var finder idFinder
-		if finder.scan([]byte(input)); len(input) < 1000 && json.Unmarshal([]byte(input), &m) == nil &&
-			strings.Count(strings.ToLower(input), `"id"`) == 1 && !strings.Contains(input, `\u`) && !bytes.Equal(finder.id, m.ID) {
-			t.Errorf("found the id %s, want %s", finder.id, m.ID)
 		}
 	})
 }
@@ -105,19 +94,15 @@ func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
 	} {
 		var begun, built atomic.Int32
 		long := strings.Repeat("x", 2*room)
-		work := toolWork{reply: func() toolResult {
-			built.Add(1)
-			return toolResult{text: long}
-		}}
 		s := newSession(service{tools: []tool{
-			{Name: "quick", Description: long, begin: func(context.Context, toolCall) toolWork {
+			{Name: "quick", Description: long, run: func(*call) toolResult {
 				begun.Add(1)
-				return work
+				return toolResult{text: long}
 			}},
-			{Name: "slow", begin: func(context.Context, toolCall) toolWork {
-				waiting := work
-				waiting.wait = func() {}
-				return waiting
+			{Name: "slow", run: func(c *call) toolResult {
+				c.suspend(func() {})
+				built.Add(1)
+				return toolResult{text: long}
 			}},
 		}})
 		s.outbox.limit = room

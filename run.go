@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -25,39 +27,19 @@ import (
 type request struct {
 	settings
 	invocation
+	outputOptions
+	untouched   bool      // with stripping off, the output is not even decoded
 	stdin       io.Reader // nil for none; an *os.File is handed to the command where it can be
 	interactive bool      // stdin stays open after that input, for more
 	// If the shell leaves a child that holds the pipes, adopts keeps the command
 	// running until that child lets go. Otherwise the child is left to itself.
 	adopts bool
-	// Each of outputs gets all that the command writes. There is a second one
-	// only when the same text is wanted in two forms, as with --stream --file.
-	outputs []outputOptions
+	advice advice
 }
 
-// A result is the state of a command, and its output since the last result.
-type result struct {
-	ExitCode   *int     `json:"exit_code"` // nil until the shell exits
-	Stdout     string   `json:"stdout"`
-	Stderr     string   `json:"stderr"`
-	DurationMS int64    `json:"duration_ms"`
-	Shell      string   `json:"shell"`
-	Truncated  bool     `json:"truncated"`
-	TimedOut   bool     `json:"timed_out,omitempty"`
-	Signal     string   `json:"signal,omitempty"`
-	StdoutFile string   `json:"stdout_file,omitempty"`
-	StderrFile string   `json:"stderr_file,omitempty"`
-	JobID      string   `json:"job_id,omitempty"`
-	Running    bool     `json:"running,omitempty"`
-	Notes      []string `json:"notes,omitempty"`
-
-	stopped   error // why we stopped the command, if we did
-	atTimeout scene // what could be seen when its timeout struck, if it did
-	leftChild bool  // the shell has exited, and a child of it still holds the pipes
-}
-
-func (r *result) note(format string, args ...any) {
-	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+// advice tells the caller, in the caller's own terms, how to give a command what it lacked.
+type advice struct {
+	forTime, forAnswer, forTerminal string
 }
 
 // The exit statuses that are not the command's own, as GNU timeout has them.
@@ -77,9 +59,6 @@ const drainCommand = "__drain"
 const stopGrace = time.Second
 
 var errTimeout = errors.New("it reached its timeout")
-
-// A requestedStop is the reason for a stop that the caller asked for. Such a stop is no failure.
-type requestedStop struct{ error }
 
 // randomWord returns a name that no other process has, or can guess.
 func randomWord() string {
@@ -146,24 +125,20 @@ func (r *runner) limitWrites(folders []string) error {
 }
 
 // An execution is a command that has started. A caller that waits for its end
-// reads it once; one that does not may read it many times. Its methods are safe
+// reads it once; a caller that does not may read it many times. Its methods are safe
 // for concurrent use.
 type execution struct {
-	command     string // masked and abridged
-	timeout     time.Duration
-	interactive bool // as in its request
-	adopts      bool // as in its request
-	terminal    bool // as in its request
-	shell       shell
-	path        string   // the PATH that it was given
-	script      *os.File // a temporary file that holds the command, if it needed one
-	began       time.Time
+	request // with its command masked and abridged, and without its stdin
+	runner  *runner
+	shell   shell
+	path    string   // the PATH that it was given
+	script  *os.File // a temporary file that holds the command, if it needed one
+	began   time.Time
 
-	processes *processManager
-	process   *process
-	link      link
-	pipes     pipes
-	outputs   []*output // one for each in its request
+	process *process
+	pipes   pipes
+	wsl     *wslReports // nil unless the shell is in WSL
+	output  *output
 
 	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
 	stopping atomic.Bool
@@ -173,8 +148,12 @@ type execution struct {
 	done     chan struct{} // closed when nothing more will happen, and outcome is set
 	outcome  outcome
 
-	atTimeout scene        // set before done is closed
-	lastSize  atomic.Value // the terminalSize at the last look
+	sawRefusal atomic.Bool  // the output has reported what may be a refused write
+	answeredAt atomic.Int64 // how many bytes it had written when it was last sent a line
+
+	mu        sync.Mutex
+	notes     []string
+	notesRead int // how many of the notes a read has taken
 }
 
 // exit is how a shell ended.
@@ -196,115 +175,172 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 		return nil, err
 	}
 	x := &execution{
-		command:     abridge(r.secrets.mask(req.command)),
-		timeout:     req.Timeout.duration(),
-		interactive: req.interactive,
-		adopts:      req.adopts,
-		terminal:    req.terminal,
-		processes:   r.processes,
-		exited:      make(chan struct{}),
-		adopted:     make(chan struct{}),
-		done:        make(chan struct{}),
+		request: req,
+		runner:  r,
+		exited:  make(chan struct{}),
+		adopted: make(chan struct{}),
+		done:    make(chan struct{}),
 	}
-	notes, err := r.startShell(x, req)
-	if err != nil {
-		x.pipes.close()
-		x.removeScript()
+	if err := x.startShell(); err != nil {
+		x.closeFiles()
 		return nil, err
 	}
-	r.addOutputs(x, req)
-	for _, note := range notes {
-		x.note("%s", note)
-	}
-	if req.terminal && x.shell.posix() && seemsToDetach(req.command) {
+	if x.terminal && x.shell.posix() && seemsToDetach(x.command) {
 		x.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. " +
 			"If it must live on, start it without pty.")
 	}
-	ctx, x.stop = context.WithCancelCause(ctx)
-	if in := x.pipes.input; in != nil {
-		in.feed(req.stdin, x.note)
-		if !req.interactive {
-			in.endForEveryReader()
-		}
+	// A job is kept for long, and these may be huge.
+	x.command = abridge(r.secrets.mask(x.command))
+	x.stdin = nil
+	x.env = nil
+	x.openOutput()
+	if x.pipes.input != nil {
+		x.pipes.input.start(func() { x.feed(req.stdin) })
 	}
+	ctx, x.stop = context.WithCancelCause(ctx)
 	go x.supervise(ctx)
 	return x, nil
 }
 
-// startShell chooses x's shell, connects it and starts it. It returns any notes on how it did so.
-func (r *runner) startShell(x *execution, req request) (notes []string, err error) {
-	x.shell, err = r.choose(req.Shell)
+// startShell chooses the shell, connects it and starts it.
+func (x *execution) startShell() (err error) {
+	r := x.runner
+	x.shell, err = r.choose(x.Shell)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if r.dir != "" && !filepath.IsAbs(r.expandHome(req.dir)) {
-		req.dir = r.dir + "/" + req.dir // not Join, which would cancel ".." against a link
+	if r.dir != "" && !filepath.IsAbs(r.expandHome(x.dir)) {
+		x.dir = r.dir + "/" + x.dir // not Join, which would cancel ".." against a link
 	}
-	req.hasInput = req.stdin != nil || req.interactive
-	req.tag = tagPrefix + strings.ToUpper(randomWord())
-	req.script = func(suffix, text string) (path string, err error) {
+	x.hasInput = x.stdin != nil || x.interactive
+	x.tag = tagPrefix + strings.ToUpper(randomWord())
+	x.writeScript = func(suffix, text string) (path string, err error) {
 		x.script, err = r.store.script(suffix, text)
 		if err != nil {
 			return "", err
 		}
 		return x.script.Name(), nil
 	}
-	l, err := x.shell.launch(r.environment, req.invocation)
+	l, err := x.shell.launch(r.environment, x.invocation)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	x.link = newLink(l, req.invocation)
-	if err := x.pipes.connect(req, x.link); err != nil {
-		return nil, err
+	x.notes = l.notes
+	x.wsl = l.wsl
+	if x.terminal {
+		err = x.pipes.openTerminal(x.stdin)
+	} else if err = x.openPipes(); err != nil {
+		err = fmt.Errorf("cannot connect to the command: %w; run fewer at once", err)
+	}
+	if err != nil {
+		return err
 	}
 	x.began = time.Now()
 	x.path = r.secrets.mask(l.env.get("PATH"))
-	x.process, err = r.processes.start(l, req.tag, &x.pipes)
+	x.process, err = r.processes.start(l, x.tag, &x.pipes)
 	if err != nil {
-		return nil, explainStart(l, err)
+		return explainStart(l, err)
 	}
 	x.pipes.closeChildEnds()
-	return l.notes, nil
+	return nil
 }
 
-// addOutputs gives x the outputs that its request asks for.
-func (r *runner) addOutputs(x *execution, req request) {
-	clean := cleanOptions{strip: req.StripANSI, terminal: req.terminal, oem: r.oem, secrets: r.secrets}
-	clean.stopping = x.stopping.Load
-	if req.terminal {
+// openPipes opens the three standard streams of a command that has no terminal.
+func (x *execution) openPipes() (err error) {
+	file, isFile := x.stdin.(*os.File)
+	switch {
+	case x.wsl != nil, x.interactive, x.stdin != nil && !isFile:
+		err = x.pipes.openInput()
+	case isFile:
+		x.pipes.child[0] = file
+	default:
+		err = x.pipes.openNullInput()
+	}
+	return cmp.Or(err, x.pipes.openOutputs(x.errorStream()))
+}
+
+// errorStream returns the stream on which the command's stderr arrives.
+func (x *execution) errorStream() stream {
+	if x.joined || x.terminal {
+		return stdout
+	}
+	return stderr
+}
+
+// openOutput makes the output, and connects the pipes to it.
+func (x *execution) openOutput() {
+	r := x.runner
+	clean := cleanOptions{
+		untouched: x.untouched,
+		strip:     x.StripANSI,
+		terminal:  x.terminal,
+		stopping:  x.stopping.Load,
+		oem:       r.oem,
+		secrets:   r.secrets,
+	}
+	if x.terminal {
 		clean.answer = x.pipes.pty.answer
-		clean.cursorKeys = x.pipes.keyboard.applicationKeys.Store
+		clean.cursorKeys = x.pipes.input.keyboard.applicationKeys.Store
 	}
-	for _, options := range req.outputs {
-		options.command = x.command
-		if r.writeLimit != "" {
-			options.denialNote = r.writeLimit + ", by shellproxy's setting writable, which may be why a write or a link was " +
-				"refused. Work there, or ask the user to add a folder."
+	options := x.outputOptions
+	options.tee = func(s stream, text []byte) {
+		if r.writeLimit != "" && s != transcript && !x.sawRefusal.Load() {
+			x.sawRefusal.Store(reportsRefusal(text))
 		}
-		if req.terminal {
-			options.hasUnreadInput = x.pipes.pty.hasUnreadInput
+		if x.tee != nil {
+			x.pipes.clock.pause()
+			defer x.pipes.clock.resume()
+			x.tee(s, text)
 		}
-		x.outputs = append(x.outputs, newOutput(options, clean, r.store, x.shell))
-		clean.answer = nil // a query gets one reply
-		clean.cursorKeys = nil
 	}
+	x.output = newOutput(options, clean, r.store)
+	x.pipes.clock.began = x.began
+	x.pipes.write = func(s stream, data []byte) {
+		if x.wsl != nil && s == x.errorStream() {
+			data = x.wsl.filter(data)
+		}
+		if len(data) == 0 {
+			return
+		}
+		if err := x.output.write(s, data); err != nil {
+			x.stop(err)
+		}
+	}
+}
+
+// feed writes the request's own input, which may be nil. It runs in the input's goroutine.
+func (x *execution) feed(stdin io.Reader) {
+	in := x.pipes.input
+	in.isLifeline = x.wsl != nil
 	if x.pipes.isConsole() {
-		x.pipes.keyboard.console = x.output()
+		in.keyboard.consoleIsIdle = func() bool {
+			screen := x.output.snapshot(allRows)
+			hasTakenInput := screen.hasShownText || !in.keyboard.wasUsed.Load() // a console echoes a line as it is read
+			return hasTakenInput && isBlank([]byte(screen.cursorRow)) && x.activity().silence >= consoleQuiet
+		}
+	}
+	if stdin != nil {
+		if err := in.copyFrom(stdin); err != nil {
+			x.note("The input was cut short: %v.", err)
+		}
+	}
+	if !x.interactive {
+		in.endForEveryReader()
 	}
 }
 
 // explainStart returns the error for a shell that the system would not start.
 func explainStart(l launch, err error) error {
-	mend := "check that program, and that this user may enter " + cmp.Or(l.dir, "the working directory")
+	fix := "check that program, and that this user may enter " + cmp.Or(l.dir, "the working directory")
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
-		mend = "the limit on processes is reached (ulimit -u, or a container's); wait for a command to end, or stop a job"
+		fix = "the limit on processes is reached (ulimit -u, or a container's); wait for a command to end, or stop a job"
 	case errors.Is(err, syscall.ENOMEM), errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-		mend = "run fewer commands at once"
+		fix = "run fewer commands at once"
 	case errors.Is(err, syscall.E2BIG):
-		mend = "the environment is too large; pass long values in a file, or on stdin"
+		fix = "the environment is too large; pass long values in a file, or on stdin"
 	}
-	return fmt.Errorf("cannot start %s: %w; %s", l.path, err, mend)
+	return fmt.Errorf("cannot start %s: %w; %s", l.path, err, fix)
 }
 
 // seemsToDetach reports whether a command has a lone & outside quotes and
@@ -324,47 +360,38 @@ func (x *execution) endedAt() time.Time {
 	return x.began.Add(x.outcome.lasted)
 }
 
-// output returns the first output, which is the only one under serve.
-func (x *execution) output() *output {
-	return x.outputs[0]
+func (x *execution) activity() activity {
+	return x.pipes.clock.activity()
 }
 
-// note adds a sentence to the next result.
+// note adds a sentence to the next read, unless an earlier read has had the same sentence.
 func (x *execution) note(format string, args ...any) {
-	for _, o := range x.outputs {
-		o.note(fmt.Sprintf(format, args...))
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if note := fmt.Sprintf(format, args...); !slices.Contains(x.notes, note) {
+		x.notes = append(x.notes, note)
 	}
 }
 
-// send queues input for an interactive command, as input.send does. If the input
-// is accepted, then from that moment only the answer to it counts for answer,
-// which must not be used until the delivery has come.
-func (x *execution) send(ctx context.Context, in inputPiece, answer *watch) <-chan delivery {
-	echo := noEcho
-	in.written = func() {
-		if echo == terminalEcho && x.readsAtOnce() {
-			x.output().markInputRead()
+// send queues input for an interactive command, as input.send does. accepted is called just
+// before the input is written, and is told what will echo it.
+func (x *execution) send(ctx context.Context, piece inputPiece, accepted func(echoMode)) <-chan delivery {
+	piece.accepted = func() {
+		if piece.isLast || bytes.ContainsAny(piece.data, "\r\n") {
+			x.answeredAt.Store(x.activity().bytes)
 		}
-	}
-	in.accepted = func() {
 		if x.terminal {
-			echo = x.pipes.pty.echoMode()
+			accepted(x.pipes.pty.echoMode())
+		} else {
+			accepted(noEcho)
 		}
-		answer.awaitAnswer(string(in.data), echo)
 	}
-	return x.pipes.input.send(ctx, in)
+	return x.pipes.input.send(ctx, piece)
 }
 
-// readsAtOnce reports whether a program is waiting for the line that was just typed on its terminal.
-func (x *execution) readsAtOnce() bool {
-	const looks, pause = 10, 3 * time.Millisecond
-	for range looks {
-		if !x.pipes.pty.hasUnreadInput() {
-			return true
-		}
-		time.Sleep(pause)
-	}
-	return false
+// hasUnreadInput reports whether input that was typed on the terminal is waiting for a program to read it.
+func (x *execution) hasUnreadInput() bool {
+	return x.terminal && x.pipes.pty.hasUnreadInput()
 }
 
 // supervise owns the command from its start to its end.
@@ -376,15 +403,19 @@ func (x *execution) supervise(ctx context.Context) {
 		close(x.exited)
 	}()
 	stopped := x.follow(ctx)
-	x.link.finish(x, stopped)
-	x.lookAtSize()
+	if stopped != nil && stopped != errTimeout && stopped != errStopRequested {
+		x.note(stoppedNote, stopped)
+	}
+	if x.wsl != nil {
+		x.output.write(x.errorStream(), x.wsl.partial)
+		x.explainWSL(stopped)
+	}
 	leftChild := stopped == nil && x.pipes.haveWriter()
 	if leftChild {
 		x.handOverPipes()
 	}
 	release()
-	x.pipes.close()
-	x.removeScript()
+	x.closeFiles()
 	x.stop(nil)
 	x.outcome = outcome{x.age(), stopped, leftChild}
 	close(x.done)
@@ -392,98 +423,82 @@ func (x *execution) supervise(ctx context.Context) {
 
 // follow reads the command's output to its end. It returns why it had to stop the command, if it did.
 func (x *execution) follow(ctx context.Context) error {
-	readers := x.startReaders()
+	x.pipes.startReaders()
+	timeout := after(x.Timeout.duration())
 	select {
 	case <-x.exited:
-	case <-after(x.timeout):
-		// If we were suspended, it may have finished in the meantime.
+	case <-timeout:
+		// If we were suspended, the shell may have finished in the meantime.
 		if !x.process.hasExited() {
-			x.stopAtTimeout(readers)
-			x.explainTimeout()
-			return errTimeout
+			return x.stopAtTimeout()
 		}
 		<-x.exited
+		timeout = time.After(0)
 	case <-ctx.Done():
-		x.stopTree(readers)
+		x.stopTree()
 		return context.Cause(ctx)
 	}
-	return x.followChildren(ctx, readers)
+	x.pipes.finishReading(ctx)
+	if !x.pipes.haveWriter() || !x.adopts && ctx.Err() == nil {
+		return nil
+	}
+
+	// The shell has exited, and a child of it holds the pipes.
+	x.pipes.startReaders()
+	if ctx.Err() == nil {
+		close(x.adopted)
+	}
+	if !x.interactive { // only the timeout of an interactive command is meant for its children too
+		timeout = nil
+	}
+	select {
+	case <-x.pipes.readersDone:
+		return nil
+	case <-timeout:
+		return x.stopAtTimeout()
+	case <-ctx.Done():
+		x.stopTree()
+		return context.Cause(ctx)
+	}
 }
 
-// stopAtTimeout is stopTree. It first looks at the command, which may leave its screen as it ends.
-func (x *execution) stopAtTimeout(r *readers) {
-	const longestLook = 100 * time.Millisecond // a stdout that no one reads keeps the output locked
-	var seen scene
-	looked := spawn(func() { seen = x.output().scene() })
+// stopAtTimeout stops the command, adds a note on what it may have been waiting for, and returns errTimeout.
+func (x *execution) stopAtTimeout() error {
+	// Look first, since a program may leave its screen as it ends. But do not wait
+	// long for the look: a stdout that no one reads keeps the output locked.
+	const longestLook = 100 * time.Millisecond
+	var waiting string
+	looked := spawn(func() { waiting = x.describeWaiting(x.advice.forAnswer) })
 	closesWithin(looked, longestLook)
-	x.stopTree(r)
+	x.stopTree()
 	<-looked
-	x.atTimeout = seen
-}
-
-// lookAtSize adds a note if the command has changed the size of its terminal.
-func (x *execution) lookAtSize() {
-	if !x.terminal {
-		return
-	}
-	size := x.pipes.pty.size()
-	if note := noteOfSize(size); x.lastSize.Swap(size) != size && note != "" {
-		x.note("%s", note)
-	}
-}
-
-// explainTimeout says what the command may have been waiting for, where that cannot be seen in its output.
-func (x *execution) explainTimeout() {
+	x.note("The command timed out after %v and was stopped. %s", x.Timeout.duration(), cmp.Or(waiting, x.advice.forTime))
 	switch {
-	case x.pipes.lacksEnter():
+	case x.terminal && x.pipes.input.keyboard.midLine.Load():
 		x.note("The input did not end with a newline, so the command may have been waiting for Enter.")
 	case x.pipes.isConsole() && !x.interactive:
 		x.note("It may have been waiting for input, since a Windows terminal cannot end that without answering a prompt. " +
 			"Give it all its answers in stdin, run it without pty, or talk to it as a background job.")
-	case runtime.GOOS == "windows" && !x.terminal && x.shell.name != "wsl":
+	case runtime.GOOS == "windows" && !x.terminal && x.wsl == nil:
 		x.note("A prompt on the console, as for a password, is not shown and waits until the timeout. " +
 			"If that may be the cause, run the command with pty.")
 	}
-}
-
-// followChildren reads on after the shell has exited: briefly, or to the end if
-// x adopts its children. It returns why it had to stop them, if it did.
-func (x *execution) followChildren(ctx context.Context, r *readers) error {
-	x.finishReading(ctx, r)
-	if !x.pipes.haveWriter() || !x.adopts && ctx.Err() == nil {
-		return nil
-	}
-	r = x.startReaders()
-	if ctx.Err() == nil {
-		close(x.adopted)
-	}
-	// The timeout of an interactive command is one that its caller chose for all of it.
-	var timeout <-chan time.Time
-	if x.interactive && x.timeout > 0 {
-		timeout = time.After(x.timeout - x.age())
-	}
-	select {
-	case <-r.done:
-		return nil
-	case <-timeout:
-		x.stopTree(r)
-		return errTimeout
-	case <-ctx.Done():
-		x.stopTree(r)
-		return context.Cause(ctx)
-	}
+	return errTimeout
 }
 
 // stopTree ends all of the command's processes, and takes their last output.
-func (x *execution) stopTree(r *readers) {
+func (x *execution) stopTree() {
 	const mostNamed = 10
 	x.stopping.Store(true)
-	x.link.stop(x)
+	if x.wsl != nil { // close the lifeline, and give the wrapper time for its SIGTERM and its SIGKILL
+		x.pipes.input.close()
+		closesWithin(x.exited, stopGrace+stopGrace/2)
+	}
 	survivors, unlisted := x.process.stop()
 	if len(survivors) == 0 {
 		closesWithin(x.exited, stopGrace)
 	}
-	x.finishReading(context.Background(), r)
+	x.pipes.finishReading(context.Background())
 	switch {
 	case unlisted != nil:
 		x.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.",
@@ -496,21 +511,37 @@ func (x *execution) stopTree(r *readers) {
 	}
 }
 
+// explainWSL turns what wslWrapper has or has not reported into notes.
+func (x *execution) explainWSL(stopped error) {
+	hasFailed := stopped == errTimeout || stopped == nil && x.exit.code != 0
+	switch {
+	case !x.wsl.started && hasFailed:
+		x.note("WSL did not get as far as starting the command, so its default distribution may be broken. " +
+			"Set shell to cmd or pwsh to do without it.")
+	case x.wsl.leftChild && stopped == nil:
+		x.note("Something was left running in the background. WSL closes its output when the shell exits, so it ends " +
+			"at its next write unless that is redirected. To follow it, run it without & and set background.")
+	}
+}
+
 // handOverPipes gives the pipes to readers that outlive us, so that what the
 // command left in the background does not die of SIGPIPE when it writes.
 func (x *execution) handOverPipes() {
+	x.note("Something in the background still holds the output. It keeps running, " +
+		"and what it writes from now on is discarded; redirect it to a file to keep it.")
 	for _, pipe := range x.pipes.outputs {
 		if pipe.ended {
 			continue
 		}
-		if err := x.processes.startDrain(pipe.file); err != nil {
+		if err := x.runner.processes.startDrain(pipe.file); err != nil {
 			x.note("What is left in the background may die when it next writes, "+
 				"since no reader could be started for it (%v).", err)
 		}
 	}
 }
 
-func (x *execution) removeScript() {
+func (x *execution) closeFiles() {
+	x.pipes.close()
 	if x.script != nil {
 		x.script.Close()
 		os.Remove(x.script.Name())
@@ -531,7 +562,6 @@ func (x *execution) status() result {
 		res.DurationMS = x.outcome.lasted.Milliseconds()
 		res.stopped = x.outcome.stopped
 		res.leftChild = x.outcome.leftChild
-		res.atTimeout = x.atTimeout
 	}
 	code := statusFailed // as it stays for a shell that cannot be ended
 	switch {
@@ -544,4 +574,94 @@ func (x *execution) status() result {
 	}
 	res.ExitCode = &code
 	return res
+}
+
+// read takes the text and the notes since the last read. rows is passed on to output.read.
+func (x *execution) read(rows rowFilter) *reading {
+	r := x.output.read(x.status(), rows)
+	r.shell = x.shell
+	r.commands = []string{x.command}
+	r.isJoined = x.joined
+	for _, note := range r.notesOnText() {
+		x.note("%s", note)
+	}
+	// Terminals and Windows programs end every line with CRLF, so there the CR is not data.
+	if x.shell.posix() && !x.terminal && r.inText(func(stats decodeStats) bool { return stats.crlf }) {
+		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
+	}
+	if x.sawRefusal.Load() && (r.ExitCode == nil || *r.ExitCode != statusNotExecutable) {
+		x.note("%s, by shellproxy's setting writable, which may be why a write or a link was refused. "+
+			"Work there, or ask the user to add a folder.", x.runner.writeLimit)
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	r.Notes = slices.Clone(x.notes[x.notesRead:])
+	x.notesRead = len(x.notes)
+	if s := r.selection; s != nil && (r.Running || r.TimedOut) {
+		note := fmt.Sprintf("The cursor is on row %d of the screen, in column %d.", s.row, s.column)
+		if len(s.reversed) > 0 {
+			note += ` Highlighted: "` + strings.Join(s.reversed, `", "`) + `".`
+		}
+		r.Notes = append(r.Notes, note)
+	}
+	return r
+}
+
+// askingSilence is how long a program must have been silent to seem to wait for an answer.
+const askingSilence = 2 * time.Second
+
+var (
+	// promptPattern matches an unfinished line that ends as a question or a prompt does.
+	promptPattern = lazyPattern(
+		`[?？:：❯›»]\s*$`,
+		`(^|[^=-]|[^=-]=)>\s*$|\$\s*$|(^|[^#])# $|(^|\D)% $`, // a shell or a REPL
+		`[?？:：]\s*[(\[][^()\[\]#=%]*[)\]]\s*$`,               // a default follows: "name: (shop)"
+		`(?i)[(\[]y(es)?/no?\b.*[)\]]\s*$`,
+		`^\(\w+\) $`,                                                    // a debugger
+		`(?i)^--.*(more|paging).*(--|%\)) ?$|\(END\) ?$|^lines \d+-\d+`, // a pager
+		`^\? |(?i)\b(press|hit) (enter|return|any key)|按任意键`,
+	)
+	// notPromptPattern matches lines that only end like a prompt: a count of steps, or markup.
+	notPromptPattern = lazyPattern(`\d/\d+[)\]]\s*$`, `(</\w+|/)>\s*$`)
+)
+
+// describeWaiting returns a sentence on what the command seems to be waiting for, or "".
+// forAnswer says how the caller can answer a question.
+func (x *execution) describeWaiting(forAnswer string) string {
+	now := x.output.snapshot(allRows)
+	if now.wantsTerminal {
+		return "It draws a full screen, which needs a terminal: " + x.advice.forTerminal + "."
+	}
+	text := now.texts[now.latest]
+	end := text.bytes(span{text.end() - maxQuote, text.end()})
+	line := strings.ToValidUTF8(string(end[lineStart(end):]), "")
+	written := x.activity()
+	isUnanswered := written.bytes > x.answeredAt.Load() && written.silence >= askingSilence
+	if !isUnanswered || now.onAlternate || !promptPattern().MatchString(line) || notPromptPattern().MatchString(line) {
+		return ""
+	}
+	return fmt.Sprintf("It seems to be waiting for an answer to %q: %s.", strings.TrimSpace(line), forAnswer)
+}
+
+// refusals are how programs report the errors that a limit on writes causes.
+var refusals = []string{
+	"ermission denied", "EACCES", "PermissionError", "AccessDenied",
+	"权限不够", "Keine Berechtigung", "Permission non accord",
+	"ross-device link", "EXDEV", "跨设备链接", "no new privileges",
+}
+
+// reportsRefusal reports whether text has a line about what may be a refused write or link.
+func reportsRefusal(text []byte) bool {
+	for _, refusal := range refusals {
+		if !bytes.Contains(text, []byte(refusal)) {
+			continue
+		}
+		otherCause := regexp.MustCompile(`(^|[^\w/.-])/(proc|sys)/|denied \(publickey|denied, please try`)
+		for line := range bytes.Lines(text) {
+			if bytes.Contains(line, []byte(refusal)) && !otherCause.Match(line) && !isSource(line) {
+				return true
+			}
+		}
+	}
+	return false
 }

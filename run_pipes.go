@@ -1,20 +1,24 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 )
 
-// This file is our end of a command's files: the pipes or the terminal, and the
-// goroutines that read its output. What writes its input is in run_input.go.
+// This file is our end of a command's pipes or terminal. The first half reads the
+// command's output, and the second half writes its input.
 
 // After the shell has exited, its children get this long to finish writing:
 // enough for `>(tee log)`, and little to wait for `server &`.
@@ -31,18 +35,6 @@ const (
 	maxPipe  = 1 << 20  // and the most that one can be made to
 )
 
-// A stream is one of a command's two outputs.
-type stream int
-
-const (
-	stdout stream = iota
-	stderr
-)
-
-func (s stream) String() string {
-	return [...]string{"stdout", "stderr"}[s]
-}
-
 // An outputPipe is our end of one stream.
 type outputPipe struct {
 	stream stream
@@ -53,79 +45,64 @@ type outputPipe struct {
 // pipes are the files between us and a command.
 type pipes struct {
 	child     [3]*os.File // the command's stdin, stdout and stderr, unless it has a terminal
-	childEnds []*os.File  // those of child that we opened, and close once it has started
+	childEnds []*os.File  // the files in child that we opened, and close once the command has started
 	outputs   []*outputPipe
-	input     *input    // nil if we write nothing to the command
-	pty       *pty      // nil unless the command has a terminal
-	keyboard  *keyboard // the writer of input, on a terminal
+	input     *input // nil if we write nothing to the command
+	pty       *pty   // nil unless the command has a terminal
+
+	write func(stream, []byte) // takes what the readers read
+	clock stopwatch
+
+	haltReaders func()
+	readersDone chan struct{} // closed when the readers were halted, or every pipe has ended
 }
 
-// connect opens the files for a request. After an error, close must be called all the same.
-func (p *pipes) connect(req request, way link) error {
-	if req.terminal {
-		return p.connectTerminal(req.stdin)
-	}
-	if err := p.connectPipes(req, way); err != nil {
-		return fmt.Errorf("cannot connect to the command: %w; run fewer at once", err)
-	}
-	return nil
-}
-
-func (p *pipes) connectPipes(req request, way link) error {
-	give := func(fd int, file *os.File) {
-		p.child[fd] = file
-		p.childEnds = append(p.childEnds, file)
-	}
-	for s := range stderr + 1 {
-		if s == stderr && req.joined {
-			p.child[2] = p.child[1]
-			break
-		}
+// openOutputs opens a pipe for each of the streams from stdout to last. If last is stdout, stderr shares its pipe.
+func (p *pipes) openOutputs(last stream) error {
+	for s := range last + 1 {
 		ours, theirs, err := os.Pipe()
 		if err != nil {
 			return err
 		}
-		give(1+int(s), theirs)
+		p.child[1+s] = theirs
+		p.child[2] = theirs
+		p.childEnds = append(p.childEnds, theirs)
 		p.outputs = append(p.outputs, &outputPipe{stream: s, file: ours})
-	}
-	file, isFile := req.stdin.(*os.File)
-	switch {
-	case way.needsInputPipe(), req.interactive, req.stdin != nil && !isFile:
-		theirs, ours, err := os.Pipe()
-		if err != nil {
-			return err
-		}
-		give(0, theirs)
-		p.input = newInput(ours, way.inputWriter(ours))
-	case isFile:
-		p.child[0] = file
-	default: // not an empty pipe, which rg would search in place of the directory
-		null, err := os.Open(os.DevNull)
-		if err != nil {
-			return err
-		}
-		give(0, null)
 	}
 	return nil
 }
 
-func (p *pipes) connectTerminal(stdin io.Reader) (err error) {
+// openInput opens a pipe for the command's stdin.
+func (p *pipes) openInput() error {
+	theirs, ours, err := os.Pipe()
+	if err == nil {
+		p.child[0] = theirs
+		p.childEnds = append(p.childEnds, theirs)
+		p.input = newInput(ours, nil)
+	}
+	return err
+}
+
+// openNullInput makes the null device the command's stdin. That is better than an
+// empty pipe, which rg would search in place of the directory.
+func (p *pipes) openNullInput() (err error) {
+	p.child[0], err = os.Open(os.DevNull)
+	p.childEnds = append(p.childEnds, p.child[0])
+	return err
+}
+
+// openTerminal opens a terminal on which stdin, which may be nil, is going to be typed.
+func (p *pipes) openTerminal(stdin io.Reader) (err error) {
 	p.pty, err = openPTY()
 	if err != nil {
 		return fmt.Errorf("cannot open a terminal: %w; run the command without pty", err)
 	}
 	p.outputs = []*outputPipe{{stream: stdout, file: p.pty.master}}
-	p.keyboard = &keyboard{pty: p.pty}
-	p.input = newInput(p.pty.keyboard, p.keyboard)
+	p.input = newInput(p.pty.keyboard, &keyboard{pty: p.pty})
 	if p.pty.inLineMode() {
 		return checkTypable(stdin)
 	}
 	return nil
-}
-
-// last returns the pipe that the command's stderr goes to.
-func (p *pipes) last() *outputPipe {
-	return p.outputs[len(p.outputs)-1]
 }
 
 func (p *pipes) closeChildEnds() {
@@ -159,9 +136,127 @@ func (p *pipes) isConsole() bool {
 	return p.pty != nil && runtime.GOOS == "windows"
 }
 
-// lacksEnter reports whether the last thing typed on a terminal was not Enter.
-func (p *pipes) lacksEnter() bool {
-	return p.keyboard != nil && p.keyboard.midLine.Load()
+// startReaders starts a goroutine for each pipe, which copies it to p.write.
+func (p *pipes) startReaders() {
+	ctx, halt := context.WithCancel(context.Background())
+	p.haltReaders = halt
+	p.readersDone = make(chan struct{})
+	var running atomic.Int32
+	running.Store(int32(len(p.outputs)))
+	for _, pipe := range p.outputs {
+		go func() {
+			interruptibly(ctx, pipe.file, func() { p.copyPipe(ctx, pipe) })
+			if running.Add(-1) == 0 {
+				close(p.readersDone)
+			}
+		}()
+	}
+}
+
+// copyPipe reads a pipe until it ends, or ctx does.
+func (p *pipes) copyPipe(ctx context.Context, pipe *outputPipe) {
+	buffer := make([]byte, 1<<10) // most commands say little
+	for !pipe.ended && ctx.Err() == nil {
+		n, err := pipe.file.Read(buffer)
+		if n > 0 {
+			p.clock.countWrite(n)
+			p.write(pipe.stream, buffer[:n])
+			p.clock.countWrite(0) // slow cleaning is not silence
+		}
+		pipe.ended = err != nil && ctx.Err() == nil
+		if n == len(buffer) && n < readSize {
+			buffer = make([]byte, readSize)
+		}
+	}
+}
+
+// finishReading ends the readers once the shell has gone. Its children get a
+// moment to finish writing, and then whatever is in the pipes is taken.
+func (p *pipes) finishReading(ctx context.Context) {
+	if p.isConsole() { // it draws its last frame as it closes
+		closesWithin(p.readersDone, lingerLimit)
+	}
+	p.linger(ctx)
+	p.haltReaders()
+	<-p.readersDone
+	for _, pipe := range p.outputs {
+		for taken := 0; !pipe.ended && taken <= maxPipe; {
+			buffer := make([]byte, readSize)
+			var n int
+			n, pipe.ended = readWaiting(pipe.file, buffer)
+			if n == 0 {
+				break
+			}
+			p.write(pipe.stream, buffer[:n])
+			taken += n
+		}
+	}
+}
+
+// linger returns when the pipes have ended, or the shell's children have had their moment.
+func (p *pipes) linger(ctx context.Context) {
+	began := time.Now()
+	atExit := p.clock.activity()
+	for wait := lingerSilence; wait > 0; {
+		if closesWithin(p.readersDone, max(wait, time.Millisecond)) || ctx.Err() != nil {
+			return
+		}
+		now := p.clock.activity()
+		isFlood := now.bytes-atExit.bytes > lingerBytes
+		if isFlood && time.Since(began) > lingerLimit {
+			return
+		}
+		wait = min(lingerSilence-now.silence, lingerLimit-(now.elapsed-atExit.elapsed))
+	}
+}
+
+// A stopwatch times a command's output. It is paused while we wait for our own
+// reader, since the command cannot write then. It is safe for concurrent use.
+type stopwatch struct {
+	mu        sync.Mutex
+	began     time.Time // moved on by each pause
+	paused    time.Time // zero while it runs
+	lastWrite time.Duration
+	bytes     int64
+}
+
+// An activity is how much a command has written, and when.
+type activity struct {
+	bytes   int64
+	elapsed time.Duration // since its start
+	silence time.Duration // since its last write
+}
+
+func (w *stopwatch) activity() activity {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.elapsed()
+	return activity{w.bytes, now, now - w.lastWrite}
+}
+
+// elapsed is called with the lock held.
+func (w *stopwatch) elapsed() time.Duration {
+	return cmp.Or(w.paused, time.Now()).Sub(w.began)
+}
+
+func (w *stopwatch) countWrite(size int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.bytes += int64(size)
+	w.lastWrite = w.elapsed()
+}
+
+func (w *stopwatch) pause() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.paused = time.Now()
+}
+
+func (w *stopwatch) resume() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.began = w.began.Add(time.Since(w.paused))
+	w.paused = time.Time{}
 }
 
 // interruptibly runs use, and makes its reads and writes of file fail once ctx
@@ -204,103 +299,329 @@ func (f blockingFile) Write(p []byte) (written int, err error) {
 	}
 }
 
-// readers are the goroutines that copy a command's pipes to its outputs, one for each pipe.
-type readers struct {
-	halt func()
-	done chan struct{} // closed when all have returned: they were halted, or every pipe has ended
+const (
+	// inputChunk is how much is written at once. It is also the precision with
+	// which we can say, on Windows, how much of its input a command took.
+	inputChunk = 4 << 10
+	// retypeEOF is how soon the next reader of a terminal gets its own end-of-file.
+	retypeEOF = 100 * time.Millisecond
+	// consoleQuiet is how long a console must rest on an empty row before it gets end-of-file.
+	consoleQuiet = 500 * time.Millisecond
+	// maxTypedLine is what a terminal in line mode keeps of a line, on macOS.
+	maxTypedLine = 1023
+)
+
+var (
+	errInputClosed = errors.New("its stdin is closed")
+	errAtPrompt    = errors.New("the program is at a prompt, which would take it for an answer")
+	errLongLine    = fmt.Errorf("a terminal in line mode drops the end of a line over %d bytes; "+
+		"send shorter lines, use a file, or run without pty", maxTypedLine)
+)
+
+// An input is a command's stdin: a queue of pieces, and one goroutine that writes them
+// in order. Its methods send and close are safe for concurrent use.
+type input struct {
+	file     *os.File
+	keyboard *keyboard // nil unless file is a terminal
+	// isLifeline is set under WSL. The input then goes as the lines that wslWrapper
+	// decodes, and file stays open, since closing it would stop the command.
+	isLifeline bool
+
+	queue  *queue[func()]
+	open   context.Context // ends at close
+	cancel context.CancelFunc
+	writer sync.WaitGroup
+	ended  bool // end-of-file was sent on a pipe
 }
 
-func (x *execution) startReaders() *readers {
-	ctx, halt := context.WithCancel(context.Background())
-	r := &readers{halt, make(chan struct{})}
-	var running atomic.Int32
-	running.Store(int32(len(x.pipes.outputs)))
-	for _, pipe := range x.pipes.outputs {
-		go func() {
-			interruptibly(ctx, pipe.file, func() { x.copyPipe(ctx, pipe) })
-			if running.Add(-1) == 0 {
-				halt()
-				close(r.done)
+// An inputPiece is input that is written in one go.
+type inputPiece struct {
+	data      []byte
+	continues bool   // it is a later piece of the same text
+	isLast    bool   // end-of-file follows it
+	accepted  func() // if not nil, it is called just before the piece is written; never if the piece is refused
+}
+
+// A delivery says how many bytes the command's stdin took, and why not all.
+type delivery struct {
+	sent int
+	err  error
+}
+
+func newInput(file *os.File, keys *keyboard) *input {
+	in := &input{file: file, keyboard: keys, queue: newQueue[func()](math.MaxInt)}
+	in.open, in.cancel = context.WithCancel(context.Background())
+	return in
+}
+
+// start starts the writer. It calls first, and then writes the pieces that are sent.
+func (in *input) start(first func()) {
+	in.writer.Add(1)
+	go func() {
+		first()
+		for write := range in.queue.all {
+			write()
+		}
+		in.writer.Done()
+	}()
+}
+
+// close interrupts any write, and closes our end. The pieces that are still queued fail.
+func (in *input) close() {
+	in.cancel()
+	in.queue.close()
+	in.writer.Wait()
+	in.file.Close()
+}
+
+// send queues a piece, and returns at once. The channel gets one delivery: when
+// all is written, or when ctx has ended, after which no more of the piece is written.
+func (in *input) send(ctx context.Context, piece inputPiece) <-chan delivery {
+	outcome := make(chan delivery, 1)
+	stopWatchingContext := context.AfterFunc(ctx, func() { outcome <- delivery{0, ctx.Err()} })
+	write := func() {
+		if stopWatchingContext() { // false if ctx ended while the piece was in the queue
+			outcome <- in.deliver(ctx, piece)
+		}
+	}
+	if !in.queue.put(write, 0) {
+		write() // which reports that the input is closed
+	}
+	return outcome
+}
+
+// copyFrom writes all of source, and returns why it could not, unless the command has closed its stdin.
+func (in *input) copyFrom(source io.Reader) error {
+	if file, ok := source.(*os.File); ok {
+		source = blockingFile{file}
+	}
+	// A read of source may block for ever, and close must not wait for it. Only the command
+	// line has such a source, and it exits with its one command.
+	relay, relayEnd := io.Pipe()
+	context.AfterFunc(in.open, func() { relay.Close() })
+	go func() {
+		_, err := io.Copy(relayEnd, source)
+		relayEnd.CloseWithError(err)
+	}()
+	for buffer := make([]byte, readSize); ; {
+		n, err := relay.Read(buffer)
+		switch err = cmp.Or(in.deliver(in.open, inputPiece{data: buffer[:n], continues: true}).err, err); err {
+		case nil:
+		case io.EOF, errInputClosed:
+			return nil
+		default:
+			return err
+		}
+	}
+}
+
+// endForEveryReader sends end-of-file to a command that is not interactive. On a Unix
+// terminal that is a key, which one read uses up, so it is typed again and again.
+// On a Windows console it is a line, which is typed once, and only after other input.
+func (in *input) endForEveryReader() {
+	switch k := in.keyboard; {
+	case k == nil, k.consoleIsIdle != nil && k.wasUsed.Load():
+		in.deliver(in.open, inputPiece{isLast: true})
+	case k.consoleIsIdle == nil:
+		for !closesWithin(in.open.Done(), retypeEOF) {
+			if !k.pty.hasUnreadInput() {
+				in.deliver(in.open, inputPiece{isLast: true})
 			}
-		}()
-	}
-	return r
-}
-
-// copyPipe reads a pipe until it ends, or ctx does.
-func (x *execution) copyPipe(ctx context.Context, pipe *outputPipe) {
-	buffer := make([]byte, 1<<10) // most commands say little
-	for !pipe.ended && ctx.Err() == nil {
-		n, err := pipe.file.Read(buffer)
-		x.write(pipe.stream, buffer[:n])
-		pipe.ended = err != nil && ctx.Err() == nil
-		if n == len(buffer) && n < readSize {
-			buffer = make([]byte, readSize)
 		}
 	}
 }
 
-// write passes bytes from the command to every output. If one fails, the command is stopped.
-func (x *execution) write(s stream, data []byte) {
-	if s == x.pipes.last().stream {
-		data = x.link.filterStderr(data)
+// deliver writes one piece, and gives up when ctx ends.
+func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
+	if in.open.Err() != nil || in.ended {
+		return delivery{0, errInputClosed}
 	}
-	x.writeFiltered(s, data)
-}
-
-// writeFiltered is write for bytes that are known to be the command's own.
-func (x *execution) writeFiltered(s stream, data []byte) {
-	for _, o := range x.outputs {
-		if err := o.write(s, data); err != nil {
-			x.stop(err)
+	data := piece.data
+	if in.keyboard != nil {
+		data, d.err = in.keyboard.prepare(piece)
+		if d.err != nil {
+			return d
 		}
 	}
+	if piece.accepted != nil {
+		piece.accepted()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(in.open, cancel)()
+	interruptibly(ctx, in.file, func() {
+		for d.sent < len(data) && d.err == nil {
+			chunk := data[d.sent:min(d.sent+inputChunk, len(data))]
+			var n int
+			n, d.err = in.file.Write(in.encode(chunk))
+			if d.err == nil || n > len(chunk) { // n counts encoded bytes, so after an error it is an estimate
+				n = len(chunk)
+			}
+			d.sent += n
+		}
+		if piece.isLast && d.err == nil {
+			d.err = in.sendEOF(ctx)
+		}
+	})
+	switch {
+	case d.err == nil, d.err == errAtPrompt:
+	case ctx.Err() != nil && in.open.Err() == nil:
+		d.err = ctx.Err()
+	default:
+		d.err = errInputClosed
+	}
+	return d
 }
 
-// finishReading ends the readers once the shell has gone. Its children get a
-// moment to finish writing, and then whatever is in the pipes is taken.
-func (x *execution) finishReading(ctx context.Context, r *readers) {
-	if x.pipes.isConsole() { // it draws its last frame as it closes
-		closesWithin(r.done, lingerLimit)
+// encode returns data in the form that in.file takes.
+func (in *input) encode(data []byte) []byte {
+	switch {
+	case in.keyboard != nil:
+		return in.keyboard.keys(data)
+	case in.isLifeline:
+		return frameInput(data)
 	}
-	x.linger(ctx, r)
-	r.halt()
-	<-r.done
-	for _, pipe := range x.pipes.outputs {
-		x.emptyPipe(pipe)
+	return data
+}
+
+// sendEOF sends end-of-file. Only a terminal takes more input afterwards.
+func (in *input) sendEOF(ctx context.Context) (err error) {
+	switch {
+	case in.keyboard != nil:
+		return in.keyboard.typeEOF(ctx)
+	case in.isLifeline:
+		_, err = in.file.WriteString(endOfInput)
+	default:
+		err = in.file.Close()
+	}
+	in.ended = err == nil
+	return err
+}
+
+// A keyboard turns input into keys for a terminal.
+type keyboard struct {
+	pty     *pty
+	line    typedLine
+	midLine atomic.Bool // the last key was not Enter
+	wasUsed atomic.Bool // something has been typed
+	// applicationKeys is set while the program wants ESC O A, not ESC [ A, for the up key.
+	applicationKeys atomic.Bool
+	// consoleIsIdle is nil except on Windows. It reports whether the console has taken
+	// what was typed, and shows no prompt.
+	consoleIsIdle func() bool
+}
+
+// prepare returns a piece's data with the cursor keys in the form that the program wants, or refuses the piece.
+func (k *keyboard) prepare(piece inputPiece) ([]byte, error) {
+	data := piece.data
+	if trial := k.line; k.pty.inLineMode() && trial.overruns(data) {
+		return nil, errLongLine
+	}
+	k.line.afterCR = k.line.afterCR && piece.continues // a newline in the next call is an Enter of its own
+	if k.applicationKeys.Load() {
+		for _, key := range []byte("ABCDHF") {
+			data = bytes.ReplaceAll(data, []byte{escape, '[', key}, []byte{escape, 'O', key})
+		}
+	}
+	return data, nil
+}
+
+// keys returns data with each newline, or CRLF, as Enter.
+func (k *keyboard) keys(data []byte) (keys []byte) {
+	for _, b := range data {
+		if b != '\n' {
+			keys = append(keys, b)
+		} else if !k.line.afterCR {
+			keys = append(keys, '\r')
+		}
+		k.line.step(b)
+	}
+	k.midLine.Store(k.line.length > 0)
+	k.wasUsed.Store(true)
+	if !k.pty.inLineMode() {
+		k.line.length = 0 // each key goes straight to the program, so no line builds up
+	}
+	return keys
+}
+
+// typeEOF types end-of-file. On a Windows console that is a line like any other, which a prompt
+// would take for a yes or a password. So there it first waits until no prompt is shown.
+func (k *keyboard) typeEOF(ctx context.Context) error {
+	for isReady := k.consoleIsIdle == nil; !isReady; isReady = k.consoleIsIdle() {
+		if closesWithin(ctx.Done(), consoleQuiet) {
+			return errAtPrompt
+		}
+	}
+	keys := endOfFileKeys
+	if k.line.length > 0 && k.pty.inLineMode() {
+		keys += keys // the first only hands over the unfinished line
+	}
+	k.line = typedLine{}
+	_, err := k.pty.keyboard.WriteString(keys)
+	return err
+}
+
+// A typedLine follows the line that is being typed on a terminal.
+type typedLine struct {
+	length  int // bytes since the last Enter
+	afterCR bool
+}
+
+// step follows one byte that is typed.
+func (t *typedLine) step(b byte) {
+	t.afterCR = b == '\r'
+	t.length++
+	switch b {
+	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@':
+		t.length = 0
+	case deleteByte:
+		t.length = max(0, t.length-2)
 	}
 }
 
-// linger returns when the pipes have ended, or the shell's children have had their moment.
-func (x *execution) linger(ctx context.Context, r *readers) {
-	began := time.Now()
-	atExit := x.output().activity()
-	for wait := lingerSilence; wait > 0; {
-		if closesWithin(r.done, max(wait, time.Millisecond)) || ctx.Err() != nil {
-			return
+// overruns reports whether typing data would make a line too long for line mode.
+func (t *typedLine) overruns(data []byte) bool {
+	for _, b := range data {
+		t.step(b)
+		if t.length > maxTypedLine {
+			return true
 		}
-		now := x.output().activity()
-		isFlood := now.bytes-atExit.bytes > lingerBytes
-		if isFlood && time.Since(began) > lingerLimit {
-			return
-		}
-		wait = min(lingerSilence-now.silence, lingerLimit-(now.elapsed-atExit.elapsed))
 	}
+	return false
 }
 
-// emptyPipe takes what is in a pipe now, without waiting for more.
-func (x *execution) emptyPipe(pipe *outputPipe) {
-	if pipe.ended {
-		return
+// checkTypable refuses input that has a line too long for a terminal, before
+// anything runs. A source that cannot be read twice, such as a pipe, is checked
+// later, as it is typed.
+func checkTypable(source io.Reader) error {
+	seeker, ok := source.(io.ReadSeeker)
+	file, isFile := source.(*os.File)
+	if !ok || isFile && !isRegular(file) {
+		return nil
 	}
-	buffer := make([]byte, readSize)
-	for taken := 0; taken <= maxPipe; {
-		n, ended := readWaiting(pipe.file, buffer)
-		pipe.ended = ended
-		if n == 0 {
-			return
+	start, err := seeker.Seek(0, io.SeekCurrent)
+	var t typedLine
+	for buffer := make([]byte, readSize); err == nil; {
+		var n int
+		n, err = seeker.Read(buffer)
+		if t.overruns(buffer[:n]) {
+			return fmt.Errorf("stdin: %w", errLongLine)
 		}
-		x.write(pipe.stream, buffer[:n])
-		taken += n
 	}
+	_, err = seeker.Seek(start, io.SeekStart)
+	return err
 }
+
+func isRegular(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// An echoMode is whether what is typed will appear in the output.
+type echoMode int
+
+const (
+	noEcho       echoMode = iota // a pipe, or a terminal that hides a password
+	terminalEcho                 // the terminal shows each line as it is typed
+	programEcho                  // the program gets each key, and may show the line itself
+)

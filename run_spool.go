@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -231,20 +230,6 @@ func (s *spool) close() {
 	case s.file != nil:
 		s.file.remove()
 	}
-}
-
-// equals reports whether two spools, to which nothing more is written, have the same text.
-func (s *spool) equals(other *spool) bool {
-	if s.size != other.size {
-		return false
-	}
-	for at := int64(0); at < s.size; at += chunkSize {
-		part := span{at, min(at+chunkSize, s.size)}
-		if !bytes.Equal(readSpan(s, part), readSpan(other, part)) {
-			return false
-		}
-	}
-	return true
 }
 
 // Our temporary files must not fill the disk.

@@ -406,7 +406,7 @@ func openPTY() (p *pty, err error) {
 // setUp sets the terminal's size and mode, and makes p.master and p.keyboard as copies
 // of the descriptor master, which the caller still has to close.
 func (p *pty) setUp(master int) (err error) {
-	size := windowSize{rows: terminalRows, columns: terminalColumns}
+	size := [4]uint16{terminalRows, terminalColumns} // struct winsize, with no size in pixels
 	if err := ioctl(p.slave, syscall.TIOCSWINSZ, &size); err != nil {
 		return err
 	}
@@ -480,17 +480,4 @@ func (p *pty) echoMode() echoMode {
 // hasUnreadInput reports whether typed input is ready for the command to read.
 func (p *pty) hasUnreadInput() bool {
 	return poll(p.slave, pollIn, returnAtOnce)&pollIn != 0
-}
-
-// A windowSize is the system's struct winsize.
-type windowSize struct {
-	rows, columns uint16
-	_             [2]uint16 // the size in pixels
-}
-
-// size returns the terminal's size as its programs see it, or zero if it is closed.
-func (p *pty) size() terminalSize {
-	var size windowSize
-	ioctl(p.master, syscall.TIOCGWINSZ, &size)
-	return terminalSize{columns: int(size.columns), rows: int(size.rows)}
 }

@@ -95,7 +95,7 @@ func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execu
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
 	t.Cleanup(r.close)
 	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
-	req.Shell, req.StripANSI, req.outputs = "wsl", true, []outputOptions{{}}
+	req.Shell, req.StripANSI, req.outputOptions = "wsl", true, keepBoth
 	return must(r.start(context.Background(), req))
 }
 
@@ -105,7 +105,7 @@ func standIn(w workplace, program, script string) {
 
 func finished(j *execution) result {
 	<-j.done
-	r := j.output().read(j.status())
+	r := j.read(allRows)
 	defer r.close()
 	return r.cut(maxReply)
 }
@@ -345,4 +345,35 @@ func TestRunSaysWhenProcessesCannotBeListed(t *testing.T) {
 	w.awaitAlive(t, "it")
 	contains(t, strings.Join(c.result("stop_job", args{"job_id": id}).Notes, ""), "could not be listed", "some may be left")
 	w.awaitGone(t, "it")
+}
+
+// A process that SIGSTOP has suspended acts on SIGTERM only once it gets SIGCONT.
+func TestRunStopLetsASuspendedShellRunItsTrap(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	shell := exec.Command("sh", "-c", `trap ': >trapped; exit' TERM; kill -STOP $$; exit 1`)
+	shell.Dir = string(w)
+	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	start(t, shell)
+	pid := shell.Process.Pid
+	eventually(t, "the shell to suspend itself", func() bool {
+		var status syscall.WaitStatus
+		changed := must(syscall.Wait4(pid, &status, syscall.WUNTRACED|syscall.WNOHANG, nil))
+		return changed == pid
+	})
+
+	// stop lists the processes once before its first signals, and again before any
+	// SIGKILL. Holding back the later lists gives the trap all the time that it needs,
+	// even if a busy machine takes longer than stopGrace.
+	lists := 0
+	lister := processLister{read: func() ([]processInfo, error) {
+		lists++
+		if lists > 1 {
+			w.await(t, "trapped")
+		}
+		return listProcesses()
+	}}
+	_, unlisted := tree{shell: pid}.stop(&lister)
+	equal(t, "the error", unlisted, nil)
+	equal(t, "the trap ran", exists(w.path("trapped")), true)
 }

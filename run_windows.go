@@ -499,8 +499,7 @@ func (p *pty) answer(reply string) {
 	go p.keyboard.WriteString(reply)
 }
 
-// From outside, a console's mode, its size and its queue of input cannot be seen.
+// From outside, a console's mode and its queue of input cannot be seen.
 func (*pty) echoMode() echoMode   { return programEcho }
 func (*pty) inLineMode() bool     { return false }
 func (*pty) hasUnreadInput() bool { return false }
-func (*pty) size() terminalSize   { return terminalSize{} }

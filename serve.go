@@ -1,13 +1,23 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 )
 
-// This file is the MCP server: its lifetime, and the two tools that start a command.
+// This file is the MCP server: its lifetime, its tools and their arguments, and the
+// progress of a call. serve_jobs.go has what the tools do.
 
 const (
 	// closingGrace is how long calls may go on after stdin has closed. Clients
@@ -15,32 +25,31 @@ const (
 	closingGrace = 2 * time.Second
 	// writerGrace is how long the last replies may take to be read, after a signal.
 	writerGrace = time.Second
-	// timeoutReach is how near the setting's timeout must be to strike when the
-	// setting's wait is over: a job with less time left would be of no use.
-	timeoutReach seconds = 2
-	// firstOutputWait is how long the call that starts a background command waits at most.
-	firstOutputWait = time.Second
+	// defaultReadWait is how long a read waits if its call does not say.
+	defaultReadWait seconds = 10
+	// maxWriteLimit is how much a description says of the writable folders. It keeps
+	// the list of tools within its size; the note after a refused write has them all.
+	maxWriteLimit = 280
 )
 
 var errShutdown = errors.New("the server is shutting down")
 
-// A server is the tools, and the commands that they have started.
+// A server offers the tools, and owns the commands that they start.
 type server struct {
-	settings settings
-	runner   *runner
-	version  string
-	// defaultWait is how long a read waits if its call does not say.
-	defaultWait seconds
-	jobs        jobTable
-	// warnings about set-up go with the first result, since clients hide our stderr. Only replies use it.
-	warnings []string
+	settings    settings
+	runner      *runner
+	defaultWait seconds // defaultReadWait, unless a test sets it
 
 	lifetime context.Context // every command ends with it
 	shutDown context.CancelCauseFunc
+
+	mu       sync.Mutex // a tool holds it, except while it waits
+	jobs     jobTable
+	warnings []string // about set-up; they go with the first result, since clients hide our stderr
 }
 
-func newServer(s settings, r *runner, version string) *server {
-	srv := &server{settings: s, runner: r, version: version, defaultWait: defaultReadWait}
+func newServer(s settings, r *runner) *server {
+	srv := &server{settings: s, runner: r, defaultWait: defaultReadWait}
 	srv.lifetime, srv.shutDown = context.WithCancelCause(context.Background())
 	return srv
 }
@@ -50,8 +59,8 @@ func (s *server) isBrief() bool {
 }
 
 // serve answers a client until in or ctx ends, and leaves no command running.
-func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
-	client := newSession(s.service())
+func (s *server) serve(ctx context.Context, version string, in io.Reader, out io.Writer) {
+	client := newSession(service{implementation{programName, version}, instructions, s.tools()})
 	// A blocked read or write of our own streams cannot be interrupted, so the
 	// process may exit without having waited for these goroutines.
 	reading := spawn(func() { client.read(in) })
@@ -68,113 +77,352 @@ func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) {
 	case <-time.After(closingGrace):
 	}
 	s.shutDown(errShutdown)
-	s.jobs.waitForAll()
+	s.waitForCommands()
 	select {
 	case <-writing: // however slowly the client reads
 	case <-ctx.Done():
 		closesWithin(writing, writerGrace)
 	}
-	s.jobs.closeAll()
-}
-
-func (s *server) runCommand(ctx context.Context, a arguments) (toolWork, error) {
-	a.outputs = []outputOptions{{}}
-	return s.startCommand(ctx, a, nil)
-}
-
-func (s *server) runCommandStream(ctx context.Context, a arguments) (toolWork, error) {
-	options := outputOptions{labelled: !s.isBrief(), live: !s.isBrief()}
-	var live *liveLines
-	if a.progress != nil {
-		live = new(liveLines)
-		options.follower = live
-		options.live = true
+	for _, j := range s.waitForCommands() {
+		j.output.close() // Windows cannot remove a file that is open
 	}
-	a.outputs = []outputOptions{options}
-	return s.startCommand(ctx, a, live)
 }
 
-// startCommand starts a call's command. The work waits for it, and reads it once.
-// If it is still running then, the reply names it as a job. live may be nil.
-func (s *server) startCommand(ctx context.Context, a arguments, live *liveLines) (toolWork, error) {
-	a.joined = s.isBrief()
-	a.outputs[0].brief = s.isBrief()
-	a.adopts = true
-	a.interactive = a.background || a.until != nil
-	wait := a.settleWait()
-	j, err := s.jobs.start(a.TruncateBytes, func() (*execution, error) {
-		if err := context.Cause(s.lifetime); err != nil {
-			return nil, err
+// waitForCommands returns all jobs once they have ended.
+func (s *server) waitForCommands() []*job {
+	s.mu.Lock()
+	jobs := slices.Clone(s.jobs.list)
+	s.mu.Unlock()
+	for _, j := range jobs {
+		<-j.done
+	}
+	return jobs
+}
+
+// instructions say only what no tool's description does. Some clients show them
+// in place of the tools, until the model searches for one.
+const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything " +
+	"interactive. A non-zero exit code is a normal result. Read a result's notes: " +
+	"they say what was cut or stopped, and what to do next."
+
+// tools returns the table of tools.
+func (s *server) tools() (tools []tool) {
+	const commandArguments = "command shell cwd timeout_seconds env truncate_bytes stdin strip_ansi"
+	machine := s.describeMachine()
+	doesAnything := annotations{Destructive: true, OpenWorld: true}
+	readsOnly := annotations{ReadOnly: true}
+	parameters := s.newToolCall(nil).parameters()
+	// offer completes a tool. The first of its arguments is the required one.
+	offer := func(t tool, run func(*toolCall) (toolResult, error), arguments string) {
+		names := strings.Fields(arguments)
+		t.InputSchema = schema{Type: "object", Properties: map[string]property{}, Required: names[:min(1, len(names))]}
+		for _, name := range names {
+			p := parameters[name]
+			t.InputSchema.Properties[name] = property{Type: p.jsonType, Description: p.description, Enum: p.choices}
+			// Every request to a model pays for the whole list, so an argument is described only once.
+			p.description = ""
+			parameters[name] = p
 		}
-		return s.runner.start(s.lifetime, a.request)
-	})
+		t.run = func(c *call) toolResult { return s.newToolCall(c).serve(t.Name, names, run) }
+		tools = append(tools, t)
+	}
+	offer(tool{
+		Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
+		Description: "Run a command; get its output as a person would see it. " + machine +
+			" Each call is a new shell, so write `. venv/bin/activate && ...`. " +
+			"Long output is cut to what matters, so | tail is not needed; for more, read the saved file with sed or grep. " +
+			"Follow a running job with read_job.",
+	}, (*toolCall).runCommand, commandArguments+" background until pty wait_seconds")
+	offer(tool{
+		Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything, unlisted: s.isBrief(),
+		Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival " +
+			"(for the exact order use 2>&1), then the exit code. " + machine + " Each call is a new shell; env values are literal.",
+	}, (*toolCall).runCommandStream, commandArguments)
+	offer(tool{
+		Name: "read_job", Title: "Read a job", Annotations: readsOnly,
+		Description: fmt.Sprintf("Get a job's new output. Returns when it ends, until matches or wait_seconds (default %v) is over; "+
+			`given neither, also at a pause. job_id "any" reads the next job to end. An id lasts until %d later jobs have ended.`,
+			s.defaultWait, maxFinished),
+	}, (*toolCall).readJob, "job_id wait_seconds until truncate_bytes")
+	offer(tool{
+		Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
+		Description: "Send input to a background job, then read as read_job does. until sees only the answer, not the echo.",
+	}, (*toolCall).writeJob, "job_id wait_seconds until truncate_bytes input close_stdin")
+	offer(tool{
+		Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
+		Description: "End a job and all it started; get its last output.",
+	}, (*toolCall).stopJob, "job_id truncate_bytes")
+	offer(tool{
+		Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
+		Description: "List running commands and recent jobs.",
+	}, (*toolCall).listJobs, "")
+	return tools
+}
+
+func (s *server) describeMachine() string {
+	system := strings.NewReplacer("linux", "Linux", "darwin", "macOS", "windows", "Windows").Replace(s.runner.goos)
+	name := "missing"
+	if sh, err := s.runner.choose(s.settings.Shell); err == nil {
+		name = strings.Replace(sh.reportedName(), "wsl", `wsl (Linux bash, where C:\ is /mnt/c)`, 1)
+	}
+	dir, _ := os.Getwd()
+	text := fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, shorten(dir, maxQuote))
+	if s.runner.writeLimit != "" {
+		text += " " + shorten(s.runner.writeLimit, maxWriteLimit) + "."
+	}
+	return text
+}
+
+// A toolCall is one call to any tool: its arguments, and what it has done so far.
+type toolCall struct {
+	*call
+	server *server
+	began  time.Time
+
+	// The arguments. request starts with the server's settings.
+	request
+	background, closeStdin bool
+	until                  *pattern
+	jobID                  string
+	input                  string          // the argument stdin or input
+	ownWait                seconds         // the argument wait_seconds, or else the default for a read
+	ownLimit               int             // the argument truncate_bytes, or else 0
+	given                  map[string]bool // by name: the arguments that have a value
+
+	job     *job // the job that it has acquired, if any
+	isFirst bool // it started that job
+	// sharesEnd is set for the first call, and for a stop_job while that call waits. Both
+	// return the end of the output, since the client may have given up on either.
+	sharesEnd bool
+	watch     watch
+	longest   time.Duration // how long it waits, counted from began
+	waited    time.Time     // when its wait ended
+	found     searchResult
+	notes     []string  // for its reply
+	unsent    liveLines // what run_command_stream is yet to send as progress
+}
+
+func (s *server) newToolCall(c *call) *toolCall {
+	return &toolCall{
+		call:    c,
+		server:  s,
+		began:   time.Now(),
+		request: request{settings: s.settings},
+		ownWait: s.defaultWait,
+		given:   map[string]bool{},
+	}
+}
+
+func (c *toolCall) note(format string, args ...any) {
+	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+}
+
+// A parameter describes one argument.
+type parameter struct {
+	jsonType, description string
+	set                   setter
+	choices               []string
+}
+
+// parameters returns the arguments of all tools, by name. Their setters change c.
+func (c *toolCall) parameters() map[string]parameter {
+	defaultLimit := fmt.Sprintf("Default %d, and longer output is cut to %d.", wholeReply, cutReply)
+	switch {
+	case c.TruncateBytes > 0:
+		defaultLimit = fmt.Sprintf("Default %d.", min(c.TruncateBytes, maxReply))
+	case c.server.isBrief():
+		defaultLimit = "Set it to get more."
+	}
+	var longestWait string
+	if c.Wait > 0 {
+		longestWait = fmt.Sprintf(" No call waits over %v.", c.Wait)
+	}
+	return map[string]parameter{
+		"command": {"string", "", into(&c.command, parseText), nil},
+		"shell":   {"string", "", into(&c.Shell, oneOf(shellChoices...)), shellChoices},
+		"cwd":     {"string", "", into(&c.dir, parseText), nil},
+		"timeout_seconds": {"number", fmt.Sprintf("0 is none. Default %v; none with background.", c.Timeout),
+			into(&c.Timeout, parseSeconds), nil},
+		"env":            {"object", "Values are literal: $PATH is not expanded. null unsets.", into(&c.env, parseVariables), nil},
+		"truncate_bytes": {"integer", "Most bytes to return. " + defaultLimit, into(&c.ownLimit, parseSize), nil},
+		"stdin":          {"string", "", into(&c.input, parseText), nil},
+		"strip_ansi":     {"boolean", "false keeps escape codes and CRs.", into(&c.StripANSI, parseBool), nil},
+		"background":     {"boolean", "Return a job_id within 1 s; stdin stays open. For servers.", into(&c.background, parseBool), nil},
+		"until":          {"string", "RE2 regex: return once new output matches; the job runs on.", into(&c.until, compilePattern), nil},
+		"pty":            {"boolean", "Run on a 120x40 terminal. To talk to it, also set background.", into(&c.terminal, parseBool), nil},
+		"wait_seconds":   {"number", "Return a job_id after this long." + longestWait, into(&c.ownWait, parseSeconds), nil},
+		"job_id":         {"string", "", into(&c.jobID, parseText), nil},
+		"input": {"string", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
+			into(&c.input, parseText), nil},
+		"close_stdin": {"boolean", "", into(&c.closeStdin, parseBool), nil},
+	}
+}
+
+// parseVariables reads a JSON object as a list of NAME=value. A null gives a bare NAME, which removes the variable.
+func parseVariables(text string) (variables []string, err error) {
+	var values map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &values) != nil {
+		return nil, errors.New(`it must be an object, such as {"NAME": "value"}`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		value, err := scalarText(values[name])
+		switch {
+		case name == "", strings.Contains(name, "="):
+			return nil, fmt.Errorf(`%.80q cannot name a variable; write {"NAME": "value"}`, name)
+		case err != nil:
+			return nil, fmt.Errorf("%.80q: %w", name, err)
+		case isNull(values[name]):
+			variables = append(variables, name)
+		default:
+			variables = append(variables, name+"="+value)
+		}
+	}
+	return variables, nil
+}
+
+// clientExtras are arguments that clients add on their own. They are ignored.
+var clientExtras = []string{"description", "wait_for_previous", "toolCallId", "sessionId"}
+
+// parse sets c from its arguments. names are the arguments that its tool takes.
+func (c *toolCall) parse(tool string, names []string) error {
+	parameters := c.parameters()
+	for _, name := range slices.Sorted(maps.Keys(c.arguments)) {
+		if slices.Contains(clientExtras, name) {
+			continue
+		}
+		if !slices.Contains(names, name) { // ignoring a workdir or a dry_run would run the wrong thing
+			return fmt.Errorf("unknown argument %.80q, so nothing was done; %s takes only %v", name, tool, names)
+		}
+		p := parameters[name]
+		text, err := p.text(c.arguments[name])
+		c.given[name] = text != "" // an empty string, like null, leaves the argument unset
+		if c.given[name] {
+			err = p.set(text)
+		}
+		if err != nil {
+			return fmt.Errorf("argument %s: %w", name, err)
+		}
+	}
+	if len(names) > 0 && !c.given[names[0]] {
+		return fmt.Errorf("argument %s: it is required; give it as a string that is not empty", names[0])
+	}
+	return c.server.runner.secrets.refuseMarkers(c.input)
+}
+
+// text returns an argument's value. Clients send any type as a string, so that is always taken.
+func (p parameter) text(value json.RawMessage) (string, error) {
+	switch {
+	case isNull(value):
+		return "", nil
+	case p.jsonType == "string", value[0] == '"':
+		return stringText(value)
+	case p.jsonType == "object":
+		return string(value), nil
+	}
+	return scalarText(value)
+}
+
+// serve checks the call's arguments, and runs its tool. An error becomes a reply that the model can read.
+func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolResult, error)) (reply toolResult) {
+	s := c.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer func() { s.jobs.release(c.job) }()
+	err := c.parse(tool, names)
+	if err == nil {
+		c.longest = c.ownWait.duration()
+		if c.Wait > 0 { // after which a client may give up
+			c.longest = min(c.longest, c.Wait.duration())
+		}
+		reply, err = run(c)
+	}
 	if err != nil {
-		return toolWork{}, err
+		return toolResult{text: s.runner.secrets.mask(err.Error()), isError: true}
 	}
-	keepCommand := context.AfterFunc(ctx, func() { j.stop(context.Canceled) })
-
-	read := s.newRead(j, a, condition{until: a.until, pause: a.interactive && a.until == nil})
-	read.isFirst = true
-	read.sharesEnd = true
-	read.live = live
-	switch {
-	case a.outputs[0].labelled:
-		read.format = streamReply
-		read.wait = wait
-	case !a.interactive:
-		read.wait = wait
-	case a.until == nil:
-		read.wait = min(read.wait, firstOutputWait)
-	}
-	work := s.work(read, func() {
-		if j.interactive {
-			read.await(ctx)
-		} else {
-			select {
-			case <-j.done:
-			case <-j.adopted:
-			case <-after(wait):
-			}
-		}
-		if ctx.Err() != nil || s.lifetime.Err() != nil {
-			<-j.done
-		}
-	})
-	return toolWork{
-		wait: work.wait,
-		reply: func() toolResult {
-			keepCommand()
-			j.output().endStream()
-			return work.reply()
-		},
-		release: func() {
-			if !s.jobs.isNamed(j) { // it has ended, or its call was cancelled
-				j.stop(context.Canceled)
-				<-j.done
-			}
-			work.release()
-		},
-	}, nil
+	return reply
 }
 
-// settleWait decides on a command's timeout, and returns how long its call waits
-// before it becomes a job. With 0 it waits for the command's end.
-func (a *arguments) settleWait() time.Duration {
-	const noWait seconds = 0.001 // since 0 would be no limit
-	wait := a.Wait
-	isOwn := a.ownWait != nil && (wait == 0 || *a.ownWait < wait)
-	if isOwn {
-		wait = max(*a.ownWait, noWait)
+// wait runs work beside other calls, and sends progress meanwhile. It returns
+// work's error, or context.Canceled if the client no longer wants a reply.
+func (c *toolCall) wait(work func() error) (err error) {
+	c.server.mu.Unlock()
+	defer c.server.mu.Lock()
+	isWanted := c.suspend(func() {
+		defer c.reportProgress(c.job)()
+		err = work()
+		c.waited = time.Now()
+	})
+	if !isWanted {
+		return context.Canceled
 	}
-	switch {
-	case a.interactive && !a.timeoutGiven:
-		a.Timeout = 0
-	case a.interactive, a.Timeout == 0, wait == 0:
-	case a.Timeout <= wait:
-		return 0
-	case !a.timeoutGiven && !isOwn && a.Timeout <= wait+timeoutReach:
-		a.Timeout = wait
-		return 0
+	return err
+}
+
+const (
+	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
+	progressGap = 100 * time.Millisecond
+	maxProgress = 8 << 10
+	// maxLiveLines is how far live lines may fall behind a flood; the result has the rest.
+	maxLiveLines = 64 << 10
+	// heartbeat keeps a client from giving up on a quiet call.
+	heartbeat = 5 * time.Second
+)
+
+// liveLines are the lines that are yet to be sent as progress.
+type liveLines struct {
+	mu      sync.Mutex
+	lines   []byte
+	skipped int
+}
+
+func (b *liveLines) add(lines []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lines = append(b.lines, lines...)
+	if len(b.lines) > maxLiveLines {
+		kept := lastLines(b.lines, maxLiveLines/2)
+		b.skipped += len(b.lines) - len(kept)
+		b.lines = append(b.lines[:0], kept...)
 	}
-	return wait.duration()
+}
+
+// next returns the next batch, or "".
+func (b *liveLines) next() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var batch []byte
+	if b.skipped > 0 {
+		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
+	}
+	lines := clip(b.lines, maxProgress-len(batch))
+	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
+	b.lines = b.lines[len(lines):]
+	b.skipped = 0
+	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
+}
+
+// reportProgress sends progress messages until stop is called: the call's live lines, or
+// else the latest line of j, which may be nil, as a heartbeat. Nothing is sent at the
+// end, since a client may drop what arrives together with the response.
+func (c *toolCall) reportProgress(j *job) (stop func()) {
+	if c.progress == nil {
+		return func() {}
+	}
+	stopped := make(chan struct{})
+	done := spawn(func() {
+		for sent := time.Now(); !closesWithin(stopped, progressGap); {
+			message := c.unsent.next()
+			if message == "" && time.Since(sent) >= heartbeat {
+				message = cmp.Or(j.latestLine(), "running, with no new output")
+			}
+			if message != "" {
+				c.progress(message)
+				sent = time.Now()
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		<-done
+	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -214,9 +215,10 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 		{"but not a longer one", 600, 58, false, own(300), 600, 58},
 		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
 	} {
-		a := arguments{timeoutGiven: c.timeoutGiven, ownWait: c.ownWait}
+		a := toolCall{given: map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.ownWait != nil}, ownWait: *cmp.Or(c.ownWait, own(10))}
 		a.Timeout, a.Wait = c.timeout, c.setting
-		equal(t, c.name+": wait", a.settleWait(), c.wantWait.duration())
+		a.settleWait()
+		equal(t, c.name+": wait", a.longest, c.wantWait.duration())
 		equal(t, c.name+": timeout", a.Timeout, c.wantTimeout)
 	}
 }
@@ -260,7 +262,7 @@ func TestServeWaitsForAShellsAnswer(t *testing.T) {
 		call := c.begin("write_job", args{"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until})
 		w.await(t, "began"+gate)
 		// The echo has paused, which must not end the wait.
-		eventually(t, "a pause", func() bool { return srv.jobs.list()[0].output().activity().silence > 2*pause })
+		eventually(t, "a pause", func() bool { return jobsOf(srv)[0].activity().silence > 2*pause })
 		w.touch(gate)
 		said := c.resultOf(call).Stdout
 		if contains(t, said, "\nDONE 0"); !strings.HasSuffix(said, "> ") {
@@ -370,33 +372,34 @@ func TestServeTerminal(t *testing.T) {
 func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	var table jobTable
 	for i := range maxFinished + 4 {
-		x := &execution{began: time.Unix(int64(i), 0), done: make(chan struct{}), outputs: []*output{testOutput(t, "")}}
+		j := pipeJob(t, "")
+		j.id, j.named, j.began, j.done = fmt.Sprint(i), true, time.Unix(int64(i), 0), make(chan struct{})
 		if i == 1 {
-			x.outcome.lasted = time.Hour // an early job that finished last
+			j.outcome.lasted = time.Hour // an early job that finished last
 		}
-		j := must(table.start(0, func() (*execution, error) { return x, nil }))
-		j.id = fmt.Sprint(i)
-		table.name(j)
-		if i != 2 { // a call still waits on that one
-			table.release(j)
+		if i == 2 {
+			j.calls++ // a call still waits on it
 		}
 		if i > 0 {
-			close(x.done)
+			close(j.done)
 		}
+		table.list = append(table.list, j)
 	}
-	list := table.list()
+	table.evict()
+	list := table.list
 	equal(t, "jobs", len(list), maxFinished+2)
 	equal(t, "the first", list[0].id+list[1].id+list[2].id+list[3].id, "0125")
-	contains(t, table.noteOfEnds(), fmt.Sprint(maxFinished+2-maxEndsNamed, " more jobs")) // the two evicted ones too
+	contains(t, table.reportEnds(), fmt.Sprint(maxFinished+2-maxNamed, " more jobs")) // the two evicted ones too
 }
 
 func TestServeListFitsTheClients(t *testing.T) {
 	srv := testServer(newWorkplace(t))
 	for range maxCommands {
-		x := &execution{command: strings.Repeat(`"é`, 200), began: time.Now()}
-		must(srv.jobs.start(0, func() (*execution, error) { return x, nil }))
+		j := pipeJob(t, "")
+		j.id, j.command = "job-"+randomWord(), strings.Repeat(`"é`, 200)
+		srv.jobs.list = append(srv.jobs.list, j)
 	}
-	text := must(srv.listJobs(t.Context(), arguments{})).reply().text
+	text := must(srv.newToolCall(nil).listJobs()).text
 	equal(t, fmt.Sprint(len(text), " bytes fit"), len(text) <= wholeReplyJSON, true)
 	equal(t, "jobs", strings.Count(text, `"command":"\"é`), maxCommands)
 }
@@ -429,7 +432,8 @@ func TestServeRefusedWriteChangesNothing(t *testing.T) {
 	c := connectInProcess(t, srv)
 	id := c.background(w, "cat", args{"pty": true, "cwd": w})
 	c.failure("write_job", args{"job_id": id, "input": strings.Repeat("x", maxTypedLine+1) + "\n"})
-	equal(t, "entered lines", len(srv.jobs.list()[0].output().snapshot((*cleaner).preview).echoes.lines), 0)
+	_, echoes := jobsOf(srv)[0].snapshot(allRows)
+	equal(t, "entered lines", len(echoes.lines), 0)
 }
 
 func FuzzServeArguments(f *testing.F) {
@@ -437,20 +441,16 @@ func FuzzServeArguments(f *testing.F) {
 	f.Add(uint8(3), []byte(`{"job_id":"a","input":"\u0003","wait_seconds":0,"close_stdin":null}`))
 	srv := testServer(newWorkplace(f))
 	srv.shutDown(errShutdown) // so that no command runs
-	tools := srv.service().tools
+	tools := srv.tools()
 	f.Fuzz(func(t *testing.T, which uint8, text []byte) {
-		var c toolCall
+		c := &call{ctx: t.Context(), suspend: func(work func()) bool { work(); return true }}
 		if json.Unmarshal(text, &c.arguments) != nil {
 			return
 		}
 		called := tools[int(which)%len(tools)]
-		work := called.begin(t.Context(), c)
-		if work.wait != nil {
-			work.wait()
-		}
 		// A call is refused for an argument, or gets as far as starting or finding its job.
-		said := work.reply().text
-		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
+		said := called.run(c).text
+		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|"any"|no job to wait|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
 	})
 }
 
@@ -508,12 +508,199 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 	}
 }
 
-func TestServeAnAnswerMayEndWithALineThatWasReadAtOnce(t *testing.T) {
-	o := terminalOutput("port: ")
-	watch := typeAndWatch(o, "8080\n", terminalEcho, "8080")
-	o.markInputRead()
-	o.write(stdout, []byte("8080\r\n"))
-	equal(t, "the echo", look(watch), false)
-	o.write(stdout, []byte("on 8080\r\n"))
-	equal(t, "the answer", look(watch), true)
+func TestServeNoticesASpelledKey(t *testing.T) {
+	for _, input := range []string{"C-c", "^C", "Ctrl+C\n", `\x03`, `\u0003`, `\003`, "<C-d>", "Enter", "Esc", "Down", `\x1b[A`, `6*7\n`} {
+		equal(t, input, spelledKeyPattern().MatchString(input), true)
+	}
+	for _, input := range []string{"", "\x03", "y\n", "press C-c to quit\n", "c-d\n", "Down\n", "up", `print("a\n")` + "\n", "<>"} {
+		equal(t, input, spelledKeyPattern().MatchString(input), false)
+	}
+}
+
+func TestServeNoticesAChangeThatWillNotLast(t *testing.T) {
+	for command, want := range map[string]bool{
+		"cd sub": true, "cd 'a;b'\n": true, `export A="x|y" B=2`: true, "source .venv/bin/activate": true, ". ./env": true,
+		"cd sub && ls": false, "cd sub\npwd": false, "export": false, "export -p": false, "echo cd a": false, "./run": false,
+	} {
+		equal(t, command, shellOnlyPattern().MatchString(command), want)
+	}
+}
+
+func notesOf(res result) string {
+	return strings.Join(res.Notes, " ")
+}
+
+func TestServeTellsOfAJobsEndOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	other := func() string { return notesOf(c.result("run_command", args{"command": "child exit 0"})) }
+	id := c.background(w, "child out broke exit 3", args{"cwd": w})
+	srv.waitForCommands()
+	contains(t, other(), id+" (child out ready", "exit code 3")
+	equal(t, "the second time", other(), "")
+	equal(t, "its output", c.result("read_job", args{"job_id": id}).Stdout, "broke")
+
+	c.readUntil(c.background(w, "child exit 1", args{"cwd": w}), "never")
+	c.result("stop_job", args{"job_id": c.background(w, "child await never", args{"cwd": w})})
+	c.background(w, "child exit 1", args{"cwd": w})
+	srv.waitForCommands()
+	c.reply(c.begin("list_jobs", nil))
+	equal(t, "ends that replies have shown", other(), "")
+
+	for range maxNamed + 2 {
+		c.background(w, "child await all", args{"cwd": w})
+	}
+	w.touch("all")
+	srv.waitForCommands()
+	said := other()
+	equal(t, "jobs that are named", strings.Count(said, "job-"), maxNamed)
+	contains(t, said, "2 more jobs")
+}
+
+func TestServeReadsAnyJob(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connectInProcess(t, testServer(w))
+	contains(t, c.failure("read_job", args{"job_id": "any"}), "no job to wait for")
+	first := c.background(w, "child await one out 1 exit 3", args{"cwd": w})
+	second := c.background(w, "child await two out 2", args{"cwd": w})
+	contains(t, c.failure("read_job", args{"job_id": "any", "until": "x"}), "no until")
+	res := c.result("read_job", args{"job_id": "any", "wait_seconds": 0.1})
+	equal(t, "while none has ended", fmt.Sprint(res.Running, res.ExitCode, res.Stdout), "true <nil>")
+	contains(t, notesOf(res), first, second)
+
+	// Two calls at once get a job each.
+	calls := []int{c.begin("read_job", args{"job_id": "any"}), c.begin("read_job", args{"job_id": " ANY "})}
+	w.touch("one")
+	w.touch("two")
+	got := map[string]string{}
+	for _, call := range calls {
+		res := c.resultOf(call)
+		got[res.JobID] = fmt.Sprint(res.Stdout, " ", *res.ExitCode)
+	}
+	equal(t, "results", got[first]+", "+got[second], "1 3, 2 0")
+	contains(t, c.failure("read_job", args{"job_id": "any"}), "no job to wait for")
+}
+
+func TestServeSaysHowToAnswer(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	asking := c.background(w, `child out "\nProceed? " await never`, args{"cwd": w})
+	busy := c.background(w, `child out "\nworking" await never`, args{"cwd": w})
+	c.readUntil(asking, "Proceed")
+	c.readUntil(busy, "working")
+	wait := func(id string) string {
+		return notesOf(c.result("read_job", args{"job_id": id, "until": "done", "wait_seconds": askingSilence.Seconds()}))
+	}
+	contains(t, wait(asking), `an answer to "Proceed?": send that with write_job`)
+	contains(t, wait(busy), "until. Call read_job to wait again.")
+	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": `y\n`, "wait_seconds": 0})), "sent as letters")
+	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": "^C", "wait_seconds": 0})), "stop_job")
+	contains(t, notesOf(c.result("run_command", args{"command": "cd ."})), "cwd or env")
+	equal(t, "after a cd that failed", notesOf(c.result("run_command", args{"command": "cd nowhere"})), "")
+}
+
+func TestServeReadsEndedJobsInOrder(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	late := c.background(w, "child await late out 1", args{"cwd": w})
+	early := c.background(w, "child await early out 2", args{"cwd": w})
+	w.touch("early")
+	<-jobsOf(srv)[1].done
+	time.Sleep(50 * time.Millisecond) // longer than a tick of Windows' clock
+	w.touch("late")
+	srv.waitForCommands()
+	for _, want := range []string{early, late} {
+		equal(t, "the job", c.result("read_job", args{"job_id": "any"}).JobID, want)
+	}
+}
+
+func TestServeAnyJobIsNeverAStaleOne(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	silent := c.background(w, "child exit 0", args{"cwd": w})
+	srv.waitForCommands()
+	said := notesOf(c.result("run_command", args{"command": "child exit 0"}))
+	contains(t, said, silent)
+	equal(t, said+" offers output", strings.Contains(said, "read_job"), false)
+
+	// This job's first call has not replied when the read begins.
+	c.begin("run_command", args{"command": "child await go", "cwd": w, "until": "never", "wait_seconds": 0.5})
+	res := c.result("read_job", args{"job_id": "any", "wait_seconds": 0.1})
+	contains(t, notesOf(res), "Still running", "child await go")
+}
+
+func TestServeLeavesAnEndToTheCallThatShowsIt(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	id := c.background(w, "child out last", args{"cwd": w})
+	srv.waitForCommands()
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	j := must(srv.jobs.acquire(id))
+	equal(t, "while a call has the job", srv.jobs.reportEnds(), "")
+	srv.jobs.release(j)
+	contains(t, srv.jobs.reportEnds(), id, "read_job")
+}
+
+func TestServeLabelsAJobByWhatItDoes(t *testing.T) {
+	for command, want := range map[string]string{
+		"cd web && export PATH='a;b':$PATH; npm  test": "npm test",
+		"export A=1\nmake": "make",
+		"cd web":           "cd web",
+	} {
+		j := testJob(nil)
+		j.command, j.id = command, "1"
+		equal(t, command, j.label(), "1 ("+want+")")
+	}
+}
+
+func TestServeGivesNoExitCodeForAChild(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	c := connectInProcess(t, srv)
+	id := c.result("run_command", args{"command": "child spawn - await a out crashed exit 3", "cwd": w}).JobID
+	w.touch("a")
+	srv.waitForCommands()
+	contains(t, notesOf(c.result("run_command", args{"command": "child exit 0"})), id, "has ended; read_job")
+	contains(t, notesOf(c.result("read_job", args{"job_id": id})), "exit_code is the shell's")
+}
+
+func TestServeStopShowsWhatAFilterHolds(t *testing.T) {
+	linuxOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	stopped := func(name, command string) result {
+		res := c.result("run_command", args{"command": fmt.Sprintf(command, `child out "b\na\n" live `+name), "wait_seconds": 0.1})
+		w.awaitAlive(t, name)
+		time.Sleep(100 * time.Millisecond) // the stages after the first may still be starting
+		if name == "tail" {
+			contains(t, notesOf(res), "| tail, which prints only at its end", "stop_job")
+		}
+		return c.result("stop_job", args{"job_id": res.JobID})
+	}
+	equal(t, "tail", stopped("tail", "%s 2>&1 | tail -40").Stdout, "b\na\n")
+	equal(t, "two filters", stopped("two", "%s | grep . | sort && touch ran").Stdout, "a\nb\n")
+
+	check(os.WriteFile(w.path("data"), []byte("old"), 0o600))
+	stopped("sort", "%s | sort -o data")
+	equal(t, "a file that a filter writes", readFile(t, w.path("data")), "old")
+	stopped("awk", `%s | awk 'END { print "half" >"data" }'`)
+	stopped("redirect", "%s | tail >>data")
+	equal(t, "a file that is a filter's output", readFile(t, w.path("data")), "old")
+	stopped("trap", "trap 'touch trapped' TERM; %s | tail && touch ran")
+	equal(t, "the trap ran", exists(w.path("trapped")), true)
+	equal(t, "a later command ran", exists(w.path("ran")), false)
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -60,7 +61,7 @@ func TestServeErrorsSayHowToMend(t *testing.T) {
 	for want, a := range map[string]args{
 		"command: it is required":     {"command": nil},
 		"command: it must be a":       {"command": []string{"ls"}},
-		"takes only these: command":   {"workdir": "/"},
+		"takes only [command":         {"workdir": "/"},
 		"one of [auto cmd":            {"shell": "fish"},
 		"directory that exists":       {"cwd": "nowhere"},
 		"timeout_seconds: ":           {"timeout_seconds": -1},
@@ -148,7 +149,7 @@ func TestServeStreamsProgress(t *testing.T) {
 
 func TestServeLiveLinesAreBounded(t *testing.T) {
 	var live liveLines
-	live.Write([]byte(numberedLines(50_000)))
+	live.add([]byte(numberedLines(50_000)))
 	var sent string
 	for batch := live.next(); batch != ""; batch = live.next() {
 		equal(t, "the batch fits", len(batch) <= maxProgress, true)
@@ -211,16 +212,15 @@ func TestServeEndsEverythingWithItself(t *testing.T) {
 }
 
 func TestServeRefusesTooManyCommands(t *testing.T) {
-	var table jobTable
-	running := func() (*execution, error) { return &execution{done: make(chan struct{})}, nil }
+	srv := testServer(newWorkplace(t))
+	srv.shutDown(errShutdown) // so that no command runs
 	for range maxCommands {
-		must(table.start(0, running))
+		srv.jobs.list = append(srv.jobs.list, testJob(nil))
 	}
-	if _, err := table.start(0, running); err == nil {
-		t.Fatal("one too many was admitted")
-	}
-	close(table.jobs[0].done)
-	must(table.start(0, running))
+	contains(t, srv.newToolCall(nil).startJob().Error(), "the most at once")
+	srv.jobs.list[0].done = make(chan struct{})
+	close(srv.jobs.list[0].done)
+	equal(t, "once one has ended", srv.newToolCall(nil).startJob(), errShutdown)
 }
 
 // The server runs in this process, so that what it leaks can be counted.
@@ -337,9 +337,15 @@ func testServer(w workplace) *server {
 	if onWindows {
 		s.Shell = "cmd"
 	}
-	srv := newServer(s, r, "test")
+	srv := newServer(s, r)
 	srv.defaultWait = seconds(10 * patience.Seconds())
 	return srv
+}
+
+func jobsOf(srv *server) []*job {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	return slices.Clone(srv.jobs.list)
 }
 
 // connectInProcess runs a server inside the test, which can therefore change it
@@ -347,7 +353,7 @@ func testServer(w workplace) *server {
 func connectInProcess(t testing.TB, srv *server) *client {
 	theirIn, in := io.Pipe()
 	out, theirOut := io.Pipe()
-	served := spawn(func() { srv.serve(context.Background(), theirIn, theirOut) })
+	served := spawn(func() { srv.serve(context.Background(), "test", theirIn, theirOut) })
 	t.Cleanup(func() {
 		in.Close()
 		<-served
@@ -625,9 +631,9 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	equal(t, "the list has the value", strings.Contains(c.reply(c.begin("list_jobs", nil)).text(), value), false)
 
 	// Progress shows an unfinished line, but not what may be the start of a secret.
-	o := newOutput(outputOptions{}, cleanOptions{strip: true, secrets: srv.runner.secrets}, nil, shell{})
+	o := newOutput(keepBoth, cleanOptions{strip: true, secrets: srv.runner.secrets}, nil)
 	o.write(stdout, []byte(value+" and "+value[:9]))
-	equal(t, "the last line", o.lastLine(), "[masked:API_KEY] and")
+	equal(t, "the last line", testJob(o).latestLine(), "[masked:API_KEY] and")
 }
 
 func TestServeBriefReadsOfAJob(t *testing.T) {

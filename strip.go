@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/bits"
 	"slices"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -15,9 +16,8 @@ import (
 
 // cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
 type cleanOptions struct {
-	untouched  bool                   // pass the bytes on as they are, without even decoding
+	untouched  bool                   // pass the bytes on as they are; they are decoded only to count them
 	strip      bool                   // remove escape sequences, and resolve redraws
-	live       bool                   // pass a line on at its newline, and once more if it is redrawn
 	terminal   bool                   // the bytes come from a pseudo-terminal, not a pipe
 	stopping   func() bool            // reports whether the program is being stopped; may be nil
 	answer     func(string)           // takes the terminal's replies to queries; must not block
@@ -27,7 +27,7 @@ type cleanOptions struct {
 }
 
 // A cleaner turns a program's bytes into the text that a person would have
-// seen: decoder → parser → screen → masker → next. What comes out never depends on how
+// seen: decoder → parser → screen → masker. What comes out never depends on how
 // the bytes were split across writes, and its memory is bounded.
 //
 // No stage returns an error, so a next writer that can fail must handle that
@@ -37,40 +37,47 @@ type cleaner struct {
 	decoder   *decoder
 	screen    *screen
 	// shown is screen, unless stripping is off on a terminal, which another cleaner then follows.
-	shown  *screen
-	masker *masker // nil unless there are secrets
+	shown   *screen
+	maskers []*masker // one for each writer; none if there are no secrets
 }
 
-// newCleaner returns a cleaner that writes its text to next. Call end when the
-// stream ends, or the text that is still held back is lost.
-func newCleaner(next io.Writer, how cleanOptions) *cleaner {
-	var mask *masker
-	if how.secrets != nil {
-		mask = &masker{secrets: how.secrets, next: next}
-		next = mask
+// newCleaner returns a cleaner that writes to one or two writers. The first gets each
+// line once, in its final form. The second is for live output: it gets each line at its
+// newline, and once more if the line is redrawn. Call end when the stream ends, or the
+// text that is still held back is lost.
+func newCleaner(how cleanOptions, writers ...io.Writer) *cleaner {
+	c := new(cleaner)
+	for i, next := range writers {
+		if how.secrets != nil {
+			c.maskers = append(c.maskers, &masker{secrets: how.secrets, next: next})
+			writers[i] = c.maskers[i]
+		}
 	}
-	// Any other stage that is left out stays empty, and so has nothing to report.
-	c := &cleaner{Writer: next, screen: newScreen(next, how), masker: mask}
+	// A stage that is left out stays empty, and so has nothing to report.
+	c.screen = newScreen(how, writers)
 	c.shown = c.screen
-	if how.strip {
-		next = &parser{screen: c.screen}
+	c.decoder = &decoder{next: io.MultiWriter(writers...), oem: how.oem}
+	c.Writer = c.decoder
+	switch {
+	case how.strip:
+		c.decoder.next = &parser{screen: c.screen}
+		return c
+	case how.untouched:
+		c.Writer = io.MultiWriter(c.decoder.next, c.decoder)
+		c.decoder.next = io.Discard
+		c.decoder.isCounting = true
 	}
-	c.decoder = &decoder{next: next, oem: how.oem}
-	if !how.untouched {
-		c.Writer = c.decoder
-	}
-	if !how.strip && how.answer != nil { // a second cleaner answers the program's queries
-		answering := cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}
-		second := newCleaner(io.Discard, answering)
+	if how.answer != nil { // a second cleaner answers the program's queries
+		second := newCleaner(cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}, io.Discard)
 		c.Writer = io.MultiWriter(c.Writer, second)
 		c.shown = second.screen
 	}
 	return c
 }
 
-// A preview is what a cleaner holds back.
+// A preview is the text that a cleaner holds back from its first writer.
 type preview struct {
-	text []byte // what flush would pass on now
+	held []byte // what flush would pass on now
 	// blanks is how far a terminal's cursor is beyond the end of an unfinished last
 	// line. Windows sends a prompt's last space as such a move.
 	blanks int
@@ -79,69 +86,63 @@ type preview struct {
 	startsAnew bool
 }
 
+// A rowFilter says which rows of the alternate screen a preview shows.
+type rowFilter int
+
+const (
+	allRows rowFilter = iota
+	newRows           // those written since markAlternate; the others are blank
+)
+
 // preview returns what the cleaner holds back, and changes nothing that flush passes on.
-func (c *cleaner) preview() preview {
+func (c *cleaner) preview(rows rowFilter) preview {
 	c.decoder.decodePartialLine()
-	return c.masked(c.screen.preview(printer{}))
-}
-
-// previewSinceMark is preview, except that the rows of the alternate screen that
-// were not written since markAlternate are blank.
-func (c *cleaner) previewSinceMark() preview {
-	c.decoder.decodePartialLine()
-	return c.masked(c.screen.preview(printer{skipOld: true}))
-}
-
-func (c *cleaner) masked(held preview) preview {
-	if c.masker != nil {
-		held.text = c.masker.preview(held.text)
+	p := c.screen.preview(c.screen.printers[0], rows)
+	if c.maskers != nil {
+		p.held = c.maskers[0].preview(p.held)
 	}
-	return held
+	return p
 }
 
-// maskedNames returns the variables whose values have been masked so far, in order.
-func (c *cleaner) maskedNames() []string {
-	if c.masker == nil {
-		return nil
+// maskedNames returns the variables whose values have been masked so far. A name may be repeated.
+func (c *cleaner) maskedNames() (names []string) {
+	for _, m := range c.maskers {
+		names = append(names, m.names...)
 	}
-	return c.masker.names
+	return names
 }
 
 // selection returns nil unless a terminal's alternate screen is shown.
 func (c *cleaner) selection() *selection {
 	// A highlight on part of a secret would show that part, so a row that has one is left out.
 	return c.screen.selection(func(row []byte) bool {
-		return c.masker != nil && c.masker.secrets.mask(string(row)) != string(row)
+		return c.maskers != nil && c.maskers[0].secrets.mask(string(row)) != string(row)
 	})
 }
 
-// wantsTerminal reports whether a program on a pipe is drawing a full screen:
-// on what it takes for the alternate one, or by moving from row to row.
-func (c *cleaner) wantsTerminal() bool {
+// A screenState is what a screen shows beside its text.
+type screenState struct {
+	cursorRow     string // the text of the cursor's row, such as a prompt
+	onAlternate   bool   // a full-screen program is using a terminal's alternate screen
+	hasShownText  bool   // a terminal has shown something other than blanks
+	wantsTerminal bool   // a program on a pipe is drawing a full screen
+}
+
+func (c *cleaner) screenState() screenState {
 	s := c.screen
-	return s.wantsAlternate || s.jumpedDown && s.rows[s.y].number > 0
+	return screenState{
+		cursorRow:     string(c.shown.rows[c.shown.y].text),
+		onAlternate:   s.onAlternate(),
+		hasShownText:  c.shown.hasShownText,
+		wantsTerminal: s.wantsAlternate || s.jumpedDown && s.rows[s.y].number > 0,
+	}
 }
 
 // markAlternate marks all that is on the alternate screen now as old.
 func (c *cleaner) markAlternate() {
 	for _, r := range c.screen.rows {
-		r.old = c.onAlternate()
+		r.old = c.screen.onAlternate()
 	}
-}
-
-// onAlternate reports whether a full-screen program has the alternate screen in use.
-func (c *cleaner) onAlternate() bool {
-	return c.screen.onAlternate()
-}
-
-// cursorLine returns the text of the cursor's row, such as a prompt.
-func (c *cleaner) cursorLine() []byte {
-	return c.shown.rows[c.shown.y].text
-}
-
-// hasShownText reports whether a terminal has shown anything but blanks.
-func (c *cleaner) hasShownText() bool {
-	return c.shown.hasShownText
 }
 
 // flush passes on all the text that is new, an unfinished line included. More
@@ -149,8 +150,8 @@ func (c *cleaner) hasShownText() bool {
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
 	c.screen.flush()
-	if c.masker != nil {
-		c.masker.flush()
+	for _, m := range c.maskers {
+		m.flush()
 	}
 }
 
@@ -158,18 +159,12 @@ func (c *cleaner) flush() {
 func (c *cleaner) end() {
 	c.decoder.end()
 	c.screen.flush()
-	if c.masker == nil {
-		return
+	for _, m := range c.maskers {
+		if c.screen.isStopping() {
+			m.maskHeld()
+		}
+		m.end()
 	}
-	if c.screen.stopping != nil && c.screen.stopping() {
-		c.masker.maskHeld()
-	}
-	c.masker.end()
-}
-
-// endLive turns the live option off for all that is written from now on.
-func (c *cleaner) endLive() {
-	c.screen.live = false
 }
 
 // decodeStats counts what a reader of the cleaned text should be told about.
@@ -177,7 +172,7 @@ type decodeStats struct {
 	bytes     int64
 	nuls      int64
 	undecoded int64 // bytes shown as \xe9
-	garbage   int64 // bytes beside a NUL that only a code page made sense of
+	garbage   int64 // other invalid bytes: those passed on untouched, or decoded by a code page beside a NUL
 	crlf      bool  // a line that was not redrawn ended in CRLF
 }
 
@@ -194,6 +189,14 @@ func (c *cleaner) takeStats() decodeStats {
 	c.decoder.stats = decodeStats{}
 	c.screen.sawCRLF = false
 	return seen
+}
+
+// decode returns a whole text as UTF-8, by the rules for a command's output. oem may be nil.
+func decode(text string, oem codePage) string {
+	var decoded strings.Builder
+	d := decoder{next: &decoded, oem: oem}
+	d.decode([]byte(text), inputComplete)
+	return decoded.String()
 }
 
 // A codePage converts a line to UTF-8, or reports that it is not in that page.
@@ -223,6 +226,7 @@ type decoder struct {
 	encoding   encoding
 	doubleByte bool   // a line was in a code page with two-byte characters, such as GBK
 	partial    []byte // the end of the input, which cannot be decoded until more has come
+	isCounting bool   // its text is not used, and only its stats are
 	scratch    []byte
 	stats      decodeStats
 }
@@ -408,7 +412,11 @@ func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	for _, b := range invalid {
 		text = append(text, '\\', 'x', hexadecimal[b>>4], hexadecimal[b&15])
 	}
-	d.stats.undecoded += int64(len(invalid))
+	if d.isCounting {
+		d.stats.garbage += int64(len(invalid))
+	} else {
+		d.stats.undecoded += int64(len(invalid))
+	}
 	return text
 }
 
@@ -475,7 +483,9 @@ func (p *parser) Write(b []byte) (int, error) {
 			rest = rest[1:]
 		}
 	}
-	p.screen.out.send()
+	for _, printer := range p.screen.printers {
+		printer.send()
+	}
 	return len(b), nil
 }
 

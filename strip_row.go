@@ -35,15 +35,17 @@ type row struct {
 	reversed    []bool // on the alternate screen, which of its first cells are in reverse video
 	number      int    // on a pipe, the row number that an absolute move gave it
 
-	shown     shownState // how much of it has been printed
-	shownText []byte     // its text when it was printed
-	redrawn   bool       // some of shownText has since been replaced or erased
+	shown [2]shownRow // for each of the screen's printers
 }
 
 // markEdit records that the text from an offset on was replaced or erased.
 func (r *row) markEdit(offset int) {
 	r.overwritten = true
-	r.redrawn = r.redrawn || offset < len(r.shownText)
+	for i := range r.shown {
+		if offset < len(r.shown[i].text) {
+			r.shown[i].redrawn = true
+		}
+	}
 }
 
 // setPlace records that text[:offset] fills column cells.
@@ -54,7 +56,7 @@ func (r *row) setPlace(offset, column int) {
 
 // reset empties the row, keeping its memory.
 func (r *row) reset() {
-	*r = row{text: r.text[:0], shownText: r.shownText[:0]}
+	*r = row{text: r.text[:0], shown: [2]shownRow{{text: r.shown[0].text[:0]}, {text: r.shown[1].text[:0]}}}
 }
 
 // visible returns the text as it is reported.

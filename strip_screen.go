@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"math"
 	"slices"
@@ -34,10 +35,9 @@ type page struct {
 // it has a fixed size, and the extra state in tty.
 type screen struct {
 	page
-	tty   *terminal // nil on a pipe
-	out   printer
-	live  bool   // a line is also passed on at its first newline
-	spare []*row // discarded rows, for reuse
+	tty      *terminal  // nil on a pipe
+	printers []*printer // the first prints final text, and the second, if there is one, live text
+	spare    []*row     // discarded rows, for reuse
 
 	stopping func() bool
 
@@ -64,14 +64,21 @@ const (
 	didHome
 )
 
-// newScreen returns an empty screen that prints to next.
-func newScreen(next io.Writer, how cleanOptions) *screen {
-	s := &screen{out: printer{next: next}, live: how.live, stopping: how.stopping}
+// newScreen returns an empty screen that prints to writers, as newCleaner describes.
+func newScreen(how cleanOptions, writers []io.Writer) *screen {
+	s := &screen{stopping: how.stopping}
+	for i, next := range writers {
+		s.printers = append(s.printers, &printer{next: next, index: i})
+	}
 	if how.terminal {
 		s.tty = newTerminal(how.answer, how.cursorKeys)
 	}
 	s.rows = s.blankPage()
 	return s
+}
+
+func (s *screen) isStopping() bool {
+	return s.stopping != nil && s.stopping()
 }
 
 // blankPage returns the rows of an empty screen: one on a pipe, and all of a terminal's.
@@ -104,8 +111,10 @@ func (s *screen) blankRow() *row {
 // discard keeps rows that have left the screen for reuse.
 func (s *screen) discard(rows ...*row) {
 	for _, r := range rows {
-		if s.out.openRow == r {
-			s.out.endLine()
+		for _, p := range s.printers {
+			if p.openRow == r {
+				p.endLine()
+			}
 		}
 		r.reset()
 		s.spare = append(s.spare, r)
@@ -171,7 +180,7 @@ func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
 		return text
 	}
-	if s.live && len(s.preview(printer{}).text) > 0 {
+	if len(s.printers) > 1 && len(s.preview(s.printers[1], allRows).held) > 0 {
 		return text // redrawn rows must come out between these lines, each in its turn
 	}
 	end := len(text)
@@ -180,7 +189,9 @@ func (s *screen) passThrough(text []byte) []byte {
 	}
 	s.scrollOut(s.y)
 	s.saved.y = -1
-	s.out.write(text[:end+1])
+	for _, p := range s.printers {
+		p.write(text[:end+1])
+	}
 	return text[end+1:]
 }
 
@@ -226,9 +237,11 @@ func (s *screen) put(text []byte) {
 			s.passLongRow()
 		}
 	}
-	if len(text) > 0 {
-		s.out.write(text)
-		s.out.openRow = s.rows[s.y]
+	for _, p := range s.printers {
+		if len(text) > 0 {
+			p.write(text)
+			p.openRow = s.rows[s.y]
+		}
 	}
 }
 
@@ -239,16 +252,18 @@ func (s *screen) passLongRow() {
 	s.scrollOut(s.y)
 	r := s.rows[0]
 	r.overwritten = false // blanks at this end are not the line's last
-	if r.shown == shownWhole {
-		r.shown = notShown // it is about to differ
+	for _, p := range s.printers {
+		if r.shown[p.index].state == shownWhole {
+			r.shown[p.index].state = notShown // it is about to differ
+		}
+		if r.tooLong {
+			p.endOpenLine()
+		}
+		p.row(r, r)
+		p.openRow = r
 	}
-	if r.tooLong && s.out.openRow != nil {
-		s.out.endLine()
-	}
-	s.out.row(r, r)
 	r.reset()
 	r.tooLong = true
-	s.out.openRow = r
 	s.x = 0
 	s.streaming = true
 }
@@ -270,8 +285,8 @@ func (s *screen) lineFeed() {
 	r := s.rows[s.y]
 	r.ended = true
 	r.wrapped = false
-	if s.live {
-		s.printLive()
+	if len(s.printers) > 1 {
+		s.printLive(s.printers[1])
 	}
 	if s.tty != nil {
 		s.index()
@@ -348,7 +363,7 @@ func (s *screen) scrollOut(n int) {
 		return
 	}
 	for _, r := range s.rows[:n] {
-		s.out.row(r, nil)
+		s.printFinal(r, nil)
 		s.discard(r)
 	}
 	s.rows = slices.Delete(s.rows, 0, n)
@@ -356,12 +371,19 @@ func (s *screen) scrollOut(n int) {
 	s.saved.y = max(s.saved.y-n, -1)
 }
 
+// printFinal prints a row that is leaving the screen. next is as in printer.row.
+func (s *screen) printFinal(r, next *row) {
+	for _, p := range s.printers {
+		p.row(r, next)
+	}
+}
+
 // clear prints what is on the screen, so that it is not lost, and empties it.
 func (s *screen) clear() {
-	if !s.onAlternate() {
-		s.page.print(&s.out)
-		if s.out.openRow != nil {
-			s.out.endLine()
+	for _, p := range s.printers {
+		if !s.onAlternate() {
+			s.page.print(p)
+			p.endOpenLine()
 		}
 	}
 	s.discard(s.rows...)
@@ -452,13 +474,21 @@ const (
 	shownWhole            // with its newline, so a change means printing all of it again
 )
 
+// A shownRow records what one printer has printed of a row.
+type shownRow struct {
+	state   shownState
+	text    []byte // the row's text at that time
+	redrawn bool   // some of that text has since been replaced or erased
+}
+
 // A printer turns rows into text, and gives its reader nothing twice. Of a row
 // that grew it prints the new part; a row that was rewritten it prints again,
 // whole.
 type printer struct {
 	next    io.Writer // nil for a preview, which only fills batch and marks no row as shown
+	index   int       // of its record in row.shown
 	batch   []byte
-	skipOld bool // old rows of the alternate screen are printed blank
+	rows    rowFilter
 	openRow *row // if the printed text ends within a line, the row that may continue that line
 
 	flushedRow  *row // openRow as it was at the last flush, until more is printed
@@ -479,25 +509,26 @@ func (p *printer) row(r, next *row) {
 	text := r.visible()
 	news := text    // the part that the reader has not had
 	silent := false // the reader has had the row and its newline, and needs no more
-	switch r.shown {
+	shown := &r.shown[p.index]
+	switch shown.state {
 	case shownOpen:
-		if rest, grew := bytes.CutPrefix(text, r.shownText); grew && !r.redrawn {
+		if rest, grew := bytes.CutPrefix(text, shown.text); grew && !shown.redrawn {
 			news = rest
-		} else if bytes.Equal(trimBlanks(text), trimBlanks(r.shownText)) {
+		} else if bytes.Equal(trimBlanks(text), trimBlanks(shown.text)) {
 			news = nil
 		}
 	case shownWhole:
-		silent = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(r.shownText))
+		silent = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(shown.text))
 	}
 	followsLongLine := r.tooLong && len(news) > 0
 	continuesOpenLine := p.openRow == r && !silent && !followsLongLine
-	if p.openRow != nil && !continuesOpenLine {
-		p.endLine()
+	if !continuesOpenLine {
+		p.endOpenLine()
 	}
 	if silent {
 		return
 	}
-	comesAgainWhole := r.shown == shownOpen && len(r.shownText) > 0 && len(news) == len(text)
+	comesAgainWhole := shown.state == shownOpen && len(shown.text) > 0 && len(news) == len(text)
 	if len(news) > 0 && comesAgainWhole {
 		p.begin(nil)
 	} else if len(news) > 0 || next == nil {
@@ -514,14 +545,20 @@ func (p *printer) row(r, next *row) {
 // show prints a row that stays on the screen, and remembers what it said.
 func (p *printer) show(r, next *row) {
 	p.row(r, next)
-	if p.next == nil || r.shown == shownWhole && len(r.visible()) == 0 {
+	shown := &r.shown[p.index]
+	if p.next == nil || shown.state == shownWhole && len(r.visible()) == 0 {
 		return
 	}
-	r.shownText = append(r.shownText[:0], r.visible()...)
-	r.redrawn = false
-	r.shown = shownWhole
+	*shown = shownRow{state: shownWhole, text: append(shown.text[:0], r.visible()...)}
 	if next == r {
-		r.shown = shownOpen
+		shown.state = shownOpen
+	}
+}
+
+// endOpenLine ends the printed text's last line, if that is unfinished.
+func (p *printer) endOpenLine() {
+	if p.openRow != nil {
+		p.endLine()
 	}
 }
 
@@ -588,16 +625,16 @@ func (g *page) print(p *printer) {
 
 // printLive prints the line that the cursor is ending, for live output. Rows
 // above it that were left without a newline, and so not printed yet, come first.
-func (s *screen) printLive() {
+func (s *screen) printLive(p *printer) {
 	if s.onAlternate() {
 		return
 	}
 	first := s.y + 1
-	for first > 0 && s.rows[first-1].shown != shownWhole {
+	for first > 0 && s.rows[first-1].shown[p.index].state != shownWhole {
 		first--
 	}
 	for y := first; y <= s.y; y++ {
-		s.out.show(s.rows[y], s.continuation(y))
+		p.show(s.rows[y], s.continuation(y))
 	}
 }
 
@@ -610,12 +647,10 @@ func (s *screen) printNew(p *printer) {
 		return
 	}
 	s.tty.normal.print(p)
-	if p.openRow != nil {
-		p.endLine()
-	}
+	p.endOpenLine()
 	var text []byte
 	for y, r := range s.rows {
-		if !r.old || !p.skipOld {
+		if !r.old || p.rows == allRows {
 			text = append(text, trimBlanks(r.text)...)
 			if y == s.y && p.next == nil { // see preview.blanks
 				text = append(text, spaces(s.blanksAfter(trimBlanks(r.text)))...)
@@ -631,14 +666,14 @@ func (s *screen) printNew(p *printer) {
 	}
 }
 
-// preview returns what flush would print, without marking it as shown. p is a
-// printer with no next writer.
-func (s *screen) preview(p printer) preview {
-	p.openRow = s.out.openRow
-	p.flushedRow = s.out.flushedRow
-	p.startedAnew = s.out.startedAnew
-	s.printNew(&p)
-	held := preview{text: p.batch, startsAnew: p.startedAnew}
+// preview returns what flush would print through a printer, without marking it as shown.
+func (s *screen) preview(real *printer, rows rowFilter) preview {
+	trial := *real
+	trial.next = nil
+	trial.batch = nil
+	trial.rows = rows
+	s.printNew(&trial)
+	held := preview{held: trial.batch, startsAnew: trial.startedAnew}
 	if r := s.rows[s.y]; s.tty != nil && !s.onAlternate() && s.y == s.used()-1 && !r.ended {
 		held.blanks = s.blanksAfter(r.visible())
 	}
@@ -656,11 +691,11 @@ func (s *screen) blanksAfter(text []byte) int {
 
 // flush prints all that is new. The reader's next text starts afresh.
 func (s *screen) flush() {
-	s.printNew(&s.out)
-	s.out.send()
-	if s.out.openRow != nil {
-		s.out.flushedRow = s.out.openRow
+	for _, p := range s.printers {
+		s.printNew(p)
+		p.send()
+		p.flushedRow = cmp.Or(p.openRow, p.flushedRow)
+		p.openRow = nil
+		p.startedAnew = false
 	}
-	s.out.openRow = nil
-	s.out.startedAnew = false
 }

@@ -149,8 +149,10 @@ func (s *screen) leaveAlternate() {
 	if !s.onAlternate() {
 		return
 	}
-	if s.stopping != nil && s.stopping() {
-		s.printNew(&s.out) // the program is leaving because we stop it; this screen was its output
+	for _, p := range s.printers {
+		if s.isStopping() { // the program is leaving because we stop it; this screen was its output
+			s.printNew(p)
+		}
 	}
 	s.discard(s.rows...)
 	s.page = *s.tty.normal
@@ -241,7 +243,7 @@ func (s *screen) scrollUp(n int) {
 	t := s.tty
 	for range min(n, t.bottom+1-t.top) {
 		if t.top == 0 && !s.onAlternate() {
-			s.out.row(s.rows[0], s.continuation(0))
+			s.printFinal(s.rows[0], s.continuation(0))
 		}
 		s.shiftRegion(t.top, -1)
 	}

@@ -21,12 +21,24 @@ var (
 // clean returns the text that the pieces come to, written one by one.
 func clean(how cleanOptions, pieces ...string) string {
 	var text strings.Builder
-	c := newCleaner(&text, how)
+	c := newCleaner(how, &text)
 	for _, piece := range pieces {
 		c.Write([]byte(piece))
 	}
 	c.end()
 	return text.String()
+}
+
+// cleanLive is clean, but returns the live text. It checks that the final text is the same as without live text.
+func cleanLive(t *testing.T, how cleanOptions, pieces ...string) string {
+	var final, live strings.Builder
+	c := newCleaner(how, &final, &live)
+	for _, piece := range pieces {
+		c.Write([]byte(piece))
+	}
+	c.end()
+	equal(t, "the final text", final.String(), clean(how, strings.Join(pieces, "")))
+	return live.String()
 }
 
 // bytewise splits input so finely that no fast path applies.
@@ -140,11 +152,14 @@ func TestStripAnswersQueries(t *testing.T) {
 
 func TestStripLive(t *testing.T) {
 	long := strings.Repeat("x", 2*maxRowBytes)
-	testCleaning(t, cleanOptions{strip: true, live: true}, []cleanCase{
+	for _, c := range []cleanCase{
 		{"blank row that grows too long", "\nb\x1b[A" + long, "\n " + long + "\nb"},
 		{"frames of one row", "1%\r2%\r3%\nend", "3%\nend"},
 		{"redrawn row comes once more", "a 0\nb\n\x1b[2Aa 1\nb\n\x1b[2Aa 2\nb\n", "a 0\nb\na 2\n"},
-	})
+	} {
+		equal(t, c.name, cleanLive(t, onPipe, c.input), c.want)
+		equal(t, c.name+", byte by byte", cleanLive(t, onPipe, bytewise(c.input)...), c.want)
+	}
 }
 
 func TestStripTellsCRLFFromARedraw(t *testing.T) {
@@ -153,7 +168,7 @@ func TestStripTellsCRLFFromARedraw(t *testing.T) {
 		"1%\r2%\n": false, "1%\r2%\r\n": false, "1%\r\x1b[K\n": false, "a\r": false,
 	} {
 		for _, pieces := range [][]string{{input}, bytewise(input)} {
-			c := newCleaner(io.Discard, onPipe)
+			c := newCleaner(onPipe, io.Discard)
 			for _, piece := range pieces {
 				c.Write([]byte(piece))
 			}
@@ -164,7 +179,7 @@ func TestStripTellsCRLFFromARedraw(t *testing.T) {
 
 func TestStripReadsRepeatNothing(t *testing.T) {
 	var text strings.Builder
-	c := newCleaner(&text, onPipe)
+	c := newCleaner(onPipe, &text)
 	for _, step := range []struct{ input, want string }{
 		{"one\nName: ", "one\nName: "},
 		{"", ""},
@@ -180,7 +195,7 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 		{" |\b/\bok", " ok"},
 	} {
 		c.Write([]byte(step.input))
-		pending := string(c.preview().text)
+		pending := string(c.preview(allRows).held)
 		c.flush()
 		if text.String() != step.want || pending != step.want {
 			t.Errorf("after %q: read %q, pending %q, want %q", step.input, text.String(), pending, step.want)
@@ -191,7 +206,7 @@ func TestStripReadsRepeatNothing(t *testing.T) {
 
 func TestStripPromptOnAReusedRow(t *testing.T) {
 	var text strings.Builder
-	c := newCleaner(&text, onTerminal)
+	c := newCleaner(onTerminal, &text)
 	for _, input := range []string{"menu\r\n", "\x1b[A\x1b[2KName:", " Ann\r\n"} {
 		c.Write([]byte(input))
 		c.flush()
@@ -333,13 +348,14 @@ func checkCleaning(t *testing.T, random *rand.Rand, input string) {
 	t.Helper()
 	for _, how := range []cleanOptions{
 		onPipe, onTerminal, {},
-		{strip: true, live: true},
-		{strip: true, live: true, terminal: true},
 		{strip: true, oem: twoWordsOfGBK},
 	} {
 		whole := clean(how, input)
 		if !utf8.ValidString(whole) || how.strip && strings.ContainsAny(whole, "\x1b\r\b\a\x00") {
 			t.Fatalf("%+v: %.500q gives %.500q, which is not clean", how, input, whole)
+		}
+		if how.strip && how.oem == nil {
+			equal(t, "the live text", cleanLive(t, how, bytewise(input)...), cleanLive(t, how, input))
 		}
 		for _, pieces := range [][]string{bytewise(input), randomSplit(random, input)} {
 			if split := clean(how, pieces...); split != whole {
@@ -380,7 +396,7 @@ func TestStripKeepsPlainText(t *testing.T) {
 			coloured += token + pick(random, "", pick(random, colourTokens...))
 		}
 		var text strings.Builder
-		c := newCleaner(&text, cleanOptions{strip: true, live: pick(random, false, true)})
+		c := newCleaner(onPipe, pick(random, []io.Writer{&text}, []io.Writer{io.Discard, &text})...)
 		for _, piece := range randomSplit(random, coloured) {
 			c.Write([]byte(piece))
 			if random.IntN(4) == 0 {
@@ -432,9 +448,9 @@ func TestStripMeasuresAsCharacterByCharacter(t *testing.T) {
 
 // bytesInMemory returns how many bytes of text a cleaner has in memory.
 func (c *cleaner) bytesInMemory() int {
-	n := len(c.decoder.partial) + len(c.screen.out.batch)
+	n := len(c.decoder.partial) + len(c.screen.printers[0].batch)
 	for _, r := range c.screen.rows {
-		n += len(r.text) + len(r.shownText)
+		n += len(r.text) + len(r.shown[0].text)
 	}
 	return n
 }
@@ -448,7 +464,7 @@ func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
 		{"x", "\r\x1b[999@"}, {"", "\x1b[999B"}, {"x", "\x1b[999L"}, {"", "\xb4\xed"}, {"", "\r\x01"},
 	} {
 		for _, how := range []cleanOptions{onPipe, onTerminal, {strip: true, oem: twoWordsOfGBK}} {
-			cleaner := newCleaner(new(strings.Builder), how)
+			cleaner := newCleaner(how, new(strings.Builder))
 			cleaner.Write([]byte(c.start))
 			chunk := []byte(strings.Repeat(c.unit, maxRowBytes/len(c.unit)))
 			for range 64 {
@@ -466,11 +482,132 @@ func TestStripTellsWhetherALineGoesOn(t *testing.T) {
 		"": false, " ready\n": false, "\nnext": false, "\rover it all": true, "\x1b[Aabove": true,
 		" ready\n" + numberedLines(2*pipeRows): false, "\rover it all\n" + numberedLines(2*pipeRows): true,
 	} {
-		c := newCleaner(io.Discard, onPipe)
+		c := newCleaner(onPipe, io.Discard)
 		io.WriteString(c, "first\nstarting")
 		c.flush()
 		c.flush()
 		io.WriteString(c, more)
-		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview().startsAnew, wantAnew)
+		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview(allRows).startsAnew, wantAnew)
 	}
+}
+
+func TestStripTellsWhatIsSecret(t *testing.T) {
+	const value = "made-up-4f9a1c77"
+	for variable, want := range map[string]string{
+		"GITHUB_TOKEN=" + value: value, "secret_of_app=" + value: value, "PGPASSWORD=" + value: value, "DB_PASSWD_2=" + value: value,
+		"API_KEY=" + value: value, "AZURE_PAT=" + value: value, "AWS_SECRET=/Ab+9xY2kkQ7zz0Pw": "/Ab+9xY2kkQ7zz0Pw",
+		"MYSQL_PWD=" + value: value, "authToken=" + value: value, "APIToken=" + value: value, "API_KEY_2=" + value: value,
+		"URL=postgres://app:p@" + value + "@db/app":    "p@" + value,
+		"REPO=https://Made4up9f1c77d2e0@example.com/a": "Made4up9f1c77d2e0",
+		"DB=Server=db;Password=" + value + ";Port=1":   value,
+		"TLS_KEY=short\r\n " + value + "\r\n":          value,
+		"A_KEY=a'Made4up9f1c77d2e0":                    "a'Made4up9f1c77d2e0" + "Made4up9f1c77d2e0",
+
+		"KEYBOARD=" + value: "", "MAX_TOKENS=" + value: "", "A_TOKEN=a1b2c3d": "", "PWD=" + value: "",
+		"GIT_CONFIG_KEY_0=" + value: "", "TOKEN_FILE=" + value: "", "SECRET_NAME=" + value: "",
+		"SORT_KEY=created_at": "", "A_TOKEN=10000000": "", "A_KEY=shop-config": "", "DB_PASSWORD=Password": "",
+		"A_KEY=/etc/Service2/api.key": "", `A_KEY=C:\keys\api.key`: "", "REPO=ssh://administrator@example.com": "",
+		"URL=postgres://app:postgres@db/app": "", "URL=http://host:8080/a@b.c.d.e": "",
+	} {
+		var got string
+		if found := findSecrets([]string{variable}); found != nil {
+			for _, s := range found.list {
+				got += string(s.value)
+			}
+		}
+		equal(t, variable, got, want)
+	}
+}
+
+// One of these begins another, one overlaps itself, and one is not ASCII.
+var testSecrets = []string{"A_KEY=tok-12345678", "B_KEY=tok-12345678-9abc", "C_KEY=a1a1a1a1a2", "D_KEY=密码-0123"}
+
+// maskSlowly is the obvious way: at each place, the longest secret that starts there.
+func maskSlowly(text string) string {
+	var pairs []string
+	for _, i := range []int{1, 0, 2, 3} {
+		name, value, _ := strings.Cut(testSecrets[i], "=")
+		pairs = append(pairs, value, "[masked:"+name+"]")
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+func randomTextWithSecrets(random *rand.Rand) string {
+	var text strings.Builder
+	for range random.IntN(200) {
+		_, value, _ := strings.Cut(pick(random, testSecrets...), "=")
+		start := string(clip([]byte(value), random.IntN(len(value))))
+		text.WriteString(pick(random, value, start, "\n", "x", "a1", "\nerror: ", strings.Repeat("filler ", random.IntN(30))))
+	}
+	return text.String()
+}
+
+// No split of the bytes, no format and no limit lets a value through.
+func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
+	random := rand.New(rand.NewPCG(13, 13))
+	files := newStore(t.TempDir())
+	for round := 0; round < rounds(300) && !t.Failed(); round++ {
+		text := randomTextWithSecrets(random)
+		clean := cleanOptions{strip: random.IntN(3) > 0, secrets: findSecrets(testSecrets)}
+		clean.terminal = clean.strip && round%5 == 0
+		clean.untouched = !clean.strip && round%2 == 0
+		var texts [3]strings.Builder
+		options := outputOptions{keeps: [3]bool{true, true, true}, live: true, tee: func(s stream, text []byte) { texts[s].Write(text) }}
+		o := newOutput(options, clean, files)
+		raw := text
+		if clean.terminal {
+			raw = strings.ReplaceAll(raw, "\n", "\r\n")
+		}
+		if clean.strip {
+			raw = strings.ReplaceAll(raw, "-", "\x1b[1m-")
+		}
+		seen := ""
+		for rest := []byte(raw); len(rest) > 0; {
+			n := min(len(rest), 1+random.IntN(1+random.IntN(60)))
+			o.write(stdout, rest[:n])
+			rest = rest[n:]
+			seen += testJob(o).latestLine() + "\n"
+		}
+		res := readCut(o, round%2, 1+random.IntN(3000))
+		equal(t, "the whole text", texts[stdout].String(), maskSlowly(text))
+		seen += texts[transcript].String() + "\n" + res.Stdout + "\n" + notesOf(res)
+		if res.StdoutFile != "" {
+			seen += readFile(t, res.StdoutFile)
+		}
+		equal(t, "all that was shown or saved", seen, maskSlowly(seen))
+		files.removeOwn()
+	}
+}
+
+// Wherever a read or a stop falls, it shows less than minSecret bytes of a secret.
+func TestStripMasksAcrossReadsAndStops(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 14))
+	const value = "Zk-4f9a1c77d2e0Qx"
+	for round := 0; round < rounds(500) && !t.Failed(); round++ {
+		whole := strings.Repeat(pick(random, "key ", "\n", "Zk")+value+pick(random, "", "\n"), 1+random.IntN(4))
+		isStopped := round%2 == 0
+		if isStopped {
+			whole = whole[:random.IntN(len(whole))]
+		}
+		var shown strings.Builder
+		how := cleanOptions{strip: round%3 > 0, secrets: findSecrets([]string{"A_KEY=" + value})}
+		how.stopping = func() bool { return isStopped }
+		c := newCleaner(how, &shown)
+		for _, piece := range randomSplit(random, whole) {
+			io.WriteString(c, piece)
+			if random.IntN(2) == 0 {
+				c.flush()
+			}
+		}
+		c.end()
+		equal(t, shown.String()+" has the start", strings.Contains(shown.String(), value[:minSecret]), false)
+		equal(t, shown.String()+" has the end", strings.Contains(shown.String(), value[len(value)-4:]), false)
+		equal(t, "markers", strings.Count(shown.String(), "[masked:A_KEY]"), strings.Count(whole, value[:minSecret]))
+	}
+}
+
+func TestStripQuotesNoHighlightOnASecret(t *testing.T) {
+	c := newCleaner(cleanOptions{strip: true, terminal: true, secrets: findSecrets(testSecrets)}, io.Discard)
+	io.WriteString(c, "\x1b[?1049h\x1b[Htok-\x1b[7m12345678\r\nmenu")
+	equal(t, "highlights", fmt.Sprint(c.selection().reversed), "[menu]")
 }

@@ -9,60 +9,73 @@ import (
 	"time"
 )
 
-// look reports whether a watch finds what it waits for in the output so far.
-func look(w *watch) bool {
-	return w.look(context.Background()).verdict == matched
+// testJob returns a job that has no process, and only an output.
+func testJob(o *output) *job {
+	return &job{dialogue: dialogue{execution: &execution{output: o, began: time.Now()}}}
 }
 
-func watchUntil(o *output, source string) *watch {
-	return newWatch(o, condition{until: must(compilePattern(source))})
+// look reports whether a watch finds what it waits for in the output so far.
+func look(w *watch) bool {
+	return w.look(context.Background()).matched
+}
+
+func watchUntil(j *job, source string) *watch {
+	return &watch{dialogue: &j.dialogue, until: must(compilePattern(source))}
 }
 
 // typeAndWatch is watchUntil for the answer to some input.
-func typeAndWatch(o *output, input string, echo echoMode, source string) *watch {
-	w := watchUntil(o, source)
+func typeAndWatch(j *job, input string, echo echoMode, source string) *watch {
+	w := watchUntil(j, source)
 	w.awaitAnswer(input, echo)
 	return w
 }
 
-func terminalOutput(text string) *output {
-	o := newOutput(outputOptions{}, onTerminal, nil, shell{})
-	o.write(stdout, []byte(text))
-	return o
+func pipeJob(t *testing.T, text string) *job {
+	return testJob(testOutput(t, text))
 }
 
-func TestRunUntilNeedsNoClock(t *testing.T) {
-	o := testOutput(t, "starting\n")
+// says adds to the job's stdout.
+func (j *job) says(text string) {
+	j.pipes.clock.countWrite(len(text))
+	j.output.write(stdout, []byte(text))
+}
+
+func terminalJob(text string) *job {
+	j := testJob(newOutput(keepBoth, onTerminal, nil))
+	j.says(text)
+	return j
+}
+
+func TestServeUntilSeesNewText(t *testing.T) {
+	o := pipeJob(t, "starting\n")
 	w := watchUntil(o, "ready")
-	tick := o.lastWrite.Load()
 	equal(t, "a match before", look(w), false)
-	o.write(stdout, []byte("ready\n"))
-	o.lastWrite.Store(tick) // as on Windows, whose clock can stand still for 15 ms
+	o.output.write(stdout, []byte("ready\n")) // the clock is not told, as on Windows, where it can stand still for 15 ms
 	equal(t, "a match after", look(w), true)
 }
 
-func TestRunUntilSpansPieces(t *testing.T) {
+func TestServeUntilSpansPieces(t *testing.T) {
 	// The first text is all in memory, and most of the second is in a file.
 	for _, pieces := range []int{1, 4} {
 		filler := strings.Repeat("filler.\n", pieces*matchPiece/8)
-		o := testOutput(t, filler+filler+"the end\nof it\n"+filler[8:])
+		o := pipeJob(t, filler+filler+"the end\nof it\n"+filler[8:])
 		equal(t, fmt.Sprint("a match before ", pieces, " pieces"), look(watchUntil(o, `^the end\nof it$`)), true)
 		equal(t, "a match of a line's middle", look(watchUntil(o, `^iller|fille$`)), false)
 	}
 }
 
-func TestRunAnchorsHoldInALongLine(t *testing.T) {
-	line := "b" + strings.Repeat("a", 2*matchPiece) + "c"
-	for source, want := range map[string]bool{`^a`: false, `a$`: false, `^.aa`: true, `^..b`: false, `\Ab`: true, `c\z`: true, `\ba`: false} {
-		equal(t, source, look(watchUntil(testOutput(t, line), source)), want)
+func TestServeAnchorsHoldInALongLine(t *testing.T) {
+	line := "b" + strings.Repeat("a", matchOverlap-2) + "c"
+	for source, want := range map[string]bool{`^a`: false, `a$`: false, `^.aa`: true, `^..b`: false, `^b`: true, `c$`: true, `\ba`: false} {
+		equal(t, source, look(watchUntil(pipeJob(t, strings.Repeat("x\n", matchPiece/3)+line+strings.Repeat("\nx", matchPiece/3)), source)), want)
 	}
-	o := testOutput(t, line)
-	o.read(result{Running: true}).close()
-	o.write(stdout, []byte("d\n"))
+	o := pipeJob(t, line)
+	readRunning(o)
+	o.says("d\n")
 	equal(t, "after a read of its start", fmt.Sprint(look(watchUntil(o, `^[^b]`)), look(watchUntil(o, `acd$`))), "false true")
 }
 
-func TestRunUntilMayBeginInALineThatWasRead(t *testing.T) {
+func TestServeUntilMayBeginInALineThatWasRead(t *testing.T) {
 	for _, c := range []struct {
 		first, second, source string
 		want                  bool
@@ -77,40 +90,41 @@ func TestRunUntilMayBeginInALineThatWasRead(t *testing.T) {
 		{"", "a\n\n", `^$`, true},
 		{"one\n", "two\n", `one\ntwo`, false},
 	} {
-		o := testOutput(t, c.first)
-		o.read(result{Running: true})
-		o.read(result{Running: true})
-		o.write(stdout, []byte(c.second))
+		o := pipeJob(t, c.first)
+		readRunning(o)
+		readRunning(o)
+		o.says(c.second)
 		equal(t, fmt.Sprintf("%q, %q, %s", c.first, c.second, c.source), look(watchUntil(o, c.source)), c.want)
 	}
 }
 
-func TestRunUntilLooksAtTheNewestTextFirst(t *testing.T) {
-	w := watchUntil(testOutput(t, "READY early\n"+numberedLines(200_000)+"READY late\n"), "(?i)ready|error")
+func TestServeUntilLooksAtTheNewestTextFirst(t *testing.T) {
+	w := watchUntil(pipeJob(t, "READY early\n"+numberedLines(200_000)+"READY late\n"), "(?i)ready|error")
 	equal(t, "the line", string(w.look(context.Background()).line), "READY late")
 }
 
-func TestRunUntilClaimsOnlyWhatItSearched(t *testing.T) {
-	verdictOn := func(o *output, source string, limit time.Duration) verdict {
+func TestServeUntilClaimsOnlyWhatItSearched(t *testing.T) {
+	const matched, unmatched, unsure = "true false", "false false", "false true"
+	verdictOn := func(j *job, source string, limit time.Duration) string {
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
-		r, v := watchUntil(o, source).read(ctx, result{Running: true}, finding{})
+		r, found := watchUntil(j, source).take(ctx, searchResult{})
 		r.close()
-		return v
+		return fmt.Sprint(found.matched, found.incomplete)
 	}
-	equal(t, "text that came after the wait", verdictOn(testOutput(t, "late"), "late", patience), matched)
-	equal(t, "no match", verdictOn(testOutput(t, "other"), "late", patience), unmatched)
+	equal(t, "text that came after the wait", verdictOn(pipeJob(t, "late"), "late", patience), matched)
+	equal(t, "no match", verdictOn(pipeJob(t, "other"), "late", patience), unmatched)
 	long := "START\n" + strings.Repeat("\n", matchPiece+matchOverlap) + "END"
-	equal(t, "a match longer than a piece", verdictOn(testOutput(t, long), `START\n+END`, patience), matched)
+	equal(t, "a match longer than a piece", verdictOn(pipeJob(t, long), `START\n+END`, patience), matched)
 	// To the end, this search would take many minutes.
 	slow := strings.Repeat("(?s:.{900})", 20) + "zz"
-	equal(t, "a slow pattern", verdictOn(testOutput(t, numberedLines(1_000_000)), slow, lastSearch), unsure)
-	unsaved := newOutput(outputOptions{}, onPipe, newStore(filepath.Join(t.TempDir(), "missing")), shell{})
+	equal(t, "a slow pattern", verdictOn(pipeJob(t, numberedLines(1_000_000)), slow, lastSearch), unsure)
+	unsaved := newOutput(keepBoth, onPipe, newStore(filepath.Join(t.TempDir(), "missing")))
 	unsaved.write(stdout, []byte(numberedLines(300_000)))
-	equal(t, "text that was not kept", verdictOn(unsaved, "never", patience), unsure)
+	equal(t, "text that was not kept", verdictOn(testJob(unsaved), "never", patience), unsure)
 }
 
-func TestRunOnlyTheAnswerCounts(t *testing.T) {
+func TestServeOnlyTheAnswerCounts(t *testing.T) {
 	for _, c := range []struct {
 		name, before, input string
 		echo                echoMode
@@ -142,77 +156,90 @@ func TestRunOnlyTheAnswerCounts(t *testing.T) {
 		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
 	} {
 		for _, wasRead := range []bool{false, true} {
-			o := terminalOutput(c.before)
+			o := terminalJob(c.before)
 			if wasRead {
-				o.read(result{Running: true})
+				readRunning(o)
 			}
 			w := typeAndWatch(o, c.input, c.echo, c.pattern)
 			equal(t, c.name+": a match at once", look(w), false)
 			for _, piece := range bytewise(c.notYet) {
-				o.write(stdout, []byte(piece))
+				o.says(piece)
 				equal(t, c.name+": a match before the answer", look(w), false)
 			}
-			o.write(stdout, []byte(c.answer))
+			o.says(c.answer)
 			equal(t, c.name+": a match of the answer", look(w), true)
 		}
 	}
 }
 
-func TestRunCopiesOfEarlierInputAreNoAnswer(t *testing.T) {
-	o := terminalOutput("")
+func TestServeCopiesOfEarlierInputAreNoAnswer(t *testing.T) {
+	o := terminalJob("")
 	typeAndWatch(o, "say one\n", terminalEcho, "one")
 	w := typeAndWatch(o, "say two\n", terminalEcho, "one|two")
-	o.write(stdout, []byte("say one\r\nsay two\r\n"))
+	o.says("say one\r\nsay two\r\n")
 	equal(t, "a match of the echoes", look(w), false)
-	o.read(result{Running: true})
-	o.write(stdout, []byte("% say one\r\n% say two\r\n"))
+	readRunning(o)
+	o.says("% say one\r\n% say two\r\n")
 	equal(t, "a later read's match of the second copies", look(watchUntil(o, "one|two")), false)
-	o.read(result{Running: true})
-	o.write(stdout, []byte("they say two\r\n"))
+	readRunning(o)
+	o.says("they say two\r\n")
 	equal(t, "a match once the program has moved on", look(watchUntil(o, "two")), true)
 }
 
-func TestRunRemembersFewEnteredLines(t *testing.T) {
-	o := terminalOutput("")
+func TestServeRemembersFewEnteredLines(t *testing.T) {
+	o := terminalJob("")
 	for range 3 * maxEntered {
 		o.markInput("line\n", programEcho)
 	}
 	equal(t, "lines", len(o.echoes.lines), maxEntered)
 }
 
-func TestRunAPauseNeedsAnAnswer(t *testing.T) {
+func TestServeAPauseNeedsAnAnswer(t *testing.T) {
 	paused := func(w *watch) bool {
-		w.output.lastWrite.Store(-int64(pause)) // as if it had been silent since
+		w.dialogue.pipes.clock.lastWrite -= pause // as if it had been silent since
 		return look(w)
 	}
-	o := terminalOutput("old\r\n% ")
-	equal(t, "a plain read", paused(newWatch(o, condition{pause: true})), true)
+	o := terminalJob("old\r\n% ")
+	o.terminal = true
+	equal(t, "a plain read", paused(&watch{dialogue: &o.dialogue, forPause: true}), true)
 	o.markInput("sleep 9\n", programEcho)
-	o.write(stdout, []byte("sleep 9\r\n"))
-	w := newWatch(o, condition{pause: true})
+	o.says("sleep 9\r\n")
+	w := &watch{dialogue: &o.dialogue, forPause: true}
 	w.awaitAnswer("date\n", terminalEcho)
 	for _, noAnswer := range []string{"", "date\r\n", "% date\r\n", "\r\n"} {
-		o.write(stdout, []byte(noAnswer))
+		o.says(noAnswer)
 		equal(t, fmt.Sprintf("after %q", noAnswer), paused(w), false)
 	}
-	o.write(stdout, []byte("Monday"))
+	o.says("Monday")
 	equal(t, "after the answer", paused(w), true)
 }
 
-func TestRunACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
+func TestServeACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
 	for _, screen := range []string{"", "\x1b[?1049h"} {
-		equal(t, "the prompt", look(watchUntil(terminalOutput(screen+"(gdb)\x1b[1C"), `\(gdb\) $`)), true)
+		equal(t, "the prompt", look(watchUntil(terminalJob(screen+"(gdb)\x1b[1C"), `\(gdb\) $`)), true)
 	}
-	o := terminalOutput("(gdb)\x1b[1C")
+	o := terminalJob("(gdb)\x1b[1C")
 	equal(t, "the text", readRunning(o), "(gdb)")
 	equal(t, "the old prompt", look(watchUntil(o, `\(gdb\) $`)), false)
 	w := typeAndWatch(o, "next\n", programEcho, `\(gdb\) `)
-	o.write(stdout, []byte("next\r\n"))
+	o.says("next\r\n")
 	equal(t, "the old prompt, with an echo", look(w), false)
-	o.write(stdout, []byte("(gdb)\x1b[1C"))
+	o.says("(gdb)\x1b[1C")
 	equal(t, "the new prompt", look(w), true)
 }
 
-func readRunning(o *output) string {
-	return o.read(result{Running: true}).cut(maxReply).Stdout
+func readRunning(j *job) string {
+	r, _ := j.take(allRows)
+	defer r.close()
+	return r.cut(maxReply).Stdout
+}
+
+func TestServeAnAnswerMayEndWithALineThatWasReadAtOnce(t *testing.T) {
+	o := terminalJob("port: ")
+	watch := typeAndWatch(o, "8080\n", terminalEcho, "8080")
+	o.markIfReadAtOnce()
+	o.says("8080\r\n")
+	equal(t, "the echo", look(watch), false)
+	o.says("on 8080\r\n")
+	equal(t, "the answer", look(watch), true)
 }

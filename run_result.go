@@ -1,0 +1,283 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// This file turns what one read took into a result. It decides how much of each
+// stream is shown, says what was left out, and has the formats that are plain text.
+
+// A result is the state of a command, and its output since the last result.
+type result struct {
+	ExitCode   *int     `json:"exit_code"` // nil until the shell exits
+	Stdout     string   `json:"stdout"`
+	Stderr     string   `json:"stderr"`
+	DurationMS int64    `json:"duration_ms"`
+	Shell      string   `json:"shell"`
+	Truncated  bool     `json:"truncated"`
+	TimedOut   bool     `json:"timed_out,omitempty"`
+	Signal     string   `json:"signal,omitempty"`
+	StdoutFile string   `json:"stdout_file,omitempty"`
+	StderrFile string   `json:"stderr_file,omitempty"`
+	JobID      string   `json:"job_id,omitempty"`
+	Running    bool     `json:"running,omitempty"`
+	Notes      []string `json:"notes,omitempty"`
+
+	stopped   error // why we stopped the command, if we did
+	leftChild bool  // the shell has exited, and a child of it still holds the pipes
+	// fileNotes name the saved files. Only the text formats need them, since they have no fields.
+	fileNotes []string
+}
+
+func (r *result) note(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+// textNotes returns the notes for a format that is plain text.
+func (r result) textNotes() []string {
+	return slices.Concat(r.Notes, r.fileNotes)
+}
+
+// withNotes returns stdout, and then the notes.
+func (r result) withNotes() string {
+	text := r.Stdout
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	for _, note := range r.textNotes() {
+		text += "[note] " + strings.ReplaceAll(note, "\n", " ") + "\n"
+	}
+	return text
+}
+
+// state returns "running", or the exit code as the trailer gives it.
+func (r result) state() string {
+	if r.Running {
+		return "running"
+	}
+	return fmt.Sprint("exit_code: ", *r.ExitCode)
+}
+
+// withTrailer returns the stream format or the brief format: stdout, the notes and the trailer.
+func (r result) withTrailer() string {
+	state := r.state()
+	if r.JobID != "" {
+		state += " | job_id: " + r.JobID
+	}
+	return fmt.Sprintf("%s--- %s | duration: %dms | shell: %s ---\n", r.withNotes(), state, r.DurationMS, r.Shell)
+}
+
+// errStopRequested is the reason for a stop that the caller asked for. Such a stop is no failure.
+var errStopRequested = errors.New("the caller asked for it")
+
+// ending returns how the command ended, as far as that matters to an excerpt.
+func (r result) ending() ending {
+	switch {
+	case r.ExitCode == nil, *r.ExitCode == 0, r.stopped == errStopRequested:
+		return noFailure
+	case r.stopped != nil:
+		return interrupted
+	}
+	return failed
+}
+
+// maxBinary is enough of binary data to tell its format.
+const maxBinary = 512
+
+// A reading is what one read took from an output: the whole text, before any limit is
+// applied. Every format is a function of it. It belongs to one goroutine, which must close it.
+type reading struct {
+	result             // the command's state and notes, without text
+	snapshot  snapshot // the same text, in the form that can be searched
+	spools    [3]*spool
+	stats     [2]decodeStats
+	masked    []string   // the variables whose values have been masked
+	selection *selection // nil unless a terminal's alternate screen is shown
+	fault     error      // a cleaner has panicked
+
+	// These tell cut more about the text, and may be left unset.
+	shell    shell
+	commands []string // the command lines that produced the text
+	isJoined bool     // stdout has the lines of both streams
+	margin   int      // the length of the label on each line
+	printed  int64    // how many bytes of stdout have already been printed live
+}
+
+// asTranscript returns a reading whose only text is r's transcript, in the place of stdout. Close only r.
+func (r reading) asTranscript() reading {
+	r.spools = [3]*spool{r.spools[transcript], new(spool)}
+	if r.stats[stderr].binary() {
+		r.stats[stdout] = r.stats[stderr]
+	}
+	r.isJoined = true
+	r.margin = len(labels[stdout])
+	return r
+}
+
+// notesOnText returns the notes on what cleaning has changed in the text.
+func (r *reading) notesOnText() (notes []string) {
+	if r.fault != nil {
+		notes = append(notes, fmt.Sprintf(stoppedNote, r.fault))
+	}
+	if names := slices.Compact(slices.Sorted(slices.Values(r.masked))); names != nil {
+		notes = append(notes, "Secret values are shown as [masked:NAME]: "+strings.Join(names, ", ")+
+			". Commands get the real ones, so use the variable.")
+	}
+	if r.inText(func(stats decodeStats) bool { return stats.undecoded > 0 }) {
+		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+
+			"through iconv, as in: iconv -f GBK -t UTF-8")
+	}
+	return notes
+}
+
+const stoppedNote = "The command was stopped because %v."
+
+// inText reports whether test holds for a stream that is not binary.
+func (r *reading) inText(test func(decodeStats) bool) bool {
+	return slices.ContainsFunc(r.stats[:], func(stats decodeStats) bool { return !stats.binary() && test(stats) })
+}
+
+// size returns how many bytes of a stream would be shown without a limit.
+func (r *reading) size(s stream) int64 {
+	if r.stats[s].binary() {
+		return min(r.spools[s].size, maxBinary)
+	}
+	return r.spools[s].size
+}
+
+// cut returns the result with at most limit bytes of text, or with the sizes of
+// a brief reply if limit is 0. It can be called again with another limit.
+func (r *reading) cut(limit int) result {
+	res := r.result
+	res.Notes = slices.Clone(res.Notes)
+	share := shares([2]int64{r.size(stdout), r.size(stderr)}, limit)
+	var texts [2]string
+	var shown [2]excerpt
+	for s := range stderr + 1 {
+		texts[s], shown[s] = r.show(s, share[s], limit)
+	}
+	// After a failure an excerpt may be much shorter than its share, and the other stream can use the rest.
+	for s := range stderr + 1 {
+		spare := limit - len(texts[stderr-s])
+		if r.ending() != noFailure && r.size(s) > int64(share[s]) && spare > share[s] {
+			texts[s], shown[s] = r.show(s, spare, limit)
+		}
+	}
+	res.Stdout = texts[stdout]
+	res.Stderr = texts[stderr]
+	res.StdoutFile = r.explainCut(&res, stdout, shown[stdout])
+	res.StderrFile = r.explainCut(&res, stderr, shown[stderr])
+	return res
+}
+
+// shares divides limit: each stream is entitled to half, and what one leaves
+// goes to the other.
+func shares(wanted [2]int64, limit int) [2]int {
+	total := int64(limit)
+	first := min(wanted[0], max(total-total/2, total-wanted[1]))
+	return [2]int{int(first), int(min(wanted[1], total-first))}
+}
+
+// show returns at most share bytes of a stream. limit is the one that was passed to cut.
+func (r *reading) show(s stream, share, limit int) (string, excerpt) {
+	text := r.spools[s]
+	options := excerptOptions{limit: int64(share), ending: r.ending(), printed: r.printed}
+	switch {
+	case limit > 0 && share < minExcerpt:
+		if r.isJoined && text.size > int64(share) { // leave room to end the line
+			share = max(0, share-1)
+		}
+		start := clip(readSpan(text, span{0, minExcerpt}), share)
+		return string(start), excerpt{pieces: []span{{0, int64(len(start))}}}
+	case r.stats[s].binary():
+		options = excerptOptions{limit: int64(min(cmp.Or(share, maxBinary), maxBinary))}
+	case limit == 0:
+		options.keepRoutine = text.size > briefSmall && slices.ContainsFunc(r.commands, hasReader)
+	}
+	return text.cut(options, r.margin)
+}
+
+// explainCut saves a stream's whole text if it was cut, and adds notes to res on what is
+// missing. It returns the file's path as the shell would write it, or "".
+func (r *reading) explainCut(res *result, s stream, shown excerpt) string {
+	text := r.spools[s]
+	if text.size == 0 || slices.Equal(shown.pieces, []span{{0, text.size}}) {
+		return ""
+	}
+	res.Truncated = true
+	name := s
+	if r.isJoined {
+		name = transcript
+	}
+	switch {
+	case r.stats[s].binary():
+		res.note("The %s is binary data, so only a little of it is shown; "+
+			"redirect it to a file, or pipe it through od or base64.", name)
+	case shown.incomplete:
+		res.note("The %s was too long to search all of it for the lines that matter.", name)
+	case shown.onlyRoutine:
+		res.note("Only routine lines were left out: passes, progress and repeats.")
+	}
+	if shown.omittedFailures > 0 {
+		res.note("The excerpt of %s had no room for %d more lines that report a failure.", name, shown.omittedFailures)
+	}
+	if shown.omittedRepeats > 0 {
+		res.note("%d more repeats of a warning or a skip were left out.", shown.omittedRepeats)
+	}
+	path, saved, err := text.save()
+	path = r.shell.pathInShell(path)
+	what := "The whole " + name.String()
+	switch {
+	case path == "":
+		res.note("%s could not be saved (%v); redirect the output to a file to keep it.", what, withoutPath(err))
+		return ""
+	case err != nil:
+		res.note("Only the first %d bytes of the %s were saved (%v); redirect the output to a file to keep it all.",
+			saved, name, err)
+		what = "The saved part"
+	case r.JobID != "":
+		what += " of this read only"
+	}
+	res.fileNotes = append(res.fileNotes, "For more, set truncate_bytes. "+what+" is in "+path)
+	return path
+}
+
+// close removes the files that no result has named.
+func (r *reading) close() {
+	for _, text := range r.spools {
+		text.close()
+	}
+}
+
+var (
+	// quotedText matches what a shell takes literally. Its group is the option of a shell that runs that text.
+	quotedText = lazyPattern(`(?s)(\s-[a-z]*c\s+|\s-Command\s+)?('[^']*'|"(\\.|[^"\\])*")|\\\W|(^|\s)#[^\n]*`)
+	// readerCommand matches a simple command that prints what its caller wants to read.
+	readerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
+		`(\S*/|\\)?([zb]?cat|[xb]z?cat|tac|nl|bat|g?sed|[gm]?awk|head|tail|less|more|[zef]?grep|rg|ag|jq|yq|cut|sort|uniq|column|diff|man|` +
+		`journalctl|dmesg|type|findstr|get-content|gc|select-string|sls|select-object|` +
+		`git(\s+(-[cC]\s+\S+|--\S+))*\s+(stash\s+)?(diff|show|log|blame|grep)|(docker|podman|kubectl)(\s+\S+){0,3}?\s+logs|gh\s.*--log\S*)` +
+		`(\.exe)?(\s|<|$)`)
+	// writesFile matches a simple command whose output goes to a file.
+	writesFile = lazyPattern(`(^|[^2>])>`, `sed\s(.*\s)?(-[a-zA-Z]*i|--in-place)`)
+)
+
+// hasReader reports whether any command in a command line prints something that
+// was asked for, as cat and git diff do. Routine lines are then data, and must stay.
+func hasReader(line string) bool {
+	line = quotedText().ReplaceAllStringFunc(line, func(quoted string) string {
+		if parts := quotedText().FindStringSubmatch(quoted); parts[1] != "" {
+			return ";" + parts[2][1:len(parts[2])-1] + ";"
+		}
+		return "-" // as a word, this counts for nothing
+	})
+	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", ";").Replace(line)
+	commands := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\r\n", r) })
+	return slices.ContainsFunc(commands, func(command string) bool {
+		return readerCommand().MatchString(command) && !writesFile().MatchString(command)
+	})
+}
