@@ -18,17 +18,17 @@ import (
 // A shellKind is one of the shells that can be asked for.
 type shellKind struct {
 	name    string
-	find    func(machine) (path string, err error)
+	find    func(m machine, name string) (path string, err error)
 	prepare func(*launch, invocation) error // sets how the command reaches the shell
 }
 
 // shellTable has every shell that can be asked for, in the order in which they are listed.
 var shellTable = []shellKind{
 	{"cmd", findCmd, prepareCmd},
-	{"bash", findBash, prepareBash},
+	{"bash", findPOSIX, preparePOSIX},
 	{"wsl", findWSL, prepareWSL},
 	{"pwsh", findPowerShell, preparePowerShell},
-	{"sh", findSh, prepareSh},
+	{"sh", findPOSIX, preparePOSIX},
 }
 
 // A machine is what the choice of a shell depends on, apart from which files
@@ -63,7 +63,7 @@ func (s shell) reportedName() string {
 func (m machine) find(name string) (shell, error) {
 	i := slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })
 	kind := shellTable[i]
-	path, err := kind.find(m)
+	path, err := kind.find(m, name)
 	return shell{shellKind: kind, path: path}, err
 }
 
@@ -148,12 +148,9 @@ func (m machine) firstProgram(paths []string, otherwise string) (string, error) 
 	return "", errors.New(otherwise)
 }
 
-func findBash(m machine) (string, error) { return m.findPOSIX("bash") }
-func findSh(m machine) (string, error)   { return m.findPOSIX("sh") }
-
 // findPOSIX finds bash or sh. On Windows it looks only in the folder of Git for
 // Windows, because the bash.exe on PATH there is usually WSL's launcher.
-func (m machine) findPOSIX(name string) (string, error) {
+func findPOSIX(m machine, name string) (string, error) {
 	if !m.windows() {
 		return m.firstProgram(m.onPath(name), "it is not on PATH")
 	}
@@ -188,6 +185,7 @@ type invocation struct {
 
 // A launch is how to start a shell for an invocation.
 type launch struct {
+	shellName   string
 	path        string
 	args        []string // with the program's name
 	commandLine string   // on Windows, used as it is in place of args
@@ -207,7 +205,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
-	l := launch{path: s.path}
+	l := launch{shellName: s.name, path: s.path}
 	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check it
 	if call.dir != "" && !dirIsInWSL {
 		dir, err := existingDir(env.expandHome(call.dir))
@@ -244,17 +242,12 @@ func existingDir(dir string) (string, error) {
 // allows one 128 KiB.
 const maxArgument = 120 << 10
 
-func prepareBash(l *launch, call invocation) error {
-	return l.preparePOSIX(call, "bash", "--norc", "--noprofile")
-}
-
-func prepareSh(l *launch, call invocation) error {
-	return l.preparePOSIX(call, "sh")
-}
-
-// preparePOSIX sets the arguments of bash or sh: args, which begin with the
-// program's name, and then the command, or a script file that holds it.
-func (l *launch) preparePOSIX(call invocation, args ...string) error {
+// preparePOSIX sets the arguments of bash or sh. They end with the command, or with a script file that holds it.
+func preparePOSIX(l *launch, call invocation) error {
+	args := []string{"sh"}
+	if l.shellName == "bash" {
+		args = []string{"bash", "--norc", "--noprofile"}
+	}
 	// Git Bash cuts an argument at about 8 KB, and halves its backslashes.
 	if l.env.windows() || len(call.command) > maxArgument {
 		path, err := call.writeScript(".sh", call.command)

@@ -18,7 +18,7 @@ import (
 const maxCmdLine = 8191
 
 // findCmd finds the cmd.exe that comes with Windows.
-func findCmd(m machine) (string, error) {
+func findCmd(m machine, _ string) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
 	}
@@ -67,7 +67,7 @@ func windowsLength(text string) int {
 }
 
 // findPowerShell finds pwsh, or failing that the Windows PowerShell that comes with Windows.
-func findPowerShell(m machine) (string, error) {
+func findPowerShell(m machine, _ string) (string, error) {
 	paths := m.onPath("pwsh")
 	if m.windows() {
 		paths = append(paths, filepath.Join(m.get("PROGRAMFILES"), "PowerShell", "7", "pwsh.exe"))
@@ -190,7 +190,7 @@ type distribution struct {
 
 // findWSL asks the registry and never wsl.exe, which is there even without WSL
 // and then waits a minute for a key.
-func findWSL(m machine) (string, error) {
+func findWSL(m machine, _ string) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
 	}

@@ -90,7 +90,7 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 			room := cmp.Or(o.limit, briefCut) - e.gapCost
 			shown = excerpt{pieces: e.ends([]span{e.whole()}, room/3, room-room/3), incomplete: true}
 		}
-		e.cutBetweenCharacters(shown.pieces)
+		cutBetweenCharacters(e.text, shown.pieces)
 	}()
 	if o.limit == 0 && o.keepRoutine {
 		o = excerptOptions{limit: briefLarge}
@@ -102,16 +102,6 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		return e.cutBriefly(o)
 	}
 	return e.cutToLimit(o, nil)
-}
-
-// cutBetweenCharacters widens each gap between pieces so that it divides no character.
-func (e *excerpter) cutBetweenCharacters(pieces []span) {
-	for i := 1; i < len(pieces); i++ {
-		before := readSpan(e.text, span{max(pieces[i-1].start, pieces[i-1].end-utf8.UTFMax), pieces[i-1].end})
-		pieces[i-1].end -= int64(len(before) - wholeCharacters(before))
-		after := readSpan(e.text, span{pieces[i].start, min(pieces[i].start+utf8.UTFMax, pieces[i].end)})
-		pieces[i].start += int64(max(0, slices.IndexFunc(after, utf8.RuneStart)))
-	}
 }
 
 // cutBriefly leaves out the routine lines, and chooses among the others only if they do not fit.
@@ -412,3 +402,16 @@ func lineStartNear(text io.ReaderAt, room span) int64 {
 	near := readSpan(text, span{room.start - 1, min(room.end-1, room.start+lineReach)})
 	return room.start + int64(max(0, bytes.IndexByte(near, '\n')))
 }
+
+// cutBetweenCharacters widens each gap between pieces so that it divides no character.
+func cutBetweenCharacters(text io.ReaderAt, pieces []span) {
+	for i := 1; i < len(pieces); i++ {
+		before := readSpan(text, span{max(pieces[i-1].start, pieces[i-1].end-utf8.UTFMax), pieces[i-1].end})
+		pieces[i-1].end -= int64(len(before) - wholeCharacters(before))
+		after := readSpan(text, span{pieces[i].start, min(pieces[i].start+utf8.UTFMax, pieces[i].end)})
+		pieces[i].start += int64(max(0, slices.IndexFunc(after, utf8.RuneStart)))
+	}
+}
+
+// lineReach is how far a cut moves in order to fall between lines.
+const lineReach = 1024

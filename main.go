@@ -92,11 +92,11 @@ func (h host) dispatch(args []string) (int, error) {
 	}
 	switch line.subcommand {
 	case "strip":
-		return h.strip(line)
+		return h.supervised(func(ctx context.Context, out io.Writer) (int, error) { return 0, h.strip(ctx, line, out) })
 	case "run":
 		return h.run(line)
 	case "serve":
-		return h.serve(line.config)
+		return 0, h.serve(line.config)
 	}
 	return 0, h.detect(line.config)
 }
@@ -186,18 +186,6 @@ func (i interruption) Error() string {
 	return fmt.Sprintf("shellproxy received signal %d (%v)", int(i.signal), i.signal)
 }
 
-// status returns the exit status that a shell gives to a death by this signal.
-func (i interruption) status() int {
-	return statusSignal + int(i.signal)
-}
-
-// A stdoutError is the failure of our own stdout, as the cause of a stop.
-type stdoutError struct{ error }
-
-func (b stdoutError) Error() string {
-	return fmt.Sprintf("shellproxy cannot write to its stdout (%v)", withoutPath(b.error))
-}
-
 // A stdoutWriter writes to our stdout, and never returns an error. It passes its
 // first failure to fail, and drops all that is written after it.
 type stdoutWriter struct {
@@ -210,17 +198,20 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 	if o.failed || len(p) == 0 {
 		return len(p), nil
 	}
-	if _, err := (blockingFile{o.file}).Write(p); err != nil {
-		o.failed = true
-		o.fail(stdoutError{err})
+	_, err := blockingFile{o.file}.Write(p)
+	o.failed = err != nil
+	if isBrokenPipe(err) {
+		o.fail(interruption{syscall.SIGPIPE}) // so that we exit quietly, as in `| head`
+	} else if err != nil {
+		o.fail(fmt.Errorf("shellproxy cannot write to its stdout (%v)", withoutPath(err)))
 	}
 	return len(p), nil
 }
 
-// supervised runs work with a context that a signal or a broken stdout ends, and
-// returns that cause, if there was one. If work is stuck after a signal, it is
-// abandoned, and the caller must exit.
-func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (abandoned bool, cause error) {
+// supervised runs work with a context that a signal or a broken stdout ends. It returns
+// work's exit status and error, or else those for that signal or failure. If work is stuck
+// after a signal, it is abandoned, and the caller must exit.
+func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, error)) (int, error) {
 	// Signals are caught, never ignored: commands would inherit that, and
 	// `yes | head` would fail. But under nohup, SIGHUP stays ignored.
 	signals := make(chan os.Signal, signalBacklog)
@@ -230,19 +221,24 @@ func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	done := spawn(func() { work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
+	var status int
+	var err error
+	done := spawn(func() { status, err = work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
 	poll := time.NewTicker(readerPoll)
 	defer poll.Stop()
 	var deadline <-chan time.Time
 	for {
 		select {
 		case <-done:
-			return false, context.Cause(ctx)
+			if ctx.Err() == nil {
+				return status, err
+			}
+			return statusAfter(context.Cause(ctx))
 		case <-deadline:
-			return true, context.Cause(ctx)
+			return statusAfter(context.Cause(ctx))
 		case <-poll.C:
 			if hasLostReader(h.stdout) {
-				cancel(stdoutError{syscall.EPIPE})
+				cancel(interruption{syscall.SIGPIPE})
 			}
 		case sig := <-signals:
 			// SIGPIPE may be about a command's stdin; a write says whose it was.
@@ -254,79 +250,66 @@ func (h host) supervised(work func(ctx context.Context, stdout *stdoutWriter)) (
 	}
 }
 
-// statusAfter returns the exit status, or the error, for a cause from supervised.
+// statusAfter returns the exit status that a shell would give for an interruption. Any other cause is an error.
 func statusAfter(cause error) (int, error) {
-	var signalled interruption
-	var broken stdoutError
-	switch {
-	case errors.As(cause, &signalled):
-		return signalled.status(), nil
-	case errors.As(cause, &broken) && isBrokenPipe(broken.error):
-		return interruption{syscall.SIGPIPE}.status(), nil // quietly, as in `| head`
+	if signalled, ok := cause.(interruption); ok {
+		return statusSignal + int(signalled.signal), nil
 	}
 	return statusFailed, cause
 }
 
 // strip cleans stdin to its end. At a signal it still prints the rows that it holds.
-func (h host) strip(line *commandLine) (int, error) {
+func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err error) {
 	widenPipe(h.stdin)
-	var failure error
-	_, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		var options outputOptions
-		if line.brief {
-			options.keeps[stdout] = true
-			options.limit = line.TruncateBytes
-		} else {
-			options.tee = func(_ stream, text []byte) { out.Write(text) }
-			line.maskOnlyIfAsked()
-		}
-		clean := cleanOptions{strip: line.StripANSI, oem: systemCodePage(), secrets: line.secretsIn(h.env)}
-		clean.stopping = func() bool { return ctx.Err() != nil }
-		text := newOutput(options, clean, newStore(os.TempDir()))
-		// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
-		copied := make(chan error, 1)
-		go func() {
-			write := writerFunc(func(data []byte) { text.write(stdout, data) })
-			_, err := io.CopyBuffer(write, blockingFile{h.stdin}, make([]byte, stripReadSize))
-			copied <- err
-		}()
-		select {
-		case failure = <-copied:
-		case <-ctx.Done():
-		}
-		r := text.read(result{}, allRows)
-		defer r.close()
-		failure = cmp.Or(failure, r.fault)
-		if line.brief {
-			r.Notes = r.notesOnText()
-			r.isJoined = true
-			io.WriteString(out, r.cut(line.TruncateBytes).withNotes())
-		}
-	})
-	if cause != nil {
-		return statusAfter(cause)
+	options := outputOptions{limit: line.TruncateBytes}
+	options.keeps[stdout] = line.brief
+	if !line.brief {
+		options.tee = func(_ stream, text []byte) { out.Write(text) }
+		line.maskOnlyIfAsked()
 	}
-	return 0, failure
+	clean := cleanOptions{strip: line.StripANSI, oem: systemCodePage(), secrets: line.secretsIn(h.env)}
+	clean.stopping = func() bool { return ctx.Err() != nil }
+	text := newOutput(options, clean, newStore(os.TempDir()))
+	// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
+	copied := make(chan error, 1)
+	go func() {
+		write := writerFunc(func(data []byte) { text.write(stdout, data) })
+		_, err := io.CopyBuffer(write, blockingFile{h.stdin}, make([]byte, stripReadSize))
+		copied <- err
+	}()
+	select {
+	case err = <-copied:
+	case <-ctx.Done():
+	}
+	r := text.read(result{}, allRows)
+	defer r.close()
+	if line.brief {
+		r.Notes = r.notesOnText()
+		r.isJoined = true
+		io.WriteString(out, r.cut(line.TruncateBytes).withNotes())
+	}
+	return cmp.Or(err, r.fault)
 }
 
 // serve is an MCP server on stdin and stdout, until stdin ends, stdout breaks or a
-// signal comes. Each of those is a normal end, with status 0.
-func (h host) serve(conf config) (int, error) {
-	runner := newRunner(h.env.withUsualPath())
-	runner.rememberDir()
-	defer runner.close()
-	if err := runner.protect(conf.settings); err != nil {
-		return 0, err
+// signal comes. Each of those is a normal end.
+func (h host) serve(conf config) error {
+	runner, err := newRunner(h.env.withUsualPath(), conf.settings)
+	if err != nil {
+		return err
 	}
+	defer runner.close()
+	runner.rememberDir()
 	reserveThreads()
-	h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		srv := newServer(conf.settings, runner)
-		for _, warning := range conf.warnings {
-			srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
-		}
+	srv := newServer(conf.settings, runner)
+	for _, warning := range conf.warnings {
+		srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
+	}
+	h.supervised(func(ctx context.Context, out io.Writer) (int, error) {
 		srv.serve(ctx, currentVersion(), blockingFile{h.stdin}, out)
+		return 0, nil
 	})
-	return 0, nil
+	return nil
 }
 
 // usage is the text of --help.

@@ -84,20 +84,13 @@ func (h host) run(line *commandLine) (int, error) {
 	if err := file.check(); err != nil {
 		return 0, err
 	}
-	var status int
-	abandoned, cause := h.supervised(func(ctx context.Context, out *stdoutWriter) {
-		status, err = h.runAndPrint(ctx, req, how, out, file)
-	})
-	if abandoned || errors.As(cause, new(stdoutError)) {
-		return statusAfter(cause)
-	}
-	return status, err
+	return h.supervised(func(ctx context.Context, out io.Writer) (int, error) { return h.runAndPrint(ctx, req, how, out, file) })
 }
 
 // runAndPrint runs the command, and returns its exit code once its result is written and printed.
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
-	runner := newRunner(h.env)
-	if err := runner.protect(req.settings); err != nil {
+	runner, err := newRunner(h.env, req.settings)
+	if err != nil {
 		return 0, err
 	}
 	p := &resultPrinter{
@@ -122,9 +115,8 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	<-x.done
 	r := x.read(allRows)
 	defer r.close()
-	var signalled interruption
-	if errors.As(r.stopped, &signalled) {
-		*r.ExitCode = signalled.status()
+	if status, err := statusAfter(r.stopped); r.stopped != nil && err == nil {
+		*r.ExitCode = status
 	}
 	if req.stdin == nil && hasUnreadBytes(h.stdin) {
 		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")

@@ -80,13 +80,25 @@ type runner struct {
 	writeLimit string
 }
 
-func newRunner(env environment) *runner {
-	return &runner{
+// newRunner returns a runner with the settings that no request can change: masking, and the limit on writes.
+func newRunner(env environment, s settings) (*runner, error) {
+	r := &runner{
 		machine:   machine{env, defaultDistribution},
 		oem:       systemCodePage(),
+		secrets:   s.secretsIn(env),
 		store:     newStore(os.TempDir()),
 		processes: newProcessManager(),
 	}
+	if s.Writable == nil {
+		return r, nil
+	}
+	temporary, _ := filepath.EvalSymlinks(r.store.dir)
+	folders := append(slices.Clone(s.Writable), temporary)
+	r.writeLimit = "Commands can write only in " + strings.Join(folders, ", ")
+	if err := r.processes.limitWrites(folders); err != nil {
+		return nil, fmt.Errorf("writable cannot be enforced: %w; leave that setting out to run without a limit", err)
+	}
+	return r, nil
 }
 
 // close removes the files that the runner saved. Every command must have ended.
@@ -102,26 +114,6 @@ func (r *runner) rememberDir() {
 	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
 		r.dir = dir
 	}
-}
-
-// protect applies the settings that no request can change.
-func (r *runner) protect(s settings) error {
-	r.secrets = s.secretsIn(r.environment)
-	return r.limitWrites(s.Writable)
-}
-
-// limitWrites lets all later commands change files only beneath folders, which
-// are real paths, and in temporary folders. With nil it does nothing.
-func (r *runner) limitWrites(folders []string) error {
-	if folders == nil {
-		return nil
-	}
-	temporary, _ := filepath.EvalSymlinks(r.store.dir)
-	if err := r.processes.limitWrites(append(slices.Clone(folders), temporary)); err != nil {
-		return fmt.Errorf("writable cannot be enforced: %w; leave that setting out to run without a limit", err)
-	}
-	r.writeLimit = "Commands can write only in " + strings.Join(append(slices.Clone(folders), r.store.dir), ", ")
-	return nil
 }
 
 // An execution is a command that has started. A caller that waits for its end

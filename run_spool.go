@@ -33,8 +33,7 @@ type spool struct {
 	headChunks, maxChunks int
 	dropped               int64
 
-	file  *savedFile // nil until the text has to be saved
-	named bool       // save has given out the file's path
+	file *savedFile // nil until the text has to be saved
 
 	excerpter *excerpter // nil until the first cut
 }
@@ -145,11 +144,8 @@ func (w withoutMiddle) ReadAt(p []byte, offset int64) (int, error) {
 // is how many bytes at the start of each line are not the command's own.
 func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
 	lost := s.lost()
-	if lost.size() > 0 { // widen it to whole lines, or at least to whole characters
-		before := readSpan(s, span{lost.start - lineReach, lost.start})
-		after := readSpan(s, span{lost.end, lost.end + lineReach})
-		lost.start -= int64(lineReach - cmp.Or(lineStart(before), wholeCharacters(before)))
-		lost.end += int64(lineReach - len(lastLines(after, lineReach-1)))
+	if lost.size() > 0 { // widen it to whole lines
+		lost = span{lineEndNear(s, span{0, lost.start}), lineStartNear(s, span{lost.end + 1, s.size})}
 	}
 	if s.excerpter == nil {
 		s.excerpter = &excerpter{
@@ -169,6 +165,7 @@ func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
 		pieces = append(pieces, span{max(p.start, lost.start) + lost.size(), p.end + lost.size()})
 	}
 	shown.pieces = joinSpans(pieces, 0)
+	cutBetweenCharacters(s, shown.pieces)
 	return s.render(shown.pieces, lost), shown
 }
 
@@ -215,8 +212,7 @@ func (s *spool) save() (path string, size int64, err error) {
 	if s.file == nil {
 		s.startSaving()
 	}
-	path, err = s.file.path()
-	s.named = path != ""
+	path, err = s.file.name()
 	return path, s.file.size, err
 }
 
@@ -224,12 +220,7 @@ func (s *spool) save() (path string, size int64, err error) {
 func (s *spool) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.named:
-		s.file.keep()
-	case s.file != nil:
-		s.file.remove()
-	}
+	s.file.close()
 }
 
 // Our temporary files must not fill the disk.
@@ -356,20 +347,16 @@ func (s *store) reserve(n int64) bool {
 	return true
 }
 
-// countKept accounts for a file that is no longer open, and may be removed to make room.
-func (s *store) countKept(file storedFile) {
+// release accounts for a file that is no longer open. If it has a path, it stays until room is needed.
+func (s *store) release(file storedFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writing -= file.size
-	s.closed = append(s.closed, file)
-}
-
-// countRemoved accounts for an open file that was removed.
-func (s *store) countRemoved(size int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.writing -= size
-	s.total -= size
+	s.total -= file.size
+	if file.path != "" {
+		s.closed = append(s.closed, file)
+		s.total += file.size
+	}
 }
 
 // removeOwn removes every file that this process saved.
@@ -389,7 +376,8 @@ type savedFile struct {
 	store *store
 	file  *os.File // nil if none could be made, and after close
 	size  int64
-	err   error // why it takes no more text
+	named string // its path, once that has been given out
+	err   error  // why it takes no more text
 }
 
 // create begins a saved file. If none can be made, its err says why.
@@ -417,40 +405,34 @@ func (t *savedFile) append(text []byte) {
 	t.size += int64(len(fits))
 	_, t.err = t.file.Write(fits)
 	if t.err != nil {
-		t.remove()
+		t.close()
 	} else if len(fits) < len(text) {
 		t.err = errSavedFileFull
 	}
 }
 
-// path returns the file's path, if there is one, and why it is not whole.
-func (t *savedFile) path() (string, error) {
+// name gives out the file's path, if there is a file, and says why the file is not whole.
+func (t *savedFile) name() (string, error) {
 	if t.size == 0 {
 		return "", t.err
 	}
 	if _, gone := os.Stat(t.file.Name()); gone != nil {
 		return "", gone
 	}
-	return t.file.Name(), t.err
+	t.named = t.file.Name()
+	return t.named, t.err
 }
 
-// keep closes the file, and leaves it for the caller to read.
-func (t *savedFile) keep() {
-	if t.file != nil {
-		t.file.Close()
-		t.store.countKept(storedFile{t.file.Name(), t.size})
-		t.file = nil
-		t.size = 0
+// close closes the file, and removes it unless it is named. It may be called on nil, and more than once.
+func (t *savedFile) close() {
+	if t == nil || t.file == nil {
+		return
 	}
-}
-
-// remove closes the file and removes it.
-func (t *savedFile) remove() {
-	if t.file != nil {
-		t.file.Close()
+	t.file.Close()
+	if t.named == "" {
 		os.Remove(t.file.Name())
-		t.store.countRemoved(t.size)
-		t.file = nil
-		t.size = 0
 	}
+	t.store.release(storedFile{t.named, t.size})
+	t.file = nil
+	t.size = 0
 }

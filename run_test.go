@@ -437,17 +437,17 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 	other := newStore(files.dir)
 	other.scanned = time.Now()
 	open := other.create() // as another shellproxy's idle job has
-	defer open.remove()
+	defer open.close()
 	check(os.Chtimes(open.file.Name(), time.Time{}, time.Now().Add(-2*maxSavedAge)))
 	stays[open.file.Name()] = true
 
 	file := files.create()
 	file.append([]byte("text"))
-	own := must(file.path())
-	file.keep()
+	own := must(file.name())
+	file.close()
 	equal(t, "the new file exists", exists(own), true)
 	stays[plant(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
-	files.create().remove()
+	files.create().close()
 	files.removeOwn()
 	stays[own] = false
 	for path, want := range stays {
@@ -471,17 +471,17 @@ func TestRunStoreBoundsUnreadOutput(t *testing.T) {
 	saved := func(text string) *savedFile {
 		file := files.create()
 		file.append([]byte(text))
-		t.Cleanup(func() { file.remove() })
+		t.Cleanup(func() { file.close() })
 		return file
 	}
 	read := saved("read")
-	readPath := must(read.path())
-	read.keep()
+	readPath := must(read.name())
+	read.close()
 	unread := saved("unread")
 	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as other jobs would
-	equal(t, "the closed file and the open one exist", [2]bool{exists(readPath), exists(must(unread.path()))}, [2]bool{false, true})
+	equal(t, "the closed file and the open one exist", [2]bool{exists(readPath), exists(unread.file.Name())}, [2]bool{false, true})
 	equal(t, "one more", saved("x").err, errStoreFull)
-	unread.remove()
+	unread.close()
 	equal(t, "once some is read", saved("x").err, nil)
 }
 

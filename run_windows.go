@@ -241,8 +241,7 @@ func markInUse(*os.File) {}
 // isInUse reports whether any process has the file open.
 func isInUse(path string) bool {
 	const unshared = 0
-	name, _ := syscall.UTF16PtrFromString(path)
-	file, err := syscall.CreateFile(name, syscall.GENERIC_READ, unshared, nil, syscall.OPEN_EXISTING, 0, 0)
+	file, err := syscall.CreateFile(wideText(path), syscall.GENERIC_READ, unshared, nil, syscall.OPEN_EXISTING, 0, 0)
 	if err == nil {
 		syscall.CloseHandle(file)
 	}
@@ -301,24 +300,21 @@ func defaultDistribution() (distribution, error) {
 	return distribution{name: syscall.UTF16ToString(name), installed: installed}, nil
 }
 
+// wideText returns text in the form that Windows' calls take. Unlike syscall.UTF16PtrFromString, it allows NULs.
+func wideText(text string) *uint16 {
+	return &utf16.Encode([]rune(text + "\x00"))[0]
+}
+
 // registryValue reads a short string or a number of the current user's.
 func registryValue(path, name string) ([]uint16, error) {
-	widePath, err := syscall.UTF16PtrFromString(path)
-	if err != nil {
-		return nil, err
-	}
-	wideName, err := syscall.UTF16PtrFromString(name)
-	if err != nil {
-		return nil, err
-	}
 	var key syscall.Handle
-	if err := syscall.RegOpenKeyEx(syscall.HKEY_CURRENT_USER, widePath, 0, syscall.KEY_READ, &key); err != nil {
+	if err := syscall.RegOpenKeyEx(syscall.HKEY_CURRENT_USER, wideText(path), 0, syscall.KEY_READ, &key); err != nil {
 		return nil, err
 	}
 	defer syscall.RegCloseKey(key)
 	value := make([]uint16, syscall.MAX_PATH)
 	size := uint32(2 * len(value))
-	return value, syscall.RegQueryValueEx(key, wideName, nil, nil, (*byte)(unsafe.Pointer(&value[0])), &size)
+	return value, syscall.RegQueryValueEx(key, wideText(name), nil, nil, (*byte)(unsafe.Pointer(&value[0])), &size)
 }
 
 // systemCodePage returns the OEM code page, which programs write to a pipe.
@@ -426,19 +422,18 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 	// and stdout, which may be the MCP channel.
 	startup.Flags = syscall.STARTF_USESTDHANDLES
 
-	wide := func(text string) *uint16 { return &utf16.Encode([]rune(text + "\x00"))[0] }
 	var dir *uint16
 	if l.dir != "" {
-		dir = wide(l.dir)
+		dir = wideText(l.dir)
 	}
 	shellLine := cmp.Or(l.commandLine, commandLineOf(l.args))
 	line := commandLineOf([]string{programName, consoleCommand, l.path, shellLine})
 	variables := l.env.list()
 	byName := func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }
 	slices.SortFunc(variables, byName) // as Windows asks
-	environmentBlock := wide(strings.Join(variables, "\x00") + "\x00")
+	environmentBlock := wideText(strings.Join(variables, "\x00") + "\x00")
 	var started syscall.ProcessInformation
-	err = syscall.CreateProcess(wide(self), wide(line), nil, nil, inheritHandles, creationFlags,
+	err = syscall.CreateProcess(wideText(self), wideText(line), nil, nil, inheritHandles, creationFlags,
 		environmentBlock, dir, &startup.StartupInfo, &started)
 	if err != nil {
 		return 0, err

@@ -375,15 +375,15 @@ type liveLines struct {
 	skipped int
 }
 
+// add appends lines. Under a flood it first drops the lines that are waiting.
 func (b *liveLines) add(lines []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lines = append(b.lines, lines...)
 	if len(b.lines) > maxLiveLines {
-		kept := lastLines(b.lines, maxLiveLines/2)
-		b.skipped += len(b.lines) - len(kept)
-		b.lines = append(b.lines[:0], kept...)
+		b.skipped += len(b.lines)
+		b.lines = b.lines[:0]
 	}
+	b.lines = append(b.lines, lines...)
 }
 
 // next returns the next batch, or "".

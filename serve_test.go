@@ -149,7 +149,9 @@ func TestServeStreamsProgress(t *testing.T) {
 
 func TestServeLiveLinesAreBounded(t *testing.T) {
 	var live liveLines
-	live.add([]byte(numberedLines(50_000)))
+	for line := range strings.Lines(numberedLines(50_000)) {
+		live.add([]byte(line))
+	}
 	var sent string
 	for batch := live.next(); batch != ""; batch = live.next() {
 		equal(t, "the batch fits", len(batch) <= maxProgress, true)
@@ -330,7 +332,7 @@ func connectTo(t testing.TB, cmd *exec.Cmd) *client {
 // testServer returns a server whose calls and reads wait for as long as it takes,
 // so that a test of what ends a wait needs no clock.
 func testServer(w workplace) *server {
-	r := newRunner(environment{runtime.GOOS, testVariables(string(w))})
+	r := must(newRunner(environment{runtime.GOOS, testVariables(string(w))}, settings{}))
 	r.store = newStore(string(w))
 	s := defaultSettings()
 	s.Timeout, s.Wait = 0, 0
@@ -615,7 +617,7 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	w := newWorkplace(t)
 	srv := testServer(w)
 	srv.runner.environment = srv.runner.with("API_KEY=" + value)
-	check(srv.runner.protect(settings{MaskSecrets: true}))
+	srv.runner.secrets = findSecrets(srv.runner.list())
 	c := connectInProcess(t, srv)
 	contains(t, c.failure("run_command", args{"command": "child env API_KEY", "mask_secrets": false}), "unknown argument")
 	res := c.result("run_command", args{

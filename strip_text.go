@@ -74,20 +74,6 @@ func lineStart(text []byte) int {
 	return bytes.LastIndexByte(text, '\n') + 1
 }
 
-// lastLines returns at most the last n bytes of text, which has more. They start
-// a line if one starts nearby.
-func lastLines(text []byte, n int) []byte {
-	start := len(text) - n
-	nearby := text[start-1 : min(start+lineReach, len(text)-1)]
-	if i := bytes.IndexByte(nearby, '\n'); i >= 0 {
-		return text[start+i:]
-	}
-	for start < len(text) && !utf8.RuneStart(text[start]) {
-		start++
-	}
-	return text[start:]
-}
-
 // maxQuote is the most bytes of a line, a command or a path that we quote.
 const maxQuote = 240
 
@@ -106,9 +92,6 @@ func (f writerFunc) Write(p []byte) (int, error) {
 	f(p)
 	return len(p), nil
 }
-
-// lineReach is how far a cut moves in order to fall between lines.
-const lineReach = 1024
 
 // oneLine returns text with one space between its words.
 func oneLine(text string) string {
