@@ -8,7 +8,7 @@ export RELEASE_URL
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64 windows-arm64
 STATICCHECK = honnef.co/go/tools/cmd/staticcheck@v0.8.2
 # Static, and the same bytes from the same source and the same Go.
-BUILD = CGO_ENABLED=0 GOAMD64=v1 GOARM64=v8.0 go build -trimpath -buildvcs=false -ldflags "-s -w -buildid= -X main.version=$$VERSION"
+BUILD = CGO_ENABLED=0 GOAMD64=v1 GOARM64=v8.0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$$VERSION"
 
 .PHONY: build build-all dist test test-strip test-detect test-exec test-race test-windows test-windows-programs lint bench fuzz
 

@@ -56,8 +56,8 @@
     function Save-Build($source, $draft) {
         if (-not (Get-Command go -ErrorAction Ignore)) { throw "building from source needs Go 1.24 or later; install it, or set SHELLPROXY_RELEASE_URL to a release's URL or folder" }
         $version = Get-Content -LiteralPath (Join-Path $source 'VERSION') -ErrorAction Ignore
-        go build -C $source -trimpath -ldflags "-s -w -X main.version=$version" -o $draft .
-        if ($LASTEXITCODE) { throw "go build failed in $source; it needs Go 1.24 or later" }
+        go build -C $source -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$version" -o $draft .
+        if ($LASTEXITCODE) { throw "go build failed in $source; its own message is above" }
     }
 
     # Windows lets a running program be renamed, but not replaced or removed.

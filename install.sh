@@ -83,7 +83,7 @@ build() (
 	cd "$source"
 	version=$(cat VERSION 2>/dev/null || git describe --tags --always --dirty 2>/dev/null || :)
 	CGO_ENABLED=0 GOOS='' GOARCH='' go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$version" -o "$work/shellproxy" . ||
-		fail "go build failed in $source; it needs Go 1.24 or later"
+		fail "go build failed in $source; its own message is above"
 )
 
 main() {

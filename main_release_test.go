@@ -320,7 +320,8 @@ func TestInstallFromSource(t *testing.T) {
 			cmd = exec.Command("pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File", script)
 		}
 		cache := strings.TrimSpace(string(must(exec.Command("go", "env", "GOCACHE").Output())))
-		said, ok := in.run(cmd, []string{"GOCACHE=" + cache, "GOPROXY=off", "PROCESSOR_ARCHITECTURE=" + runtime.GOARCH})
+		said, ok := in.run(cmd, []string{"GOCACHE=" + cache, "GOPROXY=off", "GIT_DIR=nowhere", // as when git distrusts the checkout
+			"PROCESSOR_ARCHITECTURE=" + runtime.GOARCH})
 		equal(in, said, ok, true)
 		if !onWindows {
 			check(os.Chmod(in.target, 0o700)) // install.ps1 believes that this is Windows
