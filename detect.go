@@ -403,10 +403,14 @@ func (e environment) forCommand(call invocation) environment {
 		}
 		e = e.withDefault("PYTHONIOENCODING", "utf-8")
 		e = e.with("WSL_UTF8=1") // or wsl.exe writes UTF-16
-		// Some MCP clients drop these three.
+		// Some MCP clients drop these. Without ProgramData, Windows' ssh exits 255 and prints nothing.
 		e = e.withProgramExtensions()
 		e = e.withDefault("COMSPEC", e.system32("cmd.exe"))
 		e = e.withDefault("WINDIR", e.windowsFolder())
+		drive, _, _ := strings.Cut(e.windowsFolder(), `\`)
+		e = e.withDefault("ProgramData", drive+`\ProgramData`)
+		e = e.withDefault("ProgramFiles(x86)", drive+`\Program Files (x86)`)
+		e = e.withDefault("ProgramW6432", cmp.Or(e.get("PROGRAMFILES"), drive+`\Program Files`))
 	case hasLocale: // it is left as it is
 	case e.goos == "darwin":
 		e = e.with("LC_CTYPE=en_US.UTF-8")

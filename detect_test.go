@@ -159,6 +159,10 @@ func TestDetectEnvironment(t *testing.T) {
 		{"windows", "", "", "PATHEXT", ".COM;.EXE;.BAT;.CMD"},
 		{"windows", "PathExt=.CPL;.exe", "", "PATHEXT", ".CPL;.exe;.COM;.BAT;.CMD"},
 		{"windows", "", "", "WSL_UTF8", "1"},
+		{"windows", `SystemRoot=D:\W`, "", "ProgramData", `D:\ProgramData`},
+		{"windows", `PROGRAMDATA=E:\Data`, "", "ProgramData", `E:\Data`},
+		{"windows", "", "", "ProgramFiles(x86)", `C:\Program Files (x86)`},
+		{"windows", `ProgramFiles=E:\P`, "", "ProgramW6432", `E:\P`},
 		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
 	} {
 		env := environment{c.goos, strings.Fields(c.have)}.forCommand(invocation{env: strings.Fields(c.callers)})
