@@ -178,7 +178,8 @@ type invocation struct {
 
 	// The runner fills in the rest.
 	hasInput bool
-	tag      string // a variable with a fresh name, by which the command's processes are found
+	oem      oemPage // only Windows has one
+	tag      string  // a variable with a fresh name, by which the command's processes are found
 	// writeScript puts text in a private file that lasts as long as the command.
 	writeScript func(suffix, text string) (path string, err error)
 }

@@ -4,18 +4,24 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // This file finds cmd, PowerShell and WSL, and builds their command lines. None
 // of them takes a command as plainly as bash -c does. The code is portable, so
 // that it can be tested on any system.
 
-// maxCmdLine is the most characters that cmd reads as one line.
-const maxCmdLine = 8191
+const (
+	// maxCmdLine is the most characters that cmd reads as one line.
+	maxCmdLine = 8191
+	// utf8Page is the number that Windows gives to UTF-8 as a code page.
+	utf8Page = 65001
+)
 
 // findCmd finds the cmd.exe that comes with Windows.
 func findCmd(m machine, _ string) (string, error) {
@@ -26,17 +32,30 @@ func findCmd(m machine, _ string) (string, error) {
 	return m.firstProgram([]string{m.system32("cmd.exe")}, "it is not in System32")
 }
 
-// prepareCmd starts two cmds. The code page must be UTF-8 before the one that
-// runs the command starts, so an outer one sets it; and the outer one takes the
-// command from a variable only after parsing, so it interprets none of it.
+// An oemPage is the code page in which Windows' console programs work by default.
+type oemPage struct {
+	number int
+	encode func(text string) (encoded string, ok bool) // it fails if the page lacks a character
+}
+
+// prepareCmd starts two cmds. The code page must be set before the cmd that runs the
+// command starts, so an outer cmd sets it. The outer cmd takes the command from a
+// variable only after parsing, so it interprets none of it.
+//
+// The code page is UTF-8, unless the command names a batch file that is not UTF-8. cmd reads
+// a batch file in the console's page, so that file would be garbled.
 func prepareCmd(l *launch, call invocation) error {
 	if dir, _ := filepath.Abs(l.dir); strings.HasPrefix(dir, `\\`) {
 		return fmt.Errorf("cmd cannot work in the UNC directory %s; use the shell pwsh, or a cwd on a drive", dir)
 	}
+	page := oemPage{utf8Page, func(text string) (string, bool) { return text, true }}
+	if namesLegacyBatchFile(call.command, l.dir) {
+		page = call.oem
+	}
 	const variable = "SHELLPROXY_COMMAND"
 	inner := fmt.Sprintf(`"%s" /d /v:off /s /c "!%s!"`, l.path, variable)
 	// chcp would swallow the command's input.
-	outer := fmt.Sprintf(`"%s" 65001 >nul <nul & %s`, l.env.system32("chcp.com"), inner)
+	outer := fmt.Sprintf(`"%s" %d >nul <nul & %s`, l.env.system32("chcp.com"), page.number, inner)
 	l.commandLine = fmt.Sprintf(`"%s" /d /v:on /s /c "%s"`, l.path, outer)
 
 	command := strings.Trim(strings.ReplaceAll(call.command, "\r\n", "\n"), "\r\n")
@@ -49,7 +68,12 @@ func prepareCmd(l *launch, call invocation) error {
 	}
 	// cmd /c would drop all after the first line, and report success.
 	if len(lines) > 1 || windowsLength(outer+command) > maxCmdLine {
-		path, err := call.writeScript(".cmd", "@echo off\r\n"+strings.Join(lines, "\r\n")+"\r\n")
+		script, ok := page.encode("@echo off\r\n" + strings.Join(lines, "\r\n") + "\r\n")
+		if !ok { // a character would become ?, which is a wildcard
+			return fmt.Errorf("the command names a batch file that needs code page %d, which lacks some of the "+
+				"command's characters; run that file in a call of its own, or save it as UTF-8", page.number)
+		}
+		path, err := call.writeScript(".cmd", script)
 		if err != nil {
 			return err
 		}
@@ -59,6 +83,32 @@ func prepareCmd(l *launch, call invocation) error {
 	}
 	l.env = l.env.with(variable + "=" + command)
 	return nil
+}
+
+// cmdWordPattern matches a word of a cmd command, or a part that is in quotes.
+var cmdWordPattern = lazyPattern(`"[^"]*"`, `[^\s"&|()<>@,;=]+`)
+
+// namesLegacyBatchFile reports whether a word of the command is a batch file that is not
+// UTF-8. The word may lack the extension. A relative name is looked for in dir.
+func namesLegacyBatchFile(command, dir string) bool {
+	for _, word := range cmdWordPattern().FindAllString(command, -1) {
+		word = strings.Trim(word, `"`)
+		if !filepath.IsAbs(word) {
+			word = filepath.Join(dir, word)
+		}
+		if strings.HasPrefix(word, `\\`) { // looking on the network could take long
+			continue
+		}
+		for _, path := range []string{word, word + ".bat", word + ".cmd"} {
+			if !endsWith([]byte(folded(path)), ".bat", ".cmd") {
+				continue
+			}
+			if text, _ := os.ReadFile(path); !utf8.Valid(text) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // windowsLength returns the length of text as Windows counts it, in UTF-16 code units.

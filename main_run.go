@@ -288,6 +288,12 @@ func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, erro
 	case len(text) > maxCommandBytes:
 		return "", fmt.Errorf("the command on stdin is over %d MiB; pass large data in a file", maxCommandBytes>>20)
 	}
+	if oem := systemCodePage(); oem != nil && !utf8.Valid(text) {
+		var ok bool
+		if text, ok = oem(text); !ok {
+			return "", errors.New("the command on stdin is neither UTF-8 nor in the system's code page; save it as UTF-8")
+		}
+	}
 	// Windows editors and PowerShell's pipes add these, and no shell wants them.
 	command := strings.TrimPrefix(string(text), byteOrderMark)
 	if strings.Count(command, "\r\n") == strings.Count(command, "\n") {

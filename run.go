@@ -205,6 +205,7 @@ func (x *execution) startShell() (err error) {
 		x.dir = r.dir + "/" + x.dir // not Join, which would cancel ".." against a link
 	}
 	x.hasInput = x.stdin != nil || x.interactive
+	x.oem = systemOEMPage()
 	x.tag = tagPrefix + strings.ToUpper(randomWord())
 	x.writeScript = func(suffix, text string) (path string, err error) {
 		x.script, err = r.store.script(suffix, text)

@@ -359,10 +359,9 @@ func defaultDistribution() (distribution, error) {
 	return distribution{}, errors.ErrUnsupported
 }
 
-// systemCodePage is nil: Unix has none to fall back on.
-func systemCodePage() codePage {
-	return nil
-}
+// Unix has no code page to fall back on.
+func systemCodePage() codePage { return nil }
+func systemOEMPage() oemPage   { return oemPage{} }
 
 const endOfFileKeys = "\x04" // Ctrl-D
 

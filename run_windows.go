@@ -277,6 +277,7 @@ var (
 	ntdll    = syscall.NewLazyDLL("ntdll.dll")
 
 	getOEMCP            = kernel32.NewProc("GetOEMCP")
+	wideCharToMultiByte = kernel32.NewProc("WideCharToMultiByte")
 	multiByteToWideChar = kernel32.NewProc("MultiByteToWideChar")
 )
 
@@ -331,6 +332,20 @@ func systemCodePage() codePage {
 			uintptr(unsafe.Pointer(&wide[0])), uintptr(len(wide)))
 		return []byte(string(utf16.Decode(wide[:int32(n)]))), int32(n) > 0
 	}
+}
+
+// systemOEMPage returns the number of the OEM code page, and a way to write text in it.
+func systemOEMPage() oemPage {
+	page, _, _ := getOEMCP.Call()
+	return oemPage{int(page), func(text string) (string, bool) {
+		encoded := make([]byte, 2*len(text))
+		n, _, _ := wideCharToMultiByte.Call(page, 0, uintptr(unsafe.Pointer(wideText(text))), uintptr(windowsLength(text)),
+			uintptr(unsafe.Pointer(&encoded[0])), uintptr(len(encoded)), 0, 0)
+		encoded = encoded[:int32(n)]
+		// Windows replaces a character that the page lacks by a similar one, or by a question mark.
+		decoded, _ := systemCodePage()(encoded)
+		return string(encoded), string(decoded) == text
+	}}
 }
 
 var (
@@ -460,7 +475,6 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	if len(args) != 3 || args[0] != consoleCommand {
 		return 0, false, nil
 	}
-	const utf8Page = 65001
 	setConsoleCP.Call(utf8Page)
 	setConsoleOutputCP.Call(utf8Page)
 	setConsoleCtrlHandler.Call(0, 0)

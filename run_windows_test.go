@@ -80,6 +80,27 @@ func TestDetectCodePage936(t *testing.T) {
 	equal(t, "notes", len(res.Notes), 0)
 }
 
+func TestDetectWritesCodePage936(t *testing.T) {
+	wineOnly(t, "the code page is the machine's")
+	encoded, ok := systemOEMPage().encode("a错误")
+	equal(t, "Chinese", fmt.Sprint(encoded, ok), "a\xb4\xed\xce\xf3true")
+	_, ok = systemOEMPage().encode("a😀")
+	equal(t, "a character that the page lacks", ok, false)
+}
+
+func TestRunReadsAScriptInCodePage936(t *testing.T) {
+	wineOnly(t, "the code page is the machine's")
+	w := newWorkplace(t)
+	run := func(script string) error {
+		cmd := w.command("run", "-")
+		cmd.Stdin, cmd.Stderr = strings.NewReader(script), nil
+		return cmd.Run()
+	}
+	equal(t, "the error", run("child touch \xb4\xed\xce\xf3"), nil)
+	equal(t, "the file exists", exists(w.path("错误")), true)
+	equal(t, "half a character is refused", run("child touch ran \xb4") != nil && !exists(w.path("ran")), true)
+}
+
 func TestDetectCmdRunsEveryLine(t *testing.T) {
 	w := newWorkplace(t)
 	res := runForResult(t, w, "echo one\r\necho two\nexit 3")
