@@ -293,18 +293,17 @@ func (e environment) pathWarnings() []string {
 	return nil
 }
 
-// withUsualPath appends the usual folders of developers' tools to PATH, because
+// usualFolders are where developers' tools are usually installed on Unix. wslWrapper reads them as shell words.
+const usualFolders = "/usr/local/bin /opt/homebrew/bin /usr/bin /bin /usr/local/go/bin ~/.local/bin ~/go/bin ~/.cargo/bin"
+
+// withUsualPath appends usualFolders to PATH, because
 // desktop MCP clients on Unix pass a bare one.
 func (e environment) withUsualPath() environment {
 	if e.windows() {
 		return e
 	}
 	path := e.path()
-	usual := []string{
-		"/usr/local/bin", "/opt/homebrew/bin", "/usr/bin", "/bin", "/usr/local/go/bin",
-		"~/.local/bin", "~/go/bin", "~/.cargo/bin",
-	}
-	for _, dir := range usual {
+	for dir := range strings.FieldsSeq(usualFolders) {
 		dir = filepath.Clean(e.expandHome(dir))
 		if isExistingFolder(dir) && filepath.IsAbs(dir) && !slices.Contains(path, dir) {
 			path = append(path, dir)

@@ -262,15 +262,23 @@ func isLinuxPath(path string) bool {
 	return fromHome || fromRoot
 }
 
-// wslWrapper runs the command on the Linux side, which Windows cannot reach into.
+// wslWrapper is a bash script that runs the command on the Linux side, which Windows cannot reach into.
 //
 // It changes directory itself, because WSL runs a command in the Linux home when
 // it cannot translate the directory that it was started in.
+//
+// It adds the usual folders to PATH, ahead of Windows' own, since WSL starts it with a
+// fixed PATH. It also applies the caller's variables that WSL overwrites: see wslOwnVariables.
 //
 // Its stdin is a lifeline: when that closes, because we stop the command or have
 // died, it ends the command's processes. So the command's own input must come
 // inside it, as the lines that frameInput makes. They wait in a file, so that a
 // command that reads nothing cannot hide the lifeline's end.
+//
+// WSL's output pipes belong to root, so a command could not open /dev/stderr. It gets
+// pipes of its own, which cat copies. WSL closes its pipes when the wrapper exits, so
+// the wrapper first waits until each cat has ended or is idle. If that takes long, it
+// suspends any children that the command left, since they might write for ever.
 //
 // It reports to us on stderr: see wslReports.
 //
@@ -285,6 +293,11 @@ printf %s ` + reportPrefix + `${tag}S >&2
 [[ $dir ]] && cd -- $dir 2>/dev/null || {
   printf 'shellproxy: WSL cannot work in %s, so nothing was run; ` +
 	`give a cwd that exists and is mounted there, or set shell to cmd' $given; echo; exit 125; } >&2
+linux=${PATH%%:/mnt/*}; windows=${PATH:${#linux}}
+for folder in ` + usualFolders + `; do
+  [[ -d $folder && :$linux: != *:$folder:* ]] && linux+=:$folder
+done
+PATH=$linux$windows
 exec 3<&0 4>/dev/null 5</dev/null </dev/null
 if [[ $input == input ]]; then
   spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
@@ -295,9 +308,15 @@ if [[ $input == input ]]; then
       else line+=$part; sleep 0.05; fi
     done)
 fi
-(trap - INT QUIT; export $tag=1; exec setsid bash --norc --noprofile -c -- $command) <&0 3<&- 4>&- 5<&- &
+exec 7> >(exec cat 3<&-); copier[7]=$!
+if [[ $outputs == joined ]]; then exec 8>&7; else exec 8> >(exec cat >&2 3<&- 7>&-); fi; copier[8]=$!
+(trap - INT QUIT; setsid=$(type -P setsid)
+  for name in ${!` + wslEntryPrefix + `@}; do
+    entry=${!name}; unset $name; if [[ $entry == *=* ]]; then export $entry; else unset $entry; fi
+  done
+  export $tag=1; exec $setsid $BASH --norc --noprofile -c -- $command bash) <&0 >&7 2>&8 3<&- 4>&- 5<&- 7>&- 8>&- &
 shell=$!
-exec 6>&2 </dev/null >/dev/null 2>&1
+exec 6>&2 7</dev/fd/7 8</dev/fd/8 </dev/null >/dev/null 2>&1
 (trap '' HUP; cat <&3 >&4; trap '' TERM
   for signal in TERM KILL; do
     kill -$signal -- -$shell
@@ -305,10 +324,24 @@ exec 6>&2 </dev/null >/dev/null 2>&1
     [[ $signal == TERM ]] && sleep 1
   done) 6>&- &
 watcher=$!
-wait $shell; code=$?
+wait $shell; code=$? waits=0
+for fd in 7 8; do
+  pid=${copier[fd]}
+  while kill -0 $pid && { read -t 0 -u $fd || grep -qs -e State:.R -e pipe_write /proc/$pid/status /proc/$pid/wchan; }; do
+    ((++waits == 20)) && kill -STOP -- -$shell
+    sleep 0.01
+  done
+done
+((waits < 20)) || kill -CONT -- -$shell
 kill $watcher
 kill -0 -- -$shell && printf %s ` + reportPrefix + `${tag}C >&6
 exit $code`
+
+// wslOwnVariables are set by WSL after it has applied WSLENV. So a caller's entry for one
+// of them crosses as the value of a variable whose name starts with wslEntryPrefix.
+var wslOwnVariables = []string{"HOME", "USER", "LOGNAME", "SHELL", "LANG", "PATH"}
+
+const wslEntryPrefix = "SHELLPROXY_ENTRY_"
 
 // reportPrefix begins a report of wslWrapper's. The command's tag follows, and then one letter.
 const reportPrefix = "␞"
@@ -396,7 +429,11 @@ func prepareWSL(l *launch, call invocation) error {
 	var crossing []string // a variable reaches Linux only if WSLENV names it
 	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
 	for _, entry := range slices.Concat(unattended, gitConfig, []string{editorVariable + "="}, call.env) {
-		if name, _, set := strings.Cut(entry, "="); set {
+		name, _, isSet := strings.Cut(entry, "=")
+		if slices.Contains(wslOwnVariables, name) {
+			env = env.with(wslEntryPrefix + name + "=" + entry)
+			crossing = append(crossing, wslEntryPrefix+name+"/u")
+		} else if isSet {
 			crossing = append(crossing, name+"/u")
 		}
 	}

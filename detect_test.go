@@ -285,11 +285,11 @@ func TestDetectScriptsInPlaceOfArguments(t *testing.T) {
 }
 
 func TestDetectWSLLaunch(t *testing.T) {
-	l, _, _ := prepared(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1"}})
+	l, _, _ := prepared(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1", "HOME=/h"}})
 	equal(t, "start", strings.Join(l.args[1:6], " "), "--exec bash --norc --noprofile -c")
 	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none apart echo $A")
 	equal(t, "Windows directory", l.dir, "")
-	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":GIT_PAGER/u:", ":GIT_CONFIG_KEY_0/u:")
+	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":SHELLPROXY_ENTRY_HOME/u:", ":GIT_PAGER/u:", ":GIT_CONFIG_KEY_0/u:")
 
 	l, _, _ = prepared(t, "wsl", invocation{command: "ls"})
 	equal(t, "our own directory", strings.Join(l.args[9:11], " "), "windows "+must(os.Getwd()))

@@ -77,30 +77,56 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 	sameSettings(t, conf.settings, defaultSettings())
 }
 
-// asInWSL starts a request as on Windows, with a wsl.exe that is the rest of its
-// command line. So the real wrapper, lifeline and framing run on the real Linux.
-func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
-	req := request{invocation: call, stdin: stdin}
+// wslRunner returns a runner that works as on Windows, with a wsl.exe that runs the rest of
+// its command line. So the real wrapper, lifeline and framing run on the real Linux.
+func wslRunner(t *testing.T, w workplace) *runner {
 	linuxOnly(t)
-	need(t, "setsid")
+	need(t, "setsid", "setpriv")
 	// As the program does. Started with &, the tests would pass on an ignored SIGINT.
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt)
 	t.Cleanup(func() { signal.Stop(signals) })
-	if !exists(w.path("wsl.exe")) { // it starts in the Linux home, as when it cannot translate a directory
-		standIn(w, "wsl.exe", `cd; shift; exec "$@"`)
+	if !exists(w.path("wsl.exe")) {
+		check(os.Chmod(string(w), 0o777))
+		check(os.WriteFile(w.path("child"), must(os.ReadFile(must(os.Executable()))), 0o755))
+		standIn(w, "wsl.exe", wslStandIn)
 		standIn(w, "wslpath", `printf '%s\n' "$2"`)
 	}
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
-	t.Cleanup(r.close)
 	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
-	req.Shell, req.StripANSI, req.outputOptions = "wsl", true, keepBoth
+	return r
+}
+
+// wslStandIn does what WSL does: it overwrites some variables, starts in the Linux home as
+// when it cannot translate a directory, and becomes a user who may not open its pipes. When
+// its first process exits, it ends the copiers in that process group, as closing the relay would.
+const wslStandIn = `shift
+export HOME="${0%/*}" USER=linux LANG=C.UTF-8 PATH="${0%/*}:/usr/bin:/bin:/mnt/c/nodejs"
+cd
+if [ "$(id -u)" = 0 ]; then
+	set -- setpriv --reuid 65534 --regid 65534 --clear-groups "$@"
+else
+	chmod 0 /dev/stdout /dev/stderr
+fi
+setsid sh -c 'echo $$ >"group$PPID"; exec "$@"' sh "$@"
+code=$?
+read -r group <"group$$"
+grep -ls "(cat) . [0-9]* $group " /proc/[0-9]*/stat | cut -d/ -f3 | xargs -r kill -s KILL 2>/dev/null
+exit $code`
+
+func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
+	req := request{settings: settings{Shell: "wsl", StripANSI: true}, invocation: call, outputOptions: keepBoth, stdin: stdin}
+	return startIn(t, wslRunner(t, w), req)
+}
+
+func startIn(t *testing.T, r *runner, req request) *execution {
+	t.Cleanup(r.close)
 	return must(r.start(context.Background(), req))
 }
 
 func standIn(w workplace, program, script string) {
-	check(os.WriteFile(w.path(program), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	check(os.WriteFile(w.path(program), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 }
 
 func finished(j *execution) result {
@@ -114,7 +140,7 @@ func finished(j *execution) result {
 // test forks cannot be run.
 func TestDetectWSLWrapperRunsTheCommand(t *testing.T) {
 	w := newWorkplace(t)
-	check(os.Mkdir(w.path("a *b"), 0o700))
+	check(os.Mkdir(w.path("a *b"), 0o755))
 	res := finished(asInWSL(t, w, invocation{command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`, dir: "~/a *b", env: []string{"A=值"}}, nil))
 	equal(t, "result", [3]string{res.Stdout, res.Stderr, strings.Join(res.Notes, "")}, [3]string{"a *b q\\n 值\n", "e\n", ""})
 	equal(t, "exit code", *res.ExitCode, 7)
@@ -127,8 +153,52 @@ func TestDetectWSLWrapperRunsTheCommand(t *testing.T) {
 	equal(t, "after SIGINT", *res.ExitCode, 130)
 }
 
+func TestDetectWSLWrapperLetsACommandOpenItsOutputs(t *testing.T) {
+	w := newWorkplace(t)
+	const command = "set -e; echo a >/dev/stderr; echo b | tee /dev/stdout; echo c >&2"
+	res := finished(asInWSL(t, w, invocation{command: command, dir: "~"}, nil))
+	equal(t, "apart", fmt.Sprint(*res.ExitCode, res.Stdout, res.Stderr), "0b\nb\na\nc\n")
+	res = finished(asInWSL(t, w, invocation{command: command, dir: "~", joined: true}, nil))
+	contains(t, res.withTrailer(), "a\nb\nb\nc\n--- exit_code: 0 |", "shell: wsl")
+	equal(t, "joined", res.Stdout+res.Stderr, "a\nb\nb\nc\n")
+}
+
+func TestDetectWSLWrapperLosesNothingToASlowReader(t *testing.T) {
+	w := newWorkplace(t)
+	// Each output fits in the pipes on its way, so the shell exits while the reader is still blocked.
+	for command, lines := range map[string]int{"seq 20000": 20000, "seq 15000; sleep 5 &": 15000, "seq 20000 >&2; yes >&2 &": 20000} {
+		var text bytes.Buffer
+		req := request{settings: settings{Shell: "wsl"}, invocation: invocation{command: command, dir: "~"}}
+		req.tee = func(_ stream, more []byte) {
+			if text.Len() == 0 {
+				time.Sleep(time.Second) // the slowness itself
+			}
+			text.Write(more)
+		}
+		finished(startIn(t, wslRunner(t, w), req))
+		equal(t, command, strings.HasPrefix(text.String(), numberedLines(lines)), true)
+	}
+}
+
+func TestDetectWSLWrapperSetsUpTheEnvironment(t *testing.T) {
+	w := newWorkplace(t)
+	check(os.MkdirAll(w.path("go/bin"), 0o755))
+	path := finished(asInWSL(t, w, invocation{command: "echo $PATH", dir: "~"}, nil)).Stdout
+	contains(t, path, w.path("go/bin")+":/mnt/c/nodejs\n")
+	equal(t, path+" has a folder that is missing", strings.Contains(path, ".cargo"), false)
+
+	call := invocation{command: `echo "$HOME|${USER-none}|$LANG|$PATH|${!SHELLPROXY_ENTRY@}"`, dir: "~"}
+	call.env = []string{"HOME=/tmp/a *b", "USER", "LANG=C", "PATH=/only"}
+	equal(t, "the caller's variables", finished(asInWSL(t, w, call, nil)).Stdout, "/tmp/a *b|none|C|/only|\n")
+
+	srv := newServer(settings{Shell: "wsl", OutputMode: modeBrief}, wslRunner(t, w))
+	c := connectInProcess(t, srv)
+	contains(t, c.reply(c.begin("run_command", args{"command": "notepad", "cwd": "~"})).text(), "not found\n[note]", ".exe", "exit_code: 127")
+}
+
 func TestDetectWSLWrapperNeverRunsInAnotherDirectory(t *testing.T) {
 	w := newWorkplace(t)
+	t.Chdir(string(w))
 	equal(t, "a directory that translates", finished(asInWSL(t, w, invocation{command: "pwd"}, nil)).Stdout, must(os.Getwd())+"\n")
 	for _, wslpath := range []string{"echo /; exit 1", "exit 0", "echo /nowhere"} {
 		standIn(w, "wslpath", wslpath)

@@ -593,16 +593,21 @@ var shellOnlyPattern = lazyPattern(`^\s*(cd |export .*=|source |\. )(\\.|'[^']*'
 
 // explainState adds a note on why a call has returned a job, or on how a job ended if its exit code does not say.
 func (c *toolCall) explainState(res *result) {
-	const follow = "Follow it with read_job, or end it with stop_job."
+	const (
+		follow   = "Follow it with read_job, or end it with stop_job."
+		notFound = "Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, " +
+			"as when that ends in CRLF. Each call is a new shell, without start-up files or exported functions."
+	)
 	j := c.job
 	switch {
 	case res.stopped != nil && res.stopped != errStopRequested:
 	case !res.Running && isClosed(j.adopted):
 		res.note("What the shell left in the background has ended. Its exit code is not known: exit_code is the shell's.")
-	case res.ExitCode != nil && *res.ExitCode == statusNotFound && !c.server.runner.windows():
-		res.note("Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, "+
-			"as when that ends in CRLF. Each call is a new shell, without start-up files or exported functions. "+
-			"PATH was %s", shorten(j.path, maxPathNote))
+	case res.ExitCode == nil, *res.ExitCode != statusNotFound:
+	case j.wsl != nil:
+		res.note("%s Under WSL, a Windows program needs its .exe.", notFound)
+	case !c.server.runner.windows():
+		res.note("%s PATH was %s", notFound, shorten(j.path, maxPathNote))
 	}
 	switch {
 	case !c.isFirst:
