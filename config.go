@@ -18,32 +18,33 @@ import (
 	"unicode/utf8"
 )
 
-// This file has the settings, reads them from the file and the variables, and
-// has the type that holds those variables.
+// This file defines the settings, and loads them from the settings file and from environment
+// variables. It also defines the environment type, which holds those variables.
 
 const (
 	programName = "shellproxy"
 	autoShell   = "auto"
 )
 
-// shellChoices are the values of the shell setting: auto, and each row of shellTable.
+// shellChoices lists the values of the shell setting: auto, and the name of each shell in
+// shellTable.
 var shellChoices = []string{autoShell, "cmd", "bash", "wsl", "pwsh", "sh"}
 
-// settings are the choices that can come from the file, from variables, and
-// from flags or tool arguments. They encode as the file spells them.
+// settings holds the options that can come from the settings file, from environment variables, and
+// from flags or tool arguments. Its JSON encoding is the format of the settings file.
 type settings struct {
 	Shell         string     `json:"shell"`
-	Timeout       seconds    `json:"timeout_seconds"` // 0 is no limit
+	Timeout       seconds    `json:"timeout_seconds"` // 0 means no limit
 	StripANSI     bool       `json:"strip_ansi"`
 	OutputMode    outputMode `json:"output_mode"`
 	OutputFile    string     `json:"output_file"`
-	TruncateBytes int        `json:"truncate_bytes"` // 0 leaves the limit to the kind of output
-	Wait          seconds    `json:"wait_seconds"`   // 0 waits without end
-	Writable      []string   `json:"writable"`       // nil limits nothing; empty allows only temporary files
+	TruncateBytes int        `json:"truncate_bytes"` // 0 means the default limit of the output format
+	Wait          seconds    `json:"wait_seconds"`   // 0 means wait forever
+	Writable      []string   `json:"writable"`       // nil means no limit; empty allows only temporary files
 	MaskSecrets   bool       `json:"mask_secrets"`
 }
 
-// defaultSettings returns the settings that hold where no source gives another value.
+// defaultSettings returns the values that apply unless the user sets others.
 func defaultSettings() settings {
 	return settings{
 		Shell:       autoShell,
@@ -65,12 +66,13 @@ const (
 	modeBrief    outputMode = "brief"
 )
 
-// seconds is a length of time as settings and arguments give it.
+// seconds is a length of time, in the unit that settings and arguments use.
 type seconds float64
 
-// duration rounds up, so that a tiny limit does not become 0, which means none.
+// duration converts s to a time.Duration. It rounds up, so that a tiny limit does not become 0,
+// which means no limit.
 func (s seconds) duration() time.Duration {
-	const century = 100 * 365 * 24 * 3600 // as good as for ever, and far from overflow
+	const century = 100 * 365 * 24 * 3600 // forever in practice, but far from overflowing a Duration
 	return time.Duration(math.Ceil(min(float64(s), century) * float64(time.Second)))
 }
 
@@ -86,7 +88,8 @@ func into[T any](field *T, parse func(string) (T, error)) setter {
 	}
 }
 
-// from calls the setter. An error names the value, and source, which is where the value came from.
+// from calls the setter with text. An error includes text and source, which names the variable,
+// flag or key that text came from.
 func (set setter) from(source, text string) error {
 	if err := set(text); err != nil {
 		return fmt.Errorf("%s: invalid value %.80q: %w", source, text, err)
@@ -94,7 +97,8 @@ func (set setter) from(source, text string) error {
 	return nil
 }
 
-// A setting is one field of settings, with its key in the file and its variable.
+// A setting describes one field of settings: its key in the settings file, its environment
+// variable, and its setter.
 type setting struct {
 	key, variable string
 	set           setter
@@ -106,7 +110,8 @@ func (s *settings) table() []setting {
 		{"shell", "SHELLPROXY_SHELL", into(&s.Shell, oneOf(shellChoices...))},
 		{"timeout_seconds", "SHELLPROXY_TIMEOUT", into(&s.Timeout, parseSeconds)},
 		{"strip_ansi", "SHELLPROXY_STRIP_ANSI", into(&s.StripANSI, parseBool)},
-		{"output_mode", "SHELLPROXY_OUTPUT_MODE", into(&s.OutputMode, oneOf(modeBuffered, modeStream, modeFile, modeBrief))},
+		{"output_mode", "SHELLPROXY_OUTPUT_MODE",
+			into(&s.OutputMode, oneOf(modeBuffered, modeStream, modeFile, modeBrief))},
 		{"output_file", "SHELLPROXY_OUTPUT_FILE", into(&s.OutputFile, parseText)},
 		{"truncate_bytes", "SHELLPROXY_TRUNCATE_BYTES", into(&s.TruncateBytes, parseSize)},
 		{"wait_seconds", "SHELLPROXY_WAIT", into(&s.Wait, parseSeconds)},
@@ -115,19 +120,21 @@ func (s *settings) table() []setting {
 	}
 }
 
-// resolveWritable replaces each writable folder by its real path, so that neither
-// a later cwd nor a changed link can make it mean another. A missing folder that is
-// written with ~/ is left out, since recipes name caches that not everyone has.
+// resolveWritable replaces each writable folder with its real path, so that neither a later cwd nor
+// a changed symbolic link can make it refer to a different folder. A missing folder is an error,
+// unless it starts with ~/. Then it is skipped, because example settings list cache folders that
+// not every user has.
 func (c *config) resolveWritable(env environment) error {
 	if c.Writable == nil {
 		return nil
 	}
 	home, _ := filepath.EvalSymlinks(env.home())
-	folders := []string{} // not nil, which would limit nothing
+	folders := []string{} // not nil, which would mean no limit
 	for _, folder := range c.Writable {
 		path := env.expandHome(folder)
 		if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
-			path = dir + string(filepath.Separator) + path // not Join, which would cancel ".." against a link
+			// filepath.Join would remove "link/.." without following the link.
+			path = dir + string(filepath.Separator) + path
 		}
 		real, err := filepath.EvalSymlinks(path)
 		if strings.HasPrefix(folder, "~/") && errors.Is(err, fs.ErrNotExist) {
@@ -140,7 +147,8 @@ func (c *config) resolveWritable(env environment) error {
 			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",
 				c.sources["writable"], folder, withoutPath(err))
 		}
-		if real == filepath.Dir(real) || strings.HasPrefix(home+"/", real+"/") {
+		containsHome := real == filepath.Dir(real) || strings.HasPrefix(home+"/", real+"/")
+		if containsHome {
 			c.warnings = append(c.warnings, fmt.Sprintf("%s: %q is %s, which leaves the whole home folder writable; "+
 				"name the project's folder, or give serve --cwd", c.sources["writable"], folder, real))
 		}
@@ -150,12 +158,12 @@ func (c *config) resolveWritable(env environment) error {
 	return nil
 }
 
-// folded returns text in the form in which values compare: trimmed, in lower
-// case.
+// folded normalizes text for comparison: it trims white space and converts to lower case.
 func folded(text string) string {
 	return strings.ToLower(strings.TrimSpace(text))
 }
 
+// parseText accepts any text, unchanged.
 func parseText(text string) (string, error) {
 	return text, nil
 }
@@ -187,7 +195,7 @@ func parseSeconds(text string) (seconds, error) {
 		d, err = time.ParseDuration(folded(text))
 		n = d.Seconds()
 	}
-	if err != nil || !isFiniteAmount(n) {
+	if err != nil || !isFiniteNonNegative(n) {
 		return 0, errors.New("give seconds (30, 0.5) or a duration (2m), not below 0")
 	}
 	return seconds(n), nil
@@ -197,35 +205,36 @@ func parseSeconds(text string) (seconds, error) {
 func parseSize(text string) (int, error) {
 	const maxSize = math.MaxInt / 4 // so that sums and small multiples cannot overflow
 	n, err := strconv.ParseFloat(folded(text), 64)
-	if err != nil || !isFiniteAmount(n) || n != math.Trunc(n) {
+	if err != nil || !isFiniteNonNegative(n) || n != math.Trunc(n) {
 		return 0, errors.New("give a whole number of bytes, such as 4096")
 	}
 	return int(min(n, maxSize)), nil
 }
 
-// parseFolders reads a list in the form of PATH.
+// parseFolders reads a list of folders that are separated as in PATH. It drops empty entries.
 func parseFolders(text string) ([]string, error) {
 	return slices.DeleteFunc(filepath.SplitList(text), func(folder string) bool { return folder == "" }), nil
 }
 
-// isFiniteAmount reports whether n is zero or more, and neither infinite nor NaN.
-func isFiniteAmount(n float64) bool {
+// isFiniteNonNegative reports whether n is zero or more, and neither infinite nor NaN.
+func isFiniteNonNegative(n float64) bool {
 	return n >= 0 && !math.IsInf(n, 0)
 }
 
 // configVariable names a settings file to read in place of the one in the home directory.
 const configVariable = "SHELLPROXY_CONFIG"
 
-// A config is the settings from the file and the variables.
+// A config holds the settings that were loaded, and records where they came from.
 type config struct {
 	settings
-	file     string // where the file is looked for; empty if there is no home
+	file     string // the path of the settings file, which may not exist; empty if there is no home directory
 	warnings []string
-	// sources names, for each key that is not at its default, the file, variable or flag that set it.
+	// sources maps the key of each setting that the user has set to the file, variable or flag that
+	// set it.
 	sources map[string]string
 }
 
-// secretsIn returns the secrets to mask in an environment, or nil.
+// secretsIn returns the secrets in env that must be masked. It returns nil if masking is off.
 func (s settings) secretsIn(env environment) *secrets {
 	if !s.MaskSecrets {
 		return nil
@@ -233,22 +242,22 @@ func (s settings) secretsIn(env environment) *secrets {
 	return findSecrets(env.list())
 }
 
-// maskOnlyIfAsked turns masking off unless the user has set it. It is for output that
-// often goes to a file, where a marker would destroy the key.
+// maskOnlyIfAsked turns masking off unless the user has turned it on explicitly. It is for output
+// that is often redirected to a file, where replacing a secret with a marker would destroy the
+// secret.
 func (c *config) maskOnlyIfAsked() {
 	c.MaskSecrets = c.MaskSecrets && c.sources["mask_secrets"] != ""
 }
 
-// loadConfig returns the defaults, overridden by the file and then by the
-// variables. A setting's variable that is empty or only blanks counts as unset.
-// The file may be missing, unless configVariable names it.
+// loadConfig returns the defaults, overridden by the settings file and then by environment
+// variables. A variable that is empty or only white space counts as unset. A missing file is not an
+// error, unless configVariable names it.
 func loadConfig(env environment) (config, error) {
 	c := config{settings: defaultSettings(), sources: map[string]string{}}
-	named := strings.TrimSpace(env.get(configVariable)) != ""
-	if named {
+	isExplicit := strings.TrimSpace(env.get(configVariable)) != ""
+	if isExplicit {
 		c.file = env.expandHome(env.get(configVariable))
-	}
-	if home := env.home(); !named && home != "" {
+	} else if home := env.home(); home != "" {
 		c.file = filepath.Join(home, ".shellproxy.json")
 	}
 	data, err := os.ReadFile(c.file)
@@ -257,7 +266,7 @@ func loadConfig(env environment) (config, error) {
 		if err := c.readJSON(data); err != nil {
 			return c, fmt.Errorf("%s: %w", c.file, err)
 		}
-	case named:
+	case isExplicit:
 		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it",
 			configVariable, c.file, withoutPath(err))
 	case isVisible(c.file):
@@ -278,14 +287,14 @@ func loadConfig(env environment) (config, error) {
 	return c, nil
 }
 
-// isVisible reports whether a file can be seen to exist. One in a folder that we
-// may not enter counts as missing.
+// isVisible reports whether path is known to exist. A file in a folder that this process may not
+// enter counts as missing.
 func isVisible(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
 
-// isExistingFolder reports whether path can be seen to be a folder, or a link to one.
+// isExistingFolder reports whether path is known to be a folder, or a symbolic link to a folder.
 func isExistingFolder(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
@@ -296,7 +305,7 @@ func isExistingFolder(path string) bool {
 // partly changed.
 func (c *config) readJSON(data []byte) error {
 	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
-	if !utf8.Valid(data) { // or encoding/json would quietly damage a path
+	if !utf8.Valid(data) { // encoding/json would silently replace the invalid bytes, and so damage a path
 		return errors.New("the file is not UTF-8; save it in that encoding")
 	}
 	if len(bytes.TrimSpace(data)) == 0 {
@@ -304,7 +313,8 @@ func (c *config) readJSON(data []byte) error {
 	}
 	var values map[string]json.RawMessage
 	err := json.Unmarshal(data, &values)
-	if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+	var syntax *json.SyntaxError
+	if errors.As(err, &syntax) {
 		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte{'\n'})
 		return fmt.Errorf("line %d: %w; the file must be plain JSON in UTF-8", line, err)
 	}
@@ -312,17 +322,19 @@ func (c *config) readJSON(data []byte) error {
 		return errors.New(`line 1: the settings must be a JSON object, such as {"shell": "bash"}`)
 	}
 	table := c.table()
-	for _, spelled := range slices.Sorted(maps.Keys(values)) {
-		// A misspelled writable would otherwise leave the limit off.
-		key := strings.Replace(folded(spelled), "writeable", "writable", 1)
+	for _, rawKey := range slices.Sorted(maps.Keys(values)) {
+		// Accept "writeable" too. Ignoring it as an unknown key would leave writes unlimited.
+		key := strings.Replace(folded(rawKey), "writeable", "writable", 1)
 		i := slices.IndexFunc(table, func(s setting) bool { return s.key == key })
-		isRepeated := c.sources[key] != "" || spelled != key && !isNull(values[key])
+		// If a key appears in several spellings, the exact spelling wins, or else the first in sorted order.
+		isRepeated := c.sources[key] != "" || rawKey != key && !isNull(values[key])
 		switch {
 		case i < 0, isRepeated:
 			c.warnings = append(c.warnings, fmt.Sprintf(
-				"%s: the repeated or unknown key %q is ignored; `shellproxy detect` lists the known ones", c.file, spelled))
-		case !isNull(values[spelled]):
-			if err := c.setFromJSON(table[i], values[spelled]); err != nil {
+				"%s: the repeated or unknown key %q is ignored; `shellproxy detect` lists the known ones",
+				c.file, rawKey))
+		case !isNull(values[rawKey]):
+			if err := c.setFromJSON(table[i], values[rawKey]); err != nil {
 				return err
 			}
 			c.sources[key] = c.file
@@ -335,7 +347,7 @@ func (c *config) readJSON(data []byte) error {
 func (c *config) setFromJSON(s setting, value json.RawMessage) error {
 	text, err := scalarText(value)
 	switch s.key {
-	case "writable": // an array, so that a folder's name can hold any character
+	case "writable": // an array, so that a folder's name can contain any character
 		if json.Unmarshal(value, &c.Writable) != nil || slices.Contains(c.Writable, "") {
 			return errors.New(`writable: it must be a list of folders, such as [".", "~/.cache"]`)
 		}
@@ -349,26 +361,28 @@ func (c *config) setFromJSON(s setting, value json.RawMessage) error {
 	return s.set.from(s.key, text)
 }
 
-// withoutPath returns the reason of a file error, for a message that names the file itself.
+// withoutPath returns the cause of a file error without the operation and the path. It is for
+// messages that already name the file.
 func withoutPath(err error) error {
 	return cmp.Or(errors.Unwrap(err), err)
 }
 
-// An environment is a set of variables under the rules of one operating system.
-// That system is a field, so that decisions for Windows can be tested on Linux.
-// Its methods never change it; they return a copy.
+// An environment is a set of environment variables that follows the rules of one operating system.
+// The system is a field, so that the behaviour on Windows can be tested on Linux. Methods never
+// modify an environment; they return a modified copy.
 type environment struct {
 	goos string
-	vars []string // NAME=value, or a bare NAME that removes it; a later entry wins
+	vars []string // NAME=value, or a bare NAME that unsets the variable; a later entry wins
 }
 
 func (e environment) windows() bool {
 	return e.goos == "windows"
 }
 
-// nameOf returns the name in NAME=value, in the form in which names compare.
+// nameOf returns the NAME of a NAME=value entry, normalized for comparison: on Windows it is in
+// upper case.
 func (e environment) nameOf(entry string) string {
-	// Windows has names that begin with "=".
+	// Skip the first byte, because Windows has names that begin with "=".
 	if i := strings.IndexByte(entry[min(1, len(entry)):], '='); i >= 0 {
 		entry = entry[:i+1]
 	}
@@ -395,25 +409,27 @@ func (e environment) get(name string) string {
 	return value
 }
 
-// with returns a copy in which the entries apply.
+// with returns a copy of e with the entries added. They override earlier entries of the same name.
 func (e environment) with(entries ...string) environment {
 	e.vars = slices.Concat(e.vars, entries)
 	return e
 }
 
-// without returns a copy that lacks the names. One that ends in * is a prefix.
+// without returns a copy of e without the named variables. A name that ends in * matches every
+// variable with that prefix.
 func (e environment) without(names ...string) environment {
 	e.vars = slices.DeleteFunc(slices.Clone(e.vars), func(entry string) bool {
-		have := e.nameOf(entry)
+		entryName := e.nameOf(entry)
 		return slices.ContainsFunc(names, func(name string) bool {
-			prefix, open := strings.CutSuffix(name, "*")
-			return have == name || open && strings.HasPrefix(have, prefix)
+			prefix, isPrefix := strings.CutSuffix(name, "*")
+			return entryName == name || isPrefix && strings.HasPrefix(entryName, prefix)
 		})
 	})
 	return e
 }
 
-// withDefault sets a variable only if it is missing or empty.
+// withDefault returns a copy of e in which the variable is set to value, unless it already has a
+// value that is not empty.
 func (e environment) withDefault(name, value string) environment {
 	if e.get(name) != "" {
 		return e
@@ -421,7 +437,7 @@ func (e environment) withDefault(name, value string) environment {
 	return e.with(name + "=" + value)
 }
 
-// list returns the variables for a new process, each once.
+// list returns the variables as NAME=value entries for a new process. Each name appears once.
 func (e environment) list() []string {
 	seen := make(map[string]bool, len(e.vars))
 	list := make([]string, 0, len(e.vars))
@@ -447,7 +463,7 @@ func (e environment) home() string {
 	return e.get("HOME")
 }
 
-// expandHome reads a leading ~ as the home directory, if there is one.
+// expandHome replaces a leading ~ in path with the home directory, if the home directory is known.
 func (e environment) expandHome(path string) string {
 	rest, ok := strings.CutPrefix(path, "~")
 	startsAtHome := ok && (rest == "" || os.IsPathSeparator(rest[0])) // not ~user
