@@ -11,18 +11,18 @@ import (
 	"strings"
 )
 
-// This file chooses a shell, and works out the program, arguments, variables and
-// directory with which a command starts. It starts nothing itself. What cmd,
-// PowerShell and WSL need is in detect_shells.go.
+// This file chooses a shell, and computes the program, arguments, environment and directory with
+// which a command starts. It starts no process itself. The code for cmd, PowerShell and WSL is in
+// detect_shells.go.
 
-// A shellKind is one of the shells that can be asked for.
+// A shellKind describes one of the supported shells, whether or not it is installed.
 type shellKind struct {
 	name    string
 	find    func(m machine, name string) (path string, err error)
-	prepare func(*launch, invocation) error // sets how the command reaches the shell
+	prepare func(*launch, invocation) error // fills in how the command is passed to the shell
 }
 
-// shellTable has every shell that can be asked for, in the order in which they are listed.
+// shellTable has every supported shell, in the order in which messages list them.
 var shellTable = []shellKind{
 	{"cmd", findCmd, prepareCmd},
 	{"bash", findPOSIX, preparePOSIX},
@@ -31,26 +31,26 @@ var shellTable = []shellKind{
 	{"sh", findPOSIX, preparePOSIX},
 }
 
-// A machine is what the choice of a shell depends on, apart from which files
-// exist.
+// A machine holds everything that the choice of a shell depends on, except the file system.
 type machine struct {
 	environment
-	distribution func() (distribution, error) // WSL's default one
+	distribution func() (distribution, error) // returns WSL's default distribution
 }
 
-// A shell is one that is installed.
+// A shell is a supported shell that is installed.
 type shell struct {
 	shellKind
 	path   string
-	reason string // why auto picked it
+	reason string // why the setting "auto" chose this shell; empty if it was asked for by name
 }
 
-// posix reports whether the shell takes the syntax of sh.
+// posix reports whether the shell uses the syntax of sh.
 func (s shell) posix() bool {
 	return s.name == "bash" || s.name == "sh" || s.name == "wsl"
 }
 
-// reportedName tells Windows PowerShell, whose syntax is older, from pwsh.
+// reportedName returns the name of the shell for results and messages. Windows PowerShell is
+// reported as "powershell", because its syntax is older than the syntax of pwsh.
 func (s shell) reportedName() string {
 	if isWindowsPowerShell(s.path) {
 		return "powershell"
@@ -58,8 +58,8 @@ func (s shell) reportedName() string {
 	return s.name
 }
 
-// find returns the shell with a name, which must be in shellTable. The error says
-// why it is missing.
+// find returns the shell with the given name, which must be in shellTable. If the shell is not
+// installed, the error says why.
 func (m machine) find(name string) (shell, error) {
 	i := slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })
 	kind := shellTable[i]
@@ -67,7 +67,8 @@ func (m machine) find(name string) (shell, error) {
 	return shell{shellKind: kind, path: path}, err
 }
 
-// choose returns the shell for one of shellChoices. It starts no program, so it cannot hang.
+// choose returns the shell to use for name, which must be in shellChoices. It starts no program, so
+// it cannot hang.
 func (m machine) choose(name string) (shell, error) {
 	if name != autoShell {
 		s, err := m.find(name)
@@ -82,17 +83,17 @@ func (m machine) choose(name string) (shell, error) {
 		first = "wsl"
 		second = "cmd"
 	}
-	s, missing := m.find(first)
-	if missing == nil {
+	s, firstErr := m.find(first)
+	if firstErr == nil {
 		s.reason = first + " is the first choice, and is installed"
 		return s, nil
 	}
 	s, err := m.find(second)
 	if err != nil {
 		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s",
-			first, missing, second, err, m.describeInstalled())
+			first, firstErr, second, err, m.describeInstalled())
 	}
-	s.reason = fmt.Sprintf("%s is missing (%v)", first, missing)
+	s.reason = fmt.Sprintf("%s is missing (%v)", first, firstErr)
 	return s, nil
 }
 
@@ -118,8 +119,9 @@ func (m machine) describeInstalled() string {
 	return "use one of those present: " + strings.Join(names, ", ")
 }
 
-// onPath returns where a program would be in each folder of PATH. Relative
-// folders are left out: a checkout must not be able to supply the shell.
+// onPath returns the path that the program would have in each folder of PATH, whether or not it
+// exists there. Relative folders are skipped, so that a checked-out repository cannot supply the
+// shell.
 func (m machine) onPath(name string) (paths []string) {
 	if m.windows() {
 		name += ".exe"
@@ -132,9 +134,9 @@ func (m machine) onPath(name string) (paths []string) {
 	return paths
 }
 
-// firstProgram returns the first of paths that is an executable file, or an
-// error with the text otherwise.
-func (m machine) firstProgram(paths []string, otherwise string) (string, error) {
+// firstProgram returns the first of paths that is absolute and names an executable file. If there
+// is none, it returns an error with the text notFound.
+func (m machine) firstProgram(paths []string, notFound string) (string, error) {
 	for _, path := range paths {
 		info, err := os.Stat(path)
 		if err != nil || info.IsDir() {
@@ -145,7 +147,7 @@ func (m machine) firstProgram(paths []string, otherwise string) (string, error) 
 			return path, nil
 		}
 	}
-	return "", errors.New(otherwise)
+	return "", errors.New(notFound)
 }
 
 // findPOSIX finds bash or sh. On Windows it looks only in the folder of Git for
@@ -155,7 +157,7 @@ func findPOSIX(m machine, name string) (string, error) {
 		return m.firstProgram(m.onPath(name), "it is not on PATH")
 	}
 	var roots, paths []string
-	for _, git := range m.onPath("git") { // in cmd, bin or mingw64\bin
+	for _, git := range m.onPath("git") { // git.exe is in cmd, bin or mingw64\bin under Git's folder
 		if _, err := os.Stat(git); err == nil {
 			roots = append(roots, filepath.Join(git, "..", ".."), filepath.Join(git, "..", "..", ".."))
 		}
@@ -171,33 +173,33 @@ func findPOSIX(m machine, name string) (string, error) {
 // An invocation is the part of a request that decides how its shell is started.
 type invocation struct {
 	command  string
-	dir      string   // empty for our own
+	dir      string   // empty means shellproxy's working directory
 	env      []string // NAME=value, or a bare NAME to remove it
-	terminal bool
-	joined   bool // stdout and stderr are one pipe, so that lines keep their order
+	terminal bool     // the command runs on a pseudo-terminal
+	joined   bool     // stdout and stderr share one pipe, so that lines keep their order
 
 	// The runner fills in the rest.
 	hasInput bool
-	oem      oemPage // only Windows has one
-	tag      string  // a variable with a fresh name, by which the command's processes are found
-	// writeScript puts text in a private file that lasts as long as the command.
+	oem      oemPage // set only on Windows
+	tag      string  // the unique name of an environment variable that identifies the command's processes
+	// writeScript writes text to a private file that exists until the command ends.
 	writeScript func(suffix, text string) (path string, err error)
 }
 
-// A launch is how to start a shell for an invocation.
+// A launch describes how to start a shell for an invocation.
 type launch struct {
 	shellName   string
 	path        string
-	args        []string // with the program's name
-	commandLine string   // on Windows, used as it is in place of args
+	args        []string // including the program's name
+	commandLine string   // on Windows, if not empty, used verbatim instead of args
 	env         environment
 	dir         string
-	wsl         *wslReports // nil unless the shell is in WSL, behind wslWrapper
-	notes       []string
+	wsl         *wslReports // nil unless the command runs in WSL, under wslWrapper
+	notes       []string    // notes to add to the result
 }
 
-// launch checks call, and returns how to start the shell for it. env is our own
-// environment, from which the command's is made. It may write a file through
+// launch validates call, and returns how to start the shell for it. env is shellproxy's own
+// environment, from which the command's environment is derived. launch may create a file with
 // call.writeScript.
 func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.TrimSpace(call.command) == "" {
@@ -207,7 +209,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
 	l := launch{shellName: s.name, path: s.path}
-	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check it
+	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check such a directory
 	if call.dir != "" && !dirIsInWSL {
 		dir, err := existingDir(env.expandHome(call.dir))
 		if err != nil {
@@ -215,7 +217,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 		}
 		l.dir = dir
 		if !env.windows() {
-			env = env.with("PWD=" + l.dir) // or pwd resolves its links
+			env = env.with("PWD=" + l.dir) // otherwise pwd would print the path with its links resolved
 		}
 	}
 	l.env = env.forCommand(call).with(call.tag + "=1")
@@ -231,7 +233,7 @@ func existingDir(dir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot work in %q: %w; cwd must be a directory that exists", dir, withoutPath(err))
 	}
-	// Cleaning "link/.." as text would name another directory than the system finds.
+	// filepath.Abs removes "link/.." without following the link, which could give the wrong directory.
 	if strings.Contains(dir, "..") {
 		real, _ := filepath.EvalSymlinks(dir)
 		dir = cmp.Or(real, dir)
@@ -239,17 +241,18 @@ func existingDir(dir string) (string, error) {
 	return filepath.Abs(dir)
 }
 
-// maxArgument is the longest command that is passed as an argument. Linux
-// allows one 128 KiB.
+// maxArgument is the length of the longest command that is passed as an argument. Linux limits a
+// single argument to 128 KiB.
 const maxArgument = 120 << 10
 
-// preparePOSIX sets the arguments of bash or sh. They end with the command, or with a script file that holds it.
+// preparePOSIX sets the arguments of bash or sh. The last argument is the command, or the path of a
+// script file that contains the command.
 func preparePOSIX(l *launch, call invocation) error {
 	args := []string{"sh"}
 	if l.shellName == "bash" {
 		args = []string{"bash", "--norc", "--noprofile"}
 	}
-	// Git Bash cuts an argument at about 8 KB, and halves its backslashes.
+	// Git Bash truncates an argument at about 8 KB, and turns each pair of backslashes into one.
 	if l.env.windows() || len(call.command) > maxArgument {
 		path, err := call.writeScript(".sh", call.command)
 		l.args = append(args, filepath.ToSlash(path))
@@ -259,7 +262,8 @@ func preparePOSIX(l *launch, call invocation) error {
 	return nil
 }
 
-// pathInShell returns one of our paths as a command in this shell would write it.
+// pathInShell converts a native path to the form that a command in this shell would use. For
+// example, C:\a becomes /c/a for Git Bash and /mnt/c/a for WSL.
 func (s shell) pathInShell(path string) string {
 	drive, rest, ok := strings.Cut(path, `:\`)
 	if !ok || len(drive) != 1 || !s.posix() {
@@ -282,7 +286,8 @@ func (e environment) system32(name string) string {
 	return filepath.Join(e.windowsFolder(), "System32", name)
 }
 
-// pathWarnings tell of a variable in PATH that the MCP client has not expanded.
+// pathWarnings returns a warning if PATH contains a variable, such as $HOME, that the MCP client
+// did not expand.
 func (e environment) pathWarnings() []string {
 	for _, dir := range e.path() {
 		if !e.windows() && strings.Contains(dir, "$") && !isExistingFolder(dir) {
@@ -293,11 +298,12 @@ func (e environment) pathWarnings() []string {
 	return nil
 }
 
-// usualFolders are where developers' tools are usually installed on Unix. wslWrapper reads them as shell words.
+// usualFolders lists where developer tools are usually installed on Unix. It is a single string
+// because wslWrapper includes it as a list of shell words.
 const usualFolders = "/usr/local/bin /opt/homebrew/bin /usr/bin /bin /usr/local/go/bin ~/.local/bin ~/go/bin ~/.cargo/bin"
 
-// withUsualPath appends usualFolders to PATH, because
-// desktop MCP clients on Unix pass a bare one.
+// withUsualPath returns a copy of e in which PATH also has each of usualFolders that exists.
+// Desktop MCP clients on Unix pass only a minimal PATH.
 func (e environment) withUsualPath() environment {
 	if e.windows() {
 		return e
@@ -312,19 +318,21 @@ func (e environment) withUsualPath() environment {
 	return e.with("PATH=" + strings.Join(path, string(filepath.ListSeparator)))
 }
 
-// withProgramExtensions adds to PATHEXT those of Windows' programs that it lacks.
-// PowerShell turns a missing PATHEXT into .CPL alone, and passes that on.
+// withProgramExtensions returns a copy of e in which PATHEXT includes the standard extensions of
+// Windows programs. If PATHEXT is missing, PowerShell sets it to just .CPL, and its child processes
+// inherit that value.
 func (e environment) withProgramExtensions() environment {
-	have := strings.FieldsFunc(e.get("PATHEXT"), func(r rune) bool { return r == ';' })
+	extensions := strings.FieldsFunc(e.get("PATHEXT"), func(r rune) bool { return r == ';' })
 	for _, extension := range []string{".COM", ".EXE", ".BAT", ".CMD"} {
-		if !slices.ContainsFunc(have, func(other string) bool { return strings.EqualFold(other, extension) }) {
-			have = append(have, extension)
+		if !slices.ContainsFunc(extensions, func(other string) bool { return strings.EqualFold(other, extension) }) {
+			extensions = append(extensions, extension)
 		}
 	}
-	return e.with("PATHEXT=" + strings.Join(have, ";"))
+	return e.with("PATHEXT=" + strings.Join(extensions, ";"))
 }
 
-// path returns the folders of PATH. On Unix, an empty or missing PATH means the system's own.
+// path returns the folders in PATH. On Unix, if PATH is empty or unset, it returns the default
+// system folders.
 func (e environment) path() []string {
 	if path := e.get("PATH"); path != "" || e.windows() {
 		return filepath.SplitList(path)
@@ -332,20 +340,23 @@ func (e environment) path() []string {
 	return []string{"/usr/bin", "/bin"}
 }
 
-// unattended keeps programs from waiting for a person. CI, NO_COLOR and TERM
-// are not here: they change what builds and test suites do.
+// unattended lists the variables that keep programs from waiting for a person. CI, NO_COLOR and
+// TERM are left out on purpose, because they change what builds and test suites do.
 var unattended = []string{
 	"PAGER=cat", "GIT_PAGER=cat", "GH_PAGER=cat", "MANPAGER=cat", "EDITOR=false", "VISUAL=false",
 	"GIT_TERMINAL_PROMPT=0", "GCM_INTERACTIVE=never", "GH_PROMPT_DISABLED=1",
 	"DEBIAN_FRONTEND=noninteractive", "PYTHONUNBUFFERED=1",
 }
 
-// These shell functions are git's editors, so that one that was only inherited or
-// configured never opens. gitEditor runs the editor that the command names in
-// VISUAL or EDITOR, which we set to false. With none, it lets a commit message
-// stand, and fails for any other file, since accepting a hunk or a rebase's plan
-// unedited would do what the caller did not mean. gitSequenceEditor defers to
-// the ordinary editor, as git itself does.
+// These shell functions are installed as git's editors, so that an editor that was only inherited
+// from the environment or configured in git never opens.
+//
+// gitEditor runs the editor that the command itself sets in VISUAL or EDITOR; shellproxy sets both
+// to "false". If the command sets no editor, gitEditor accepts a commit message unchanged and fails
+// for any other file. Accepting a hunk or a rebase plan unedited would do something that the caller
+// did not intend.
+//
+// gitSequenceEditor runs the ordinary editor, as git does by default.
 const (
 	gitEditor = `f() { for e in "$VISUAL" "$EDITOR"; do ` +
 		`[ "${e:-false}" = false ] || { eval "$e \"\$@\""; return; }; done; ` +
@@ -353,15 +364,16 @@ const (
 		`echo "shellproxy: no editor ran, so ${1##*/} is unchanged; to edit it, set $v to a command" >&2; ` +
 		`[ "${1%MSG}" != "$1" ]; }`
 	gitSequenceEditor = `g() { eval "$(git var GIT_EDITOR) \"\$@\""; }`
-	// git quotes its editor in errors, so the functions' text is in this variable.
+	// editorVariable is the environment variable that holds the text of both functions. The text is
+	// kept out of git's settings because git quotes its editor command in error messages.
 	editorVariable = "SHELLPROXY_EDITOR"
 )
 
-// withGitConfig adds one git setting after those in GIT_CONFIG_COUNT, unless the
-// caller's own variables set that key. Such a setting overrides the user's files,
-// and `git -c` still overrides it.
-func (e environment) withGitConfig(key, value string, callers []string) environment {
-	for _, entry := range callers {
+// withGitConfig returns a copy of e with one more git setting after the GIT_CONFIG_COUNT existing
+// settings. It adds nothing if callerEnv already sets the same key. The setting overrides the
+// user's git configuration files, and `git -c` overrides the setting.
+func (e environment) withGitConfig(key, value string, callerEnv []string) environment {
+	for _, entry := range callerEnv {
 		if strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(folded(entry), "="+key) {
 			return e
 		}
@@ -382,12 +394,12 @@ func isGitConfigEntry(entry string) bool {
 		strings.HasPrefix(entry, "GIT_CONFIG_COUNT=")
 }
 
-// forCommand returns the environment of a command, in which the caller's
-// entries win over all that we change.
+// forCommand returns the environment in which a command runs. The caller's entries in call.env
+// override every change that shellproxy makes.
 func (e environment) forCommand(call invocation) environment {
-	// bash obeys these in spite of --norc.
+	// bash obeys these variables even with --norc.
 	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*")
-	// These belong to the program that started us.
+	// These variables apply only to the program that started shellproxy.
 	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")
 	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
 	e = e.with(editorVariable + "=" + gitEditor + "; " + gitSequenceEditor)
@@ -398,12 +410,13 @@ func (e environment) forCommand(call invocation) environment {
 	hasLocale := merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != ""
 	switch {
 	case e.windows():
-		if call.terminal { // there is no cat, and on a console programs do start their pager
+		if call.terminal { // programs start their pager on a console, and Windows has no cat
 			e = e.with(`PAGER=findstr "^"`, `MANPAGER=findstr "^"`)
 		}
 		e = e.withDefault("PYTHONIOENCODING", "utf-8")
-		e = e.with("WSL_UTF8=1") // or wsl.exe writes UTF-16
-		// Some MCP clients drop these. Without ProgramData, Windows' ssh exits 255 and prints nothing.
+		e = e.with("WSL_UTF8=1") // otherwise wsl.exe writes UTF-16
+		// Some MCP clients drop the following variables. Without ProgramData, for example,
+		// Windows' ssh exits with code 255 and prints nothing.
 		e = e.withProgramExtensions()
 		e = e.withDefault("COMSPEC", e.system32("cmd.exe"))
 		e = e.withDefault("WINDIR", e.windowsFolder())
@@ -411,7 +424,7 @@ func (e environment) forCommand(call invocation) environment {
 		e = e.withDefault("ProgramData", drive+`\ProgramData`)
 		e = e.withDefault("ProgramFiles(x86)", drive+`\Program Files (x86)`)
 		e = e.withDefault("ProgramW6432", cmp.Or(e.get("PROGRAMFILES"), drive+`\Program Files`))
-	case hasLocale: // it is left as it is
+	case hasLocale: // keep the user's locale
 	case e.goos == "darwin":
 		e = e.with("LC_CTYPE=en_US.UTF-8")
 	default:
