@@ -12,14 +12,13 @@ import (
 	"unicode/utf8"
 )
 
-// This file finds cmd, PowerShell and WSL, and builds their command lines. None
-// of them takes a command as plainly as bash -c does. The code is portable, so
-// that it can be tested on any system.
+// This file finds cmd, PowerShell and WSL, and builds their command lines. None of them accepts a
+// command as simply as bash -c does. The code is portable, so that it can be tested on any system.
 
 const (
-	// maxCmdLine is the most characters that cmd reads as one line.
+	// maxCmdLine is the maximum number of characters in one line for cmd.
 	maxCmdLine = 8191
-	// utf8Page is the number that Windows gives to UTF-8 as a code page.
+	// utf8Page is the number of Windows' UTF-8 code page.
 	utf8Page = 65001
 )
 
@@ -28,22 +27,24 @@ func findCmd(m machine, _ string) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
 	}
-	// Not COMSPEC, which may name another interpreter.
+	// COMSPEC is not used, because it may name another interpreter.
 	return m.firstProgram([]string{m.system32("cmd.exe")}, "it is not in System32")
 }
 
-// An oemPage is the code page in which Windows' console programs work by default.
+// An oemPage is the OEM code page: the encoding that Windows console programs use by default.
 type oemPage struct {
 	number int
-	encode func(text string) (encoded string, ok bool) // it fails if the page lacks a character
+	encode func(text string) (encoded string, ok bool) // ok is false if the code page lacks a character
 }
 
-// prepareCmd starts two cmds. The code page must be set before the cmd that runs the
-// command starts, so an outer cmd sets it. The outer cmd takes the command from a
-// variable only after parsing, so it interprets none of it.
+// prepareCmd builds a command line with two nested cmd processes. The code page must be set before
+// the cmd that runs the command starts, so the outer cmd sets it. The outer cmd expands the
+// variable that holds the command only after it has parsed its own line, so it interprets no part
+// of the command.
 //
-// The code page is UTF-8, unless the command names a batch file that is not UTF-8. cmd reads
-// a batch file in the console's page, so that file would be garbled.
+// The code page is UTF-8, unless the command names a batch file that is not UTF-8. cmd reads a
+// batch file in the console's code page, so UTF-8 would garble that file, and the OEM code page is
+// used instead.
 func prepareCmd(l *launch, call invocation) error {
 	if dir, _ := filepath.Abs(l.dir); strings.HasPrefix(dir, `\\`) {
 		return fmt.Errorf("cmd cannot work in the UNC directory %s; use the shell pwsh, or a cwd on a drive", dir)
@@ -54,7 +55,7 @@ func prepareCmd(l *launch, call invocation) error {
 	}
 	const variable = "SHELLPROXY_COMMAND"
 	inner := fmt.Sprintf(`"%s" /d /v:off /s /c "!%s!"`, l.path, variable)
-	// chcp would swallow the command's input.
+	// Without <nul, chcp would consume the command's input.
 	outer := fmt.Sprintf(`"%s" %d >nul <nul & %s`, l.env.system32("chcp.com"), page.number, inner)
 	l.commandLine = fmt.Sprintf(`"%s" /d /v:on /s /c "%s"`, l.path, outer)
 
@@ -66,7 +67,8 @@ func prepareCmd(l *launch, call invocation) error {
 				"shorten it, or use the shell pwsh", maxCmdLine, n)
 		}
 	}
-	// cmd /c would drop all after the first line, and report success.
+	// Several lines need a batch file, because cmd /c would run only the first line and report success.
+	// So does a line that is too long together with the outer command.
 	if len(lines) > 1 || windowsLength(outer+command) > maxCmdLine {
 		script, ok := page.encode("@echo off\r\n" + strings.Join(lines, "\r\n") + "\r\n")
 		if !ok { // a character would become ?, which is a wildcard
@@ -88,15 +90,15 @@ func prepareCmd(l *launch, call invocation) error {
 // cmdWordPattern matches a word of a cmd command, or a part that is in quotes.
 var cmdWordPattern = lazyPattern(`"[^"]*"`, `[^\s"&|()<>@,;=]+`)
 
-// namesLegacyBatchFile reports whether a word of the command is a batch file that is not
-// UTF-8. The word may lack the extension. A relative name is looked for in dir.
+// namesLegacyBatchFile reports whether any word of the command names a batch file that is not
+// UTF-8. The word may omit the extension. A relative name is resolved against dir.
 func namesLegacyBatchFile(command, dir string) bool {
 	for _, word := range cmdWordPattern().FindAllString(command, -1) {
 		word = strings.Trim(word, `"`)
 		if !filepath.IsAbs(word) {
 			word = filepath.Join(dir, word)
 		}
-		if strings.HasPrefix(word, `\\`) { // looking on the network could take long
+		if strings.HasPrefix(word, `\\`) { // reading a network path could be slow
 			continue
 		}
 		for _, path := range []string{word, word + ".bat", word + ".cmd"} {
@@ -116,7 +118,7 @@ func windowsLength(text string) int {
 	return len(utf16.Encode([]rune(text)))
 }
 
-// findPowerShell finds pwsh, or failing that the Windows PowerShell that comes with Windows.
+// findPowerShell finds pwsh. On Windows it falls back to Windows PowerShell.
 func findPowerShell(m machine, _ string) (string, error) {
 	paths := m.onPath("pwsh")
 	if m.windows() {
@@ -127,25 +129,29 @@ func findPowerShell(m machine, _ string) (string, error) {
 	return m.firstProgram(paths, "it is not on PATH")
 }
 
-// isWindowsPowerShell reports whether a program is the 5.1 that comes with Windows.
+// isWindowsPowerShell reports whether path names Windows PowerShell 5.1, which comes with Windows.
 func isWindowsPowerShell(path string) bool {
 	return strings.EqualFold(filepath.Base(path), "powershell.exe")
 }
 
-// maxVariable is the longest command that is passed in a variable. Windows
-// allows one 32,767 characters.
+// maxVariable is the length of the longest command that is passed in an environment variable.
+// Windows limits a single variable to 32,767 characters.
 const maxVariable = 16 << 10
 
-// layoutWidth is the columns that objects get, since a table drops what does not fit.
+// layoutWidth is the width, in columns, at which PowerShell formats objects. It is large because a
+// table drops the columns that do not fit.
 const layoutWidth = "4096"
 
-// powerShellWrapper runs the caller's text. Each of PowerShell's own ways to
-// take a command loses exit codes, or syntax errors, or writes errors as XML.
+// powerShellWrapper lists the statements of a script that runs the caller's command. It is needed
+// because each of PowerShell's own ways to accept a command loses exit codes, loses syntax errors,
+// or writes errors as XML.
 //
-// It is ASCII without double quotes, which no argument quoting can damage, and
-// one line, since errors would otherwise quote it. It runs on 5.1 and 7.
+// The script is ASCII and has no double quotes, so that argument quoting cannot damage it. It is
+// joined into one line, because error messages would otherwise quote it. It runs on PowerShell 5.1
+// and 7.
 var powerShellWrapper = []string{
-	// No progress displays and no shortened lists. 5.1 would read UTF-8 files as the ANSI code page.
+	// Turn off progress displays and the shortening of lists. Make PowerShell 5.1 read files
+	// as UTF-8, and not in the ANSI code page.
 	`$ProgressPreference = 'SilentlyContinue'`,
 	`$FormatEnumerationLimit = -1`,
 	`$PSDefaultParameterValues['Out-String:Width'] = ` + layoutWidth,
@@ -154,72 +160,76 @@ var powerShellWrapper = []string{
 	`$_spText = if ($env:SHELLPROXY_COMMAND_FILE) ` +
 		`{ Get-Content -Raw -LiteralPath $env:SHELLPROXY_COMMAND_FILE } else { $env:SHELLPROXY_COMMAND }`,
 	`$env:SHELLPROXY_COMMAND = $env:SHELLPROXY_COMMAND_FILE = $null`,
-	`$LASTEXITCODE = $_spSucceeded = $null`, // strict mode refuses to read what was never set
+	`$LASTEXITCODE = $_spSucceeded = $null`, // in strict mode, reading an unset variable is an error
 
-	// With 2>&1, 5.1 makes an error of each line on a program's stderr, though the program succeeded.
+	// With 2>&1, PowerShell 5.1 turns each line of a program's stderr into an error, even if the
+	// program succeeds.
 	`$_spIsStderr = { $args[0] -is [Management.Automation.ErrorRecord] -and ` +
 		`$args[0].FullyQualifiedErrorId -like 'NativeCommandError*' }`,
 	`$_spStatus = { if ($_spSucceeded -or ($LASTEXITCODE -eq 0 -and $Error.Count -and (& $_spIsStderr $Error[0]))) ` +
 		`{ 0 } elseif ($LASTEXITCODE) { $LASTEXITCODE } else { 1 } }`,
 
-	// Under AppLocker, most of what follows is forbidden, so the text runs plainly.
-	// If it returns early, its last line is not reached.
+	// Under AppLocker, most of the statements below are forbidden, so the command runs through
+	// Invoke-Expression. If the command returns early, the line that is appended to it does not
+	// run, and $_spSucceeded stays null.
 	`if ($ExecutionContext.SessionState.LanguageMode -ne 'FullLanguage') { ` +
 		`Invoke-Expression ($_spText + [char]10 + [char]10 + '$_spSucceeded = $?') | Out-Default; $_spRan = $?; ` +
 		`if ($null -eq $_spSucceeded) { $_spSucceeded = $_spRan -and -not $LASTEXITCODE }; exit (& $_spStatus) }`,
 
-	// Plain UTF-8 text.
+	// Make the output plain UTF-8 text.
 	`try { $OutputEncoding = [Text.UTF8Encoding]::new($false); ` +
 		`[Console]::OutputEncoding = $OutputEncoding } catch { }`,
 	`if ($PSStyle) { $PSStyle.OutputRendering = 'PlainText' }`,
 
-	// The text is compiled by itself, so that param and using can come first.
+	// The command is compiled separately, so that it can begin with param or using.
 	`try { $_spCode = [scriptblock]::Create($_spText) } ` +
 		`catch { [Console]::Error.WriteLine($_.Exception.GetBaseException().Message); exit 1 }`,
 
-	// Objects are laid out wide enough to keep every column. The layout is ended
-	// as the engine exits, since an exit in the text would lose a table under way.
-	// Format-Wide, and any table in 5.1, pads its lines to that whole width.
+	// $_spLayout formats objects wide enough to keep every column. It is ended when the engine
+	// exits, because an exit in the command would otherwise lose an unfinished table. Format-Wide,
+	// and every table in PowerShell 5.1, pads its lines to the full width, so long runs of spaces
+	// are shortened.
 	`$_spLayout = { Out-String -Stream -Width ` + layoutWidth + ` | ` +
 		`& { process { [Console]::Out.WriteLine(($_ -replace ' {1000,}', '  ')) } } }.GetSteppablePipeline()`,
 	`$_spLayout.Begin($true)`,
-	// On a terminal such a handler makes Ctrl-C hang, so there the layout is ended below.
+	// On a terminal, a handler for the exit event makes Ctrl-C hang, so there $_spLayout is ended
+	// by the statements below.
 	`$_spPiped = [Console]::IsOutputRedirected`,
 	`if ($_spPiped) ` +
 		`{ [void](Register-EngineEvent -SourceIdentifier PowerShell.Exiting -Action { $global:_spLayout.End() }) }`,
 
-	// If the last stage of a pipeline is named Out-Default, programs write straight
-	// to our stdout, unbuffered and undecoded. This one gives that name back before
-	// the text runs. In its end block, $? still tells how the last statement went.
+	// If the last stage of a pipeline is named Out-Default, programs write directly to PowerShell's
+	// stdout, with no buffering or decoding. This function has that name, and removes itself before
+	// the command runs. In its end block, $? still says whether the last statement succeeded.
 	`function Out-Default { begin { Remove-Item Function:\Out-Default } ` +
 		`process { if ($_ -is [Management.Automation.ErrorRecord] -and (& $_spIsStderr $_)) ` +
 		`{ $_spLayout.Process($_.Exception.Message) } else { $_spLayout.Process($_) } } ` +
 		`end { $global:_spSucceeded = $? } }`,
-	// From 7.3 on, a clean block runs even after an exit in the text.
+	// In PowerShell 7.3 and later, a clean block runs even after an exit in the command.
 	`$_spCleans = -not $_spPiped -and $PSVersionTable.PSVersion -ge [version]'7.3'`,
 	`if ($_spCleans) { ${function:Out-Default} = ` +
 		`[scriptblock]::Create([string]${function:Out-Default} + ' clean { $_spLayout.End() }') }`,
 	`$_spSucceeded = $true`,
 
-	// As with -Command, stdin is left to programs unless the text reads $input.
+	// As with -Command, stdin is left to programs unless the command reads $input.
 	`$_spReads = $_spCode.Ast.ProcessBlock -or ` +
 		`$_spCode.Ast.Find({ $args[0].VariablePath.UserPath -eq 'input' }, $false)`,
 	`$_spLines = { $in = [IO.StreamReader]::new([Console]::OpenStandardInput()); ` +
 		`while (-not $in.EndOfStream) { $in.ReadLine() } }`,
-	// There is no try around this, within which any error would end the text.
+	// This statement is not in a try block, because there any error would end the command.
 	`if ($_spReads) { & $_spLines | . $_spCode | Out-Default } else { . $_spCode | Out-Default }`,
 	`if (-not $_spPiped -and -not $_spCleans) { $_spLayout.End() }`,
 	`exit (& $_spStatus)`,
 }
 
-// preparePowerShell starts PowerShell on powerShellWrapper. The command reaches the
-// wrapper in a variable, or in a file if it is longer than maxVariable.
+// preparePowerShell sets the arguments that make PowerShell run powerShellWrapper. The command is
+// passed to the wrapper in an environment variable, or in a file if it is longer than maxVariable.
 func preparePowerShell(l *launch, call invocation) error {
 	l.args = []string{l.path, "-NoLogo", "-NoProfile"}
 	if !call.terminal {
 		l.args = append(l.args, "-NonInteractive")
 	}
-	if isWindowsPowerShell(l.path) { // its own default refuses npm.ps1; this is that of 7
+	if isWindowsPowerShell(l.path) { // its default policy refuses to run npm.ps1, so use PowerShell 7's default
 		l.args = append(l.args, "-ExecutionPolicy", "RemoteSigned")
 	}
 	l.args = append(l.args, "-Command", strings.Join(powerShellWrapper, "; "))
@@ -232,14 +242,14 @@ func preparePowerShell(l *launch, call invocation) error {
 	return err
 }
 
-// A distribution is what the registry says of one of WSL's Linux systems.
+// A distribution describes a Linux distribution in WSL, as the Windows registry records it.
 type distribution struct {
 	name      string
 	installed bool
 }
 
-// findWSL asks the registry and never wsl.exe, which is there even without WSL
-// and then waits a minute for a key.
+// findWSL finds wsl.exe, if WSL has a usable default distribution. It reads the registry and never
+// runs wsl.exe, which exists even without WSL and then waits a minute for a key press.
 func findWSL(m machine, _ string) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
@@ -255,35 +265,38 @@ func findWSL(m machine, _ string) (string, error) {
 	return m.firstProgram(append(m.onPath("wsl"), m.system32("wsl.exe")), "wsl.exe is not on PATH or in System32")
 }
 
-// isLinuxPath reports whether a working directory names a place inside WSL, not one on Windows.
+// isLinuxPath reports whether a working directory is a path inside WSL, and not a Windows path.
 func isLinuxPath(path string) bool {
 	fromHome := path == "~" || strings.HasPrefix(path, "~/")
 	fromRoot := strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") // two slashes begin a UNC path
 	return fromHome || fromRoot
 }
 
-// wslWrapper is a bash script that runs the command on the Linux side, which Windows cannot reach into.
+// wslWrapper is a bash script that runs the command inside WSL, where a Windows process cannot
+// control it.
 //
-// It changes directory itself, because WSL runs a command in the Linux home when
-// it cannot translate the directory that it was started in.
+// The wrapper changes directory itself, because WSL runs a command in the Linux home directory when
+// it cannot translate the Windows working directory.
 //
-// It adds the usual folders to PATH, ahead of Windows' own, since WSL starts it with a
-// fixed PATH. It also applies the caller's variables that WSL overwrites: see wslOwnVariables.
+// WSL starts the wrapper with a fixed PATH, so the wrapper adds usualFolders, before the Windows
+// folders. It also applies the caller's values of the variables that WSL overwrites: see
+// wslOwnVariables.
 //
-// Its stdin is a lifeline: when that closes, because we stop the command or have
-// died, it ends the command's processes. So the command's own input must come
-// inside it, as the lines that frameInput makes. They wait in a file, so that a
-// command that reads nothing cannot hide the lifeline's end.
+// The wrapper's stdin is called the lifeline. It closes when shellproxy stops the command or dies,
+// and the wrapper then ends the command's processes. The command's own input must therefore travel
+// over the lifeline, as the lines that frameInput makes. The wrapper buffers those lines in a file,
+// so that it sees the lifeline close even if the command reads nothing.
 //
-// WSL's output pipes belong to root, so a command could not open /dev/stderr. It gets
-// pipes of its own, which cat copies. WSL closes its pipes when the wrapper exits, so
-// the wrapper first waits until each cat has ended or is idle. If that takes long, it
-// suspends any children that the command left, since they might write for ever.
+// WSL's output pipes belong to root, so a command could not open /dev/stderr. The command therefore
+// gets its own pipes, and a cat process copies each of them. WSL closes its pipes when the wrapper
+// exits, so the wrapper first waits until each cat has ended or is idle. If the wait is long, the
+// wrapper suspends any child processes that the command left behind, because they might write
+// forever.
 //
-// It reports to us on stderr: see wslReports.
+// The wrapper reports its state to shellproxy on stderr: see wslReports.
 //
-// It has no double quote or backslash, which argument quoting could damage.
-// Instead, with IFS empty and globbing off, a bare $name is one literal word.
+// The script has no double quote or backslash, which argument quoting could damage. Instead, IFS is
+// empty and globbing is off, so that an unquoted $name is one literal word.
 const wslWrapper = `IFS=; set -f
 tag=$1 system=$2 given=$3 input=$4 outputs=$5 command=$6 wrapper=$$ dir=$3
 printf %s ` + reportPrefix + `${tag}S >&2
@@ -337,52 +350,57 @@ kill $watcher
 kill -0 -- -$shell && printf %s ` + reportPrefix + `${tag}C >&6
 exit $code`
 
-// wslOwnVariables are set by WSL after it has applied WSLENV. So a caller's entry for one
-// of them crosses as the value of a variable whose name starts with wslEntryPrefix.
+// wslOwnVariables lists the variables that WSL overwrites after it has applied WSLENV. A caller's
+// entry for such a variable is therefore passed as the value of another variable, whose name starts
+// with wslEntryPrefix: SHELLPROXY_ENTRY_HOME=HOME=/h.
 var wslOwnVariables = []string{"HOME", "USER", "LOGNAME", "SHELL", "LANG", "PATH"}
 
 const wslEntryPrefix = "SHELLPROXY_ENTRY_"
 
-// reportPrefix begins a report of wslWrapper's. The command's tag follows, and then one letter.
+// reportPrefix begins each report from wslWrapper. It is followed by the command's tag and one
+// letter.
 const reportPrefix = "␞"
 
-// wslReports takes the reports of wslWrapper out of a command's stderr.
+// wslReports removes the reports of wslWrapper from a command's stderr, and records what they say.
 type wslReports struct {
 	prefix    []byte // reportPrefix and the tag
-	partial   []byte // the end of stderr so far, if that may begin a report
-	started   bool   // S: WSL has started the wrapper
-	leftChild bool   // C: the shell has exited, and a process of its group is left
+	partial   []byte // the last bytes of stderr, held back because they may begin a report
+	started   bool   // report S: WSL has started the wrapper
+	leftChild bool   // report C: the shell has exited, and a process in its group is still running
 }
 
-// filter returns the next bytes of stderr, less any reports.
-func (g *wslReports) filter(data []byte) (kept []byte) {
-	data = append(g.partial, data...)
+// filter takes the next bytes of stderr, and returns them without any reports.
+func (r *wslReports) filter(data []byte) (kept []byte) {
+	data = append(r.partial, data...)
 	for {
-		before, after, found := bytes.Cut(data, g.prefix)
+		before, after, found := bytes.Cut(data, r.prefix)
 		if !found || len(after) == 0 {
 			break
 		}
 		switch after[0] {
 		case 'S':
-			g.started = true
+			r.started = true
 		case 'C':
-			g.leftChild = true
+			r.leftChild = true
 		}
 		kept = append(kept, before...)
 		data = after[1:]
 	}
-	n := min(len(data), len(g.prefix))
-	for !bytes.HasSuffix(data, g.prefix[:n]) {
+	// Hold back the longest suffix of data that could be the start of a report.
+	n := min(len(data), len(r.prefix))
+	for !bytes.HasSuffix(data, r.prefix[:n]) {
 		n--
 	}
-	g.partial = slices.Clone(data[len(data)-n:])
+	r.partial = slices.Clone(data[len(data)-n:])
 	return append(kept, data[:len(data)-n]...)
 }
 
-// The last line of a command's input on a lifeline.
+// endOfInput is the line that marks the end of the command's input on the lifeline (see
+// wslWrapper).
 const endOfInput = ".\n"
 
-// frameInput returns data as one line for printf %b.
+// frameInput encodes data as one line for the lifeline: a plus sign, and then data with the escapes
+// that printf %b decodes.
 func frameInput(data []byte) []byte {
 	line := []byte{'+'}
 	for _, b := range data {
@@ -395,13 +413,13 @@ func frameInput(data []byte) []byte {
 	return append(line, '\n')
 }
 
-// maxWSLCommand is the longest command that is passed to wsl.exe. Quoting can
-// double it, and a Windows command line has 32,767 characters.
+// maxWSLCommand is the length of the longest command that is passed as an argument to wsl.exe.
+// Quoting can double the length, and a Windows command line is limited to 32,767 characters.
 const maxWSLCommand = 14 << 10
 
-// prepareWSL starts bash in WSL's default distribution, on wslWrapper. The command
-// reaches the wrapper as an argument, or in a file if it is longer than
-// maxWSLCommand. A pseudo-terminal is refused.
+// prepareWSL sets the arguments that make bash run wslWrapper in WSL's default distribution. The
+// command is passed to the wrapper as an argument, or in a file if it is longer than maxWSLCommand.
+// A request for a pseudo-terminal is an error.
 func prepareWSL(l *launch, call invocation) error {
 	if call.terminal { // the wrapper needs stdin for its lifeline
 		return errors.New("pty does not work with the shell wsl; " +
@@ -422,19 +440,19 @@ func prepareWSL(l *launch, call invocation) error {
 		input = "input"
 	}
 	outputs := "apart"
-	if call.joined { // WSL relays the two streams side by side, so they are joined before that
+	if call.joined { // WSL relays the two streams independently, so the wrapper must join them first
 		outputs = "joined"
 	}
 	env := l.env
-	var crossing []string // a variable reaches Linux only if WSLENV names it
+	var forwarded []string // the entries of WSLENV; a variable reaches Linux only if WSLENV names it
 	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
 	for _, entry := range slices.Concat(unattended, gitConfig, []string{editorVariable + "="}, call.env) {
 		name, _, isSet := strings.Cut(entry, "=")
 		if slices.Contains(wslOwnVariables, name) {
 			env = env.with(wslEntryPrefix + name + "=" + entry)
-			crossing = append(crossing, wslEntryPrefix+name+"/u")
+			forwarded = append(forwarded, wslEntryPrefix+name+"/u")
 		} else if isSet {
-			crossing = append(crossing, name+"/u")
+			forwarded = append(forwarded, name+"/u")
 		}
 	}
 	command := call.command
@@ -444,14 +462,14 @@ func prepareWSL(l *launch, call invocation) error {
 			return err
 		}
 		env = env.with("SHELLPROXY_COMMAND_FILE=" + path)
-		crossing = append(crossing, "SHELLPROXY_COMMAND_FILE/up")
+		forwarded = append(forwarded, "SHELLPROXY_COMMAND_FILE/up")
 		command = `. "$SHELLPROXY_COMMAND_FILE"`
 	}
-	if have := strings.Trim(env.get("WSLENV"), ":"); have != "" {
-		crossing = slices.Insert(crossing, 0, have)
+	if existing := strings.Trim(env.get("WSLENV"), ":"); existing != "" {
+		forwarded = slices.Insert(forwarded, 0, existing)
 	}
-	l.env = env.with("WSLENV="+strings.Join(crossing, ":"), "WSL_DISABLE_WARNINGS=1")
-	// Without --exec, the user's login shell would expand the text first.
+	l.env = env.with("WSLENV="+strings.Join(forwarded, ":"), "WSL_DISABLE_WARNINGS=1")
+	// Without --exec, the user's login shell would expand the arguments first.
 	l.args = []string{
 		l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper,
 		"shellproxy", call.tag, system, dir, input, outputs, command, // the wrapper's $0 to $6
