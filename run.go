@@ -140,8 +140,8 @@ type execution struct {
 	done     chan struct{} // closed when nothing more will happen, and outcome is set
 	outcome  outcome
 
-	sawRefusal atomic.Bool  // the output has reported what may be a refused write
-	answeredAt atomic.Int64 // how many bytes it had written when it was last sent a line
+	sawDeniedWrite atomic.Bool  // the output has reported what may be a refused write
+	answeredAt     atomic.Int64 // how many bytes it had written when it was last sent a line
 
 	mu        sync.Mutex
 	notes     []string
@@ -277,8 +277,8 @@ func (x *execution) openOutput() {
 	}
 	options := x.outputOptions
 	options.tee = func(s stream, text []byte) {
-		if r.writeLimit != "" && s != transcript && !x.sawRefusal.Load() {
-			x.sawRefusal.Store(reportsRefusal(text))
+		if r.writeLimit != "" && s != transcript && !x.sawDeniedWrite.Load() {
+			x.sawDeniedWrite.Store(reportsDeniedWrite(text))
 		}
 		if x.tee != nil {
 			x.pipes.clock.pause()
@@ -309,7 +309,7 @@ func (x *execution) feed(stdin io.Reader) {
 		in.keyboard.consoleIsIdle = func() bool {
 			screen := x.output.snapshot(allRows)
 			hasTakenInput := screen.hasShownText || !in.keyboard.wasUsed.Load() // a console echoes a line as it is read
-			return hasTakenInput && isBlank([]byte(screen.cursorRow)) && x.activity().silence >= consoleQuiet
+			return hasTakenInput && isBlank([]byte(screen.cursorRow)) && x.activity().silence >= consoleIdleTime
 		}
 	}
 	if stdin != nil {
@@ -318,7 +318,7 @@ func (x *execution) feed(stdin io.Reader) {
 		}
 	}
 	if !x.interactive {
-		in.endForEveryReader()
+		in.sendEOFToEveryReader()
 	}
 }
 
@@ -366,17 +366,17 @@ func (x *execution) note(format string, args ...any) {
 	}
 }
 
-// send queues input for an interactive command, as input.send does. accepted is called just
+// send queues input for an interactive command, as input.send does. beforeWrite is called just
 // before the input is written, and is told what will echo it.
-func (x *execution) send(ctx context.Context, piece inputPiece, accepted func(echoMode)) <-chan delivery {
-	piece.accepted = func() {
+func (x *execution) send(ctx context.Context, piece inputPiece, beforeWrite func(echoMode)) <-chan delivery {
+	piece.beforeWrite = func() {
 		if piece.isLast || bytes.ContainsAny(piece.data, "\r\n") {
 			x.answeredAt.Store(x.activity().bytes)
 		}
 		if x.terminal {
-			accepted(x.pipes.pty.echoMode())
+			beforeWrite(x.pipes.pty.echoMode())
 		} else {
-			accepted(noEcho)
+			beforeWrite(noEcho)
 		}
 	}
 	return x.pipes.input.send(ctx, piece)
@@ -487,15 +487,15 @@ func (x *execution) stopTree() {
 		x.pipes.input.close()
 		closesWithin(x.exited, stopGrace+stopGrace/2)
 	}
-	survivors, unlisted := x.process.stop()
+	survivors, listErr := x.process.stop()
 	if len(survivors) == 0 {
 		closesWithin(x.exited, stopGrace)
 	}
 	x.pipes.finishReading(context.Background())
 	switch {
-	case unlisted != nil:
+	case listErr != nil:
 		x.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.",
-			unlisted)
+			listErr)
 	case len(survivors) > 0:
 		x.note("These processes could not be ended, perhaps because they run as another user: %v.",
 			survivors[:min(len(survivors), mostNamed)])
@@ -579,10 +579,10 @@ func (x *execution) read(rows rowFilter) *reading {
 		x.note("%s", note)
 	}
 	// Terminals and Windows programs end every line with CRLF, so there the CR is not data.
-	if x.shell.posix() && !x.terminal && r.inText(func(stats decodeStats) bool { return stats.crlf }) {
+	if x.shell.posix() && !x.terminal && r.anyTextStream(func(stats decodeStats) bool { return stats.crlf }) {
 		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
 	}
-	if x.sawRefusal.Load() && (r.ExitCode == nil || *r.ExitCode != statusNotExecutable) {
+	if x.sawDeniedWrite.Load() && (r.ExitCode == nil || *r.ExitCode != statusNotExecutable) {
 		x.note("%s, by shellproxy's setting writable, which may be why a write or a link was refused. "+
 			"Work there, or ask the user to add a folder.", x.runner.writeLimit)
 	}
@@ -636,16 +636,16 @@ func (x *execution) describeWaiting(forAnswer string) string {
 	return fmt.Sprintf("It seems to be waiting for an answer to %q: %s.", strings.TrimSpace(line), forAnswer)
 }
 
-// refusals are how programs report the errors that a limit on writes causes.
-var refusals = []string{
+// deniedWriteMessages are how programs report the errors that a limit on writes causes.
+var deniedWriteMessages = []string{
 	"ermission denied", "EACCES", "PermissionError", "AccessDenied",
 	"权限不够", "Keine Berechtigung", "Permission non accord",
 	"ross-device link", "EXDEV", "跨设备链接", "no new privileges",
 }
 
-// reportsRefusal reports whether text has a line about what may be a refused write or link.
-func reportsRefusal(text []byte) bool {
-	for _, refusal := range refusals {
+// reportsDeniedWrite reports whether text has a line about what may be a refused write or link.
+func reportsDeniedWrite(text []byte) bool {
+	for _, refusal := range deniedWriteMessages {
 		if !bytes.Contains(text, []byte(refusal)) {
 			continue
 		}

@@ -189,7 +189,7 @@ func (m *processManager) limitWrites(folders []string) error {
 	}
 	shared, _ := filepath.EvalSymlinks("/dev/shm")
 	limit := &writeLimit{folders: append(folders, shared)}
-	m.withLimits = limit.run
+	m.withWriteLimit = limit.run
 	return limit.run(func() error { return nil })
 }
 
@@ -213,7 +213,7 @@ func (l *writeLimit) run(start func() error) error {
 		l.thread = startOwnThread()
 		l.bound = nil // so that the next call tries again if this one fails
 		l.hold(now)
-		if err := l.onThread(func() error { return bindThread(l.held) }); err != nil {
+		if err := l.onThread(func() error { return restrictThread(l.held) }); err != nil {
 			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
 		}
 		l.bound = now
@@ -260,8 +260,8 @@ func startOwnThread() chan<- func() {
 	return work
 }
 
-// bindThread lets this thread write only beneath the folders, and to the usual devices.
-func bindThread(folders []*os.File) error {
+// restrictThread lets this thread write only beneath the folders, and to the usual devices.
+func restrictThread(folders []*os.File) error {
 	handled := uint64(landlockChange)
 	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset,
 		uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)

@@ -53,7 +53,7 @@ type pipes struct {
 	write func(stream, []byte) // takes what the readers read
 	clock stopwatch
 
-	haltReaders func()
+	stopReaders func()
 	readersDone chan struct{} // closed when the readers were halted, or every pipe has ended
 }
 
@@ -139,7 +139,7 @@ func (p *pipes) isConsole() bool {
 // startReaders starts a goroutine for each pipe, which copies it to p.write.
 func (p *pipes) startReaders() {
 	ctx, halt := context.WithCancel(context.Background())
-	p.haltReaders = halt
+	p.stopReaders = halt
 	p.readersDone = make(chan struct{})
 	var running atomic.Int32
 	running.Store(int32(len(p.outputs)))
@@ -177,13 +177,13 @@ func (p *pipes) finishReading(ctx context.Context) {
 		closesWithin(p.readersDone, lingerLimit)
 	}
 	p.linger(ctx)
-	p.haltReaders()
+	p.stopReaders()
 	<-p.readersDone
 	for _, pipe := range p.outputs {
 		for taken := 0; !pipe.ended && taken <= maxPipe; {
 			buffer := make([]byte, readSize)
 			var n int
-			n, pipe.ended = readWaiting(pipe.file, buffer)
+			n, pipe.ended = readAvailable(pipe.file, buffer)
 			if n == 0 {
 				break
 			}
@@ -303,10 +303,10 @@ const (
 	// inputChunk is how much is written at once. It is also the precision with
 	// which we can say, on Windows, how much of its input a command took.
 	inputChunk = 4 << 10
-	// retypeEOF is how soon the next reader of a terminal gets its own end-of-file.
-	retypeEOF = 100 * time.Millisecond
-	// consoleQuiet is how long a console must rest on an empty row before it gets end-of-file.
-	consoleQuiet = 500 * time.Millisecond
+	// eofInterval is how soon the next reader of a terminal gets its own end-of-file.
+	eofInterval = 100 * time.Millisecond
+	// consoleIdleTime is how long a console must rest on an empty row before it gets end-of-file.
+	consoleIdleTime = 500 * time.Millisecond
 	// maxTypedLine is what a terminal in line mode keeps of a line, on macOS.
 	maxTypedLine = 1023
 )
@@ -336,10 +336,10 @@ type input struct {
 
 // An inputPiece is input that is written in one go.
 type inputPiece struct {
-	data      []byte
-	continues bool   // it is a later piece of the same text
-	isLast    bool   // end-of-file follows it
-	accepted  func() // if not nil, it is called just before the piece is written; never if the piece is refused
+	data        []byte
+	continues   bool   // it is a later piece of the same text
+	isLast      bool   // end-of-file follows it
+	beforeWrite func() // if not nil, it is called just before the piece is written; never if the piece is refused
 }
 
 // A delivery says how many bytes the command's stdin took, and why not all.
@@ -415,15 +415,15 @@ func (in *input) copyFrom(source io.Reader) error {
 	}
 }
 
-// endForEveryReader sends end-of-file to a command that is not interactive. On a Unix
+// sendEOFToEveryReader sends end-of-file to a command that is not interactive. On a Unix
 // terminal that is a key, which one read uses up, so it is typed again and again.
 // On a Windows console it is a line, which is typed once, and only after other input.
-func (in *input) endForEveryReader() {
+func (in *input) sendEOFToEveryReader() {
 	switch k := in.keyboard; {
 	case k == nil, k.consoleIsIdle != nil && k.wasUsed.Load():
 		in.deliver(in.open, inputPiece{isLast: true})
 	case k.consoleIsIdle == nil:
-		for !closesWithin(in.open.Done(), retypeEOF) {
+		for !closesWithin(in.open.Done(), eofInterval) {
 			if !k.pty.hasUnreadInput() {
 				in.deliver(in.open, inputPiece{isLast: true})
 			}
@@ -443,8 +443,8 @@ func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 			return d
 		}
 	}
-	if piece.accepted != nil {
-		piece.accepted()
+	if piece.beforeWrite != nil {
+		piece.beforeWrite()
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -514,7 +514,7 @@ type keyboard struct {
 // prepare returns a piece's data with the cursor keys in the form that the program wants, or refuses the piece.
 func (k *keyboard) prepare(piece inputPiece) ([]byte, error) {
 	data := piece.data
-	if trial := k.line; k.pty.inLineMode() && trial.overruns(data) {
+	if trial := k.line; k.pty.inLineMode() && trial.overflows(data) {
 		return nil, errLongLine
 	}
 	k.line.afterCR = k.line.afterCR && piece.continues // a newline in the next call is an Enter of its own
@@ -548,7 +548,7 @@ func (k *keyboard) keys(data []byte) (keys []byte) {
 // would take for a yes or a password. So there it first waits until no prompt is shown.
 func (k *keyboard) typeEOF(ctx context.Context) error {
 	for isReady := k.consoleIsIdle == nil; !isReady; isReady = k.consoleIsIdle() {
-		if closesWithin(ctx.Done(), consoleQuiet) {
+		if closesWithin(ctx.Done(), consoleIdleTime) {
 			return errAtPrompt
 		}
 	}
@@ -579,8 +579,8 @@ func (t *typedLine) step(b byte) {
 	}
 }
 
-// overruns reports whether typing data would make a line too long for line mode.
-func (t *typedLine) overruns(data []byte) bool {
+// overflows reports whether typing data would make a line too long for line mode.
+func (t *typedLine) overflows(data []byte) bool {
 	for _, b := range data {
 		t.step(b)
 		if t.length > maxTypedLine {
@@ -604,7 +604,7 @@ func checkTypable(source io.Reader) error {
 	for buffer := make([]byte, readSize); err == nil; {
 		var n int
 		n, err = seeker.Read(buffer)
-		if t.overruns(buffer[:n]) {
+		if t.overflows(buffer[:n]) {
 			return fmt.Errorf("stdin: %w", errLongLine)
 		}
 	}

@@ -127,7 +127,7 @@ func (r *reading) notesOnText() (notes []string) {
 		notes = append(notes, "Secret values are shown as [masked:NAME]: "+strings.Join(names, ", ")+
 			". Commands get the real ones, so use the variable.")
 	}
-	if r.inText(func(stats decodeStats) bool { return stats.undecoded > 0 }) {
+	if r.anyTextStream(func(stats decodeStats) bool { return stats.undecoded > 0 }) {
 		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+
 			"through iconv, as in: iconv -f GBK -t UTF-8")
 	}
@@ -136,8 +136,8 @@ func (r *reading) notesOnText() (notes []string) {
 
 const stoppedNote = "The command was stopped because %v."
 
-// inText reports whether test holds for a stream that is not binary.
-func (r *reading) inText(test func(decodeStats) bool) bool {
+// anyTextStream reports whether test holds for a stream that is not binary.
+func (r *reading) anyTextStream(test func(decodeStats) bool) bool {
 	return slices.ContainsFunc(r.stats[:], func(stats decodeStats) bool { return !stats.binary() && test(stats) })
 }
 
@@ -169,8 +169,8 @@ func (r *reading) cut(limit int) result {
 	}
 	res.Stdout = texts[stdout]
 	res.Stderr = texts[stderr]
-	res.StdoutFile = r.explainCut(&res, stdout, shown[stdout])
-	res.StderrFile = r.explainCut(&res, stderr, shown[stderr])
+	res.StdoutFile = r.saveAndExplainCut(&res, stdout, shown[stdout])
+	res.StderrFile = r.saveAndExplainCut(&res, stderr, shown[stderr])
 	return res
 }
 
@@ -196,14 +196,14 @@ func (r *reading) show(s stream, share, limit int) (string, excerpt) {
 	case r.stats[s].binary():
 		options = excerptOptions{limit: int64(min(cmp.Or(share, maxBinary), maxBinary))}
 	case limit == 0:
-		options.keepRoutine = text.size > briefSmall && slices.ContainsFunc(r.commands, hasReader)
+		options.keepRoutine = text.size > briefSmall && slices.ContainsFunc(r.commands, printsRequestedText)
 	}
 	return text.cut(options, r.margin)
 }
 
-// explainCut saves a stream's whole text if it was cut, and adds notes to res on what is
+// saveAndExplainCut saves a stream's whole text if it was cut, and adds notes to res on what is
 // missing. It returns the file's path as the shell would write it, or "".
-func (r *reading) explainCut(res *result, s stream, shown excerpt) string {
+func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string {
 	text := r.spools[s]
 	if text.size == 0 || slices.Equal(shown.pieces, []span{{0, text.size}}) {
 		return ""
@@ -256,8 +256,8 @@ func (r *reading) close() {
 var (
 	// quotedText matches what a shell takes literally. Its group is the option of a shell that runs that text.
 	quotedText = lazyPattern(`(?s)(\s-[a-z]*c\s+|\s-Command\s+)?('[^']*'|"(\\.|[^"\\])*")|\\\W|(^|\s)#[^\n]*`)
-	// readerCommand matches a simple command that prints what its caller wants to read.
-	readerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
+	// viewerCommand matches a simple command that prints what its caller wants to read.
+	viewerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
 		`(\S*/|\\)?([zb]?cat|[xb]z?cat|tac|nl|bat|g?sed|[gm]?awk|head|tail|less|more|[zef]?grep|rg|ag|jq|yq|cut|sort|uniq|column|diff|man|` +
 		`journalctl|dmesg|type|findstr|get-content|gc|select-string|sls|select-object|` +
 		`git(\s+(-[cC]\s+\S+|--\S+))*\s+(stash\s+)?(diff|show|log|blame|grep)|(docker|podman|kubectl)(\s+\S+){0,3}?\s+logs|gh\s.*--log\S*)` +
@@ -266,9 +266,9 @@ var (
 	writesFile = lazyPattern(`(^|[^2>])>`, `sed\s(.*\s)?(-[a-zA-Z]*i|--in-place)`)
 )
 
-// hasReader reports whether any command in a command line prints something that
+// printsRequestedText reports whether any command in a command line prints something that
 // was asked for, as cat and git diff do. Routine lines are then data, and must stay.
-func hasReader(line string) bool {
+func printsRequestedText(line string) bool {
 	line = quotedText().ReplaceAllStringFunc(line, func(quoted string) string {
 		if parts := quotedText().FindStringSubmatch(quoted); parts[1] != "" {
 			return ";" + parts[2][1:len(parts[2])-1] + ";"
@@ -278,6 +278,6 @@ func hasReader(line string) bool {
 	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", ";").Replace(line)
 	commands := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\r\n", r) })
 	return slices.ContainsFunc(commands, func(command string) bool {
-		return readerCommand().MatchString(command) && !writesFile().MatchString(command)
+		return viewerCommand().MatchString(command) && !writesFile().MatchString(command)
 	})
 }

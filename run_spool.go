@@ -128,13 +128,13 @@ func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-// withoutMiddle reads a spool as if a lost part had never been in it.
-type withoutMiddle struct {
+// withoutLostPart reads a spool as if a lost part had never been in it.
+type withoutLostPart struct {
 	text *spool
 	lost span
 }
 
-func (w withoutMiddle) ReadAt(p []byte, offset int64) (int, error) {
+func (w withoutLostPart) ReadAt(p []byte, offset int64) (int, error) {
 	n, _ := w.text.ReadAt(p[:max(0, min(int64(len(p)), w.lost.start-offset))], offset)
 	more, err := w.text.ReadAt(p[n:], offset+int64(n)+w.lost.size())
 	return n + more, err
@@ -149,7 +149,7 @@ func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
 	}
 	if s.excerpter == nil {
 		s.excerpter = &excerpter{
-			text:    io.NewSectionReader(withoutMiddle{s, lost}, 0, s.size-lost.size()),
+			text:    io.NewSectionReader(withoutLostPart{s, lost}, 0, s.size-lost.size()),
 			margin:  margin,
 			gapCost: int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),
 		}
@@ -249,11 +249,11 @@ type store struct {
 	dir string
 	own string // begins the name of each file that this process saves
 
-	mu      sync.Mutex
-	scanned time.Time    // zero until the first file is made
-	closed  []storedFile // of any shellproxy, oldest first
-	writing int64        // the bytes in the files that we have open
-	total   int64        // those, and the bytes in closed
+	mu       sync.Mutex
+	lastScan time.Time    // zero until the first file is made
+	closed   []storedFile // of any shellproxy, oldest first
+	writing  int64        // the bytes in the files that we have open
+	total    int64        // those, and the bytes in closed
 }
 
 type storedFile struct {
@@ -309,10 +309,10 @@ func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
 func (s *store) scan() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.scanned.IsZero() && time.Since(s.scanned) < rescanAfter {
+	if !s.lastScan.IsZero() && time.Since(s.lastScan) < rescanAfter {
 		return
 	}
-	s.scanned = time.Now()
+	s.lastScan = time.Now()
 	s.closed = nil
 	s.total = s.writing
 	for _, info := range s.list(savedPrefix, scriptPrefix) {
@@ -363,7 +363,7 @@ func (s *store) release(file storedFile) {
 func (s *store) removeOwn() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.scanned.IsZero() {
+	if s.lastScan.IsZero() {
 		return
 	}
 	for _, info := range s.list(s.own) {

@@ -21,8 +21,8 @@ import (
 // command of its own started.
 
 const (
-	// stopPoll is how often we look whether a tree has gone.
-	stopPoll = 10 * time.Millisecond
+	// stopPollInterval is how often we look whether a tree has gone.
+	stopPollInterval = 10 * time.Millisecond
 	// killWait is how long we go on sending SIGKILL before we report survivors.
 	killWait = 500 * time.Millisecond
 	// filterWait is how long a filter waits for its shell to die, and how long it then has to print.
@@ -148,10 +148,10 @@ func (t tree) groupExists() bool {
 // A stopper ends one tree.
 type stopper struct {
 	tree
-	lister   *processLister
-	members  []processInfo // as last listed, without those in spared
-	spared   []processInfo // filters that get no signal yet
-	unlisted error         // why processes could not be listed
+	lister  *processLister
+	members []processInfo // as last listed, without those in spared
+	spared  []processInfo // filters that get no signal yet
+	listErr error         // why processes could not be listed
 }
 
 // stop ends the tree: with SIGTERM, and with SIGKILL for what is left after stopGrace.
@@ -161,7 +161,7 @@ type stopper struct {
 // A filter such as tail holds output until its input ends. So it is suspended while
 // the rest of the tree dies, and then gets a moment to print. But a shell that outlives
 // SIGTERM would go on to its next command, so the filters of such a shell are not spared.
-func (t tree) stop(lister *processLister) (survivors []int, unlisted error) {
+func (t tree) stop(lister *processLister) (survivors []int, listErr error) {
 	s := &stopper{tree: t, lister: lister}
 	s.update()
 	filters := slices.DeleteFunc(slices.Clone(s.members), func(p processInfo) bool { return p.pid == t.shell || !isFilter(p) })
@@ -190,13 +190,13 @@ func (t tree) stop(lister *processLister) (survivors []int, unlisted error) {
 	for _, p := range s.members {
 		survivors = append(survivors, p.pid)
 	}
-	return survivors, s.unlisted
+	return survivors, s.listErr
 }
 
 // update lists the tree's processes again.
 func (s *stopper) update() {
 	all, err := s.lister.list()
-	s.unlisted = cmp.Or(s.unlisted, err)
+	s.listErr = cmp.Or(s.listErr, err)
 	if err != nil && s.groupExists() {
 		// With no list, the shell's group is all that can be reached.
 		all = []processInfo{{identity: identity{pid: s.shell}, group: s.shell, session: s.shell}}
@@ -224,7 +224,7 @@ func (s *stopper) isGone() bool {
 // await updates the members until isDone reports true, or limit has passed.
 func (s *stopper) await(limit time.Duration, isDone func() bool) {
 	for end := time.Now().Add(limit); !isDone() && time.Now().Before(end); {
-		time.Sleep(stopPoll)
+		time.Sleep(stopPollInterval)
 		s.update()
 	}
 }
@@ -287,8 +287,8 @@ type process struct {
 type processManager struct {
 	children *reaper
 	lister   processLister
-	// withLimits calls start so that the process which it starts has any limit on writes.
-	withLimits func(start func() error) error
+	// withWriteLimit calls start so that the process which it starts has any limit on writes.
+	withWriteLimit func(start func() error) error
 
 	mu          sync.Mutex
 	guarded     map[*process]bool
@@ -301,10 +301,10 @@ type processManager struct {
 // it.
 func newProcessManager() *processManager {
 	return &processManager{
-		children:   newReaper(),
-		lister:     processLister{read: listProcesses},
-		withLimits: func(start func() error) error { return start() },
-		guarded:    make(map[*process]bool),
+		children:       newReaper(),
+		lister:         processLister{read: listProcesses},
+		withWriteLimit: func(start func() error) error { return start() },
+		guarded:        make(map[*process]bool),
 	}
 }
 
@@ -337,7 +337,7 @@ func (m *processManager) guardTree(p *process) error {
 		return nil
 	}
 	m.guarded[p] = true
-	if m.guard != 0 && m.tellGuard(p.tree) == nil {
+	if m.guard != 0 && m.sendToGuard(p.tree) == nil {
 		return nil
 	}
 	m.endGuard() // there is none yet, or someone has killed it
@@ -355,7 +355,7 @@ func (m *processManager) guardTree(p *process) error {
 	m.guardExited = exited
 	m.pipe = ours
 	for p := range m.guarded {
-		m.tellGuard(p.tree)
+		m.sendToGuard(p.tree)
 	}
 	return nil
 }
@@ -373,7 +373,7 @@ func (m *processManager) forgetTree(p *process) {
 	if len(m.guarded) == 0 {
 		m.endGuard()
 	} else {
-		m.tellGuard(tree{tag: p.tag})
+		m.sendToGuard(tree{tag: p.tag})
 	}
 }
 
@@ -384,13 +384,13 @@ func (m *processManager) markReaped(p *process) {
 	defer m.mu.Unlock()
 	p.reaped = true
 	if m.guarded[p] {
-		m.tellGuard(p.tree)
+		m.sendToGuard(p.tree)
 	}
 }
 
-// tellGuard sends the guard a tree's new state. A tree with no shell is one to forget.
+// sendToGuard sends the guard a tree's new state. A tree with no shell is one to forget.
 // The caller holds m.mu.
-func (m *processManager) tellGuard(t tree) error {
+func (m *processManager) sendToGuard(t tree) error {
 	_, err := fmt.Fprintln(m.pipe, t.tag, t.shell, t.reaped)
 	return err
 }
@@ -408,7 +408,7 @@ func (m *processManager) endGuard() {
 }
 
 // stop ends p's tree, as tree.stop does.
-func (p *process) stop() (survivors []int, unlisted error) {
+func (p *process) stop() (survivors []int, listErr error) {
 	m := p.manager
 	m.mu.Lock()
 	t := p.tree

@@ -183,9 +183,9 @@ func TestRunTyping(t *testing.T) {
 	equal(t, "keys", string(k.keys([]byte("a\nb\r")))+string(k.keys([]byte("\n\n\x03"))), "a\rb\r\r\x03")
 	var typed typedLine
 	line := []byte(strings.Repeat("x", maxTypedLine))
-	equal(t, "a full line overruns", typed.overruns(line), false)
-	equal(t, "one more byte overruns", typed.overruns(line[:1]), true)
-	equal(t, "a corrected line overruns", new(typedLine).overruns(append(line, deleteByte, 'y')), false)
+	equal(t, "a full line overflows", typed.overflows(line), false)
+	equal(t, "one more byte overflows", typed.overflows(line[:1]), true)
+	equal(t, "a corrected line overflows", new(typedLine).overflows(append(line, deleteByte, 'y')), false)
 }
 
 func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
@@ -228,7 +228,7 @@ func TestRunTakesWhatIsLeftInAPipe(t *testing.T) {
 	defer theirs.Close()
 	must(theirs.WriteString("last words"))
 	var taken string
-	p := pipes{outputs: []*outputPipe{{stream: stdout, file: ours}}, haltReaders: func() {}, readersDone: make(chan struct{})}
+	p := pipes{outputs: []*outputPipe{{stream: stdout, file: ours}}, stopReaders: func() {}, readersDone: make(chan struct{})}
 	p.write = func(_ stream, data []byte) { taken += string(data) }
 	close(p.readersDone) // before they had read anything
 	p.finishReading(context.Background())
@@ -435,7 +435,7 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 		stays[plant(savedPrefix+"beyond.txt", maxSavedTotal/2, 2*time.Hour)] = false
 	}
 	other := newStore(files.dir)
-	other.scanned = time.Now()
+	other.lastScan = time.Now()
 	open := other.create() // as another shellproxy's idle job has
 	defer open.close()
 	check(os.Chtimes(open.file.Name(), time.Time{}, time.Now().Add(-2*maxSavedAge)))
@@ -542,6 +542,6 @@ func TestRunTellsWhatIsReadOnPurpose(t *testing.T) {
 		"pytest -k 'a; cat b'": false, "sed -i s/a/b/ f && make": false, "cat a >b; make": false, "make # then; cat it": false,
 		"git commit -m show": false, "cat >f <<E\nx\nE\nmake": false,
 	} {
-		equal(t, command, hasReader(command), want)
+		equal(t, command, printsRequestedText(command), want)
 	}
 }

@@ -36,7 +36,7 @@ func (m *processManager) start(l launch, tag string, pipes *pipes) (*process, er
 	}
 	defer runtime.KeepAlive(files)
 	p := &process{manager: m, tree: tree{tag: tag}}
-	return p, m.withLimits(func() (err error) {
+	return p, m.withWriteLimit(func() (err error) {
 		p.shell, p.status, err = m.children.start(l.path, l.args, attr)
 		return err
 	})
@@ -259,8 +259,8 @@ func ioctl[T any](file *os.File, request uintptr, argument *T) error {
 	})
 }
 
-// readWaiting reads what is in a pipe now, and reports whether it has ended.
-func readWaiting(file *os.File, buffer []byte) (n int, ended bool) {
+// readAvailable reads what is in a pipe now, and reports whether it has ended.
+func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	err := control(file, func(fd int) (err error) {
 		n, err = syscall.Read(fd, buffer)
 		return err

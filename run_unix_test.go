@@ -443,7 +443,7 @@ func TestRunStopLetsASuspendedShellRunItsTrap(t *testing.T) {
 		}
 		return listProcesses()
 	}}
-	_, unlisted := tree{shell: pid}.stop(&lister)
-	equal(t, "the error", unlisted, nil)
+	_, listErr := tree{shell: pid}.stop(&lister)
+	equal(t, "the error", listErr, nil)
 	equal(t, "the trap ran", exists(w.path("trapped")), true)
 }

@@ -45,8 +45,8 @@ const (
 	// any process is left, and to name some.
 	maxListedMembers = 64
 
-	// retryEvery is how often we repeat what Windows gives no way to wait for.
-	retryEvery = 5 * time.Millisecond
+	// retryInterval is how often we repeat what Windows gives no way to wait for.
+	retryInterval = 5 * time.Millisecond
 )
 
 // A process is a shell that we started, and the Job Object that holds its tree.
@@ -66,7 +66,7 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 	if pipes.pty != nil {
 		p.shell, err = pipes.pty.startSuspended(l)
 	} else {
-		p.shell, err = startOn(pipes.child, l, createSuspended|createNoWindow)
+		p.shell, err = startWithFiles(pipes.child, l, createSuspended|createNoWindow)
 	}
 	if err != nil {
 		syscall.CloseHandle(p.tree)
@@ -81,9 +81,9 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 	return p, nil
 }
 
-// startOn starts a program with files as its stdin, stdout and stderr, and with the
+// startWithFiles starts a program with files as its stdin, stdout and stderr, and with the
 // given creation flags. It returns a handle to the process.
-func startOn(files [3]*os.File, l launch, flags uint32) (syscall.Handle, error) {
+func startWithFiles(files [3]*os.File, l launch, flags uint32) (syscall.Handle, error) {
 	defer runtime.KeepAlive(files)
 	_, shell, err := syscall.StartProcess(l.path, l.args, &syscall.ProcAttr{
 		Dir:   l.dir,
@@ -180,11 +180,11 @@ func (p *process) hasExited() bool {
 
 // stop ends p's tree at once, since Windows has no SIGTERM, and returns the
 // pids of any processes that outlast it.
-func (p *process) stop() (survivors []int, unlisted error) {
+func (p *process) stop() (survivors []int, listErr error) {
 	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	end := time.Now().Add(stopGrace)
 	for len(p.members()) > 0 && time.Now().Before(end) {
-		time.Sleep(retryEvery)
+		time.Sleep(retryInterval)
 	}
 	return p.members(), nil
 }
@@ -210,12 +210,12 @@ func interruptUntil(done <-chan struct{}, file *os.File) {
 	raw, err := file.SyscallConn()
 	for err == nil && !isClosed(done) {
 		err = raw.Control(func(handle uintptr) { syscall.CancelIoEx(syscall.Handle(handle), nil) })
-		closesWithin(done, retryEvery)
+		closesWithin(done, retryInterval)
 	}
 }
 
-// readWaiting reads what is in a pipe now, and reports whether it has ended.
-func readWaiting(file *os.File, buffer []byte) (n int, ended bool) {
+// readAvailable reads what is in a pipe now, and reports whether it has ended.
+func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	var waiting uint32
 	ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
 	if ok == 0 {
@@ -485,7 +485,7 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	err = cmp.Or(inErr, outErr)
 	if err == nil {
 		l := launch{path: args[1], commandLine: args[2], env: environment{runtime.GOOS, os.Environ()}}
-		shell, err = startOn([3]*os.File{in, out, out}, l, 0)
+		shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {
 		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr

@@ -27,7 +27,7 @@ func TestRunInterruptsAPipe(t *testing.T) {
 		equal(t, "the read failed", err != nil, true)
 	}
 	writer.WriteString("still usable")
-	n, ended := readWaiting(reader, make([]byte, 100))
+	n, ended := readAvailable(reader, make([]byte, 100))
 	equal(t, "bytes", n, len("still usable"))
 	equal(t, "ended", ended, false)
 }
