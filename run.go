@@ -20,29 +20,32 @@ import (
 	"time"
 )
 
-// This file is the life of a command: a request comes in, an execution runs it
-// to its end, and a result comes out.
+// This file runs one command from start to end. A runner takes a request and starts an execution,
+// which supervises the shell. Reading the execution returns the command's output and state.
 
 // A request is a command to run, from the command line or from a tool call.
 type request struct {
 	settings
 	invocation
 	outputOptions
-	untouched   bool      // with stripping off, the output is not even decoded
-	stdin       io.Reader // nil for none; an *os.File is handed to the command where it can be
-	interactive bool      // stdin stays open after that input, for more
-	// If the shell leaves a child that holds the pipes, adopts keeps the command
-	// running until that child lets go. Otherwise the child is left to itself.
+	untouched   bool      // pass the output on byte for byte, without decoding or stripping it
+	stdin       io.Reader // nil for no input; an *os.File is passed to the command directly if possible
+	interactive bool      // keep the command's stdin open, so that more input can be sent later
+	// adopts says what happens if the shell exits while one of its children still has the output
+	// pipes open. If it is set, the command counts as running until the child closes the pipes.
+	// Otherwise the command ends, and the child runs on unsupervised.
 	adopts bool
 	advice advice
 }
 
-// advice tells the caller, in the caller's own terms, how to give a command what it lacked.
+// advice holds the hints that notes give when a command needed more time, an answer to a prompt, or
+// a terminal. The caller supplies them, since the command line and the MCP tools have different
+// options.
 type advice struct {
 	forTime, forAnswer, forTerminal string
 }
 
-// The exit statuses that are not the command's own, as GNU timeout has them.
+// These exit statuses do not come from the command itself. GNU timeout uses the same numbers.
 const (
 	statusTimeout       = 124
 	statusFailed        = 125
@@ -51,8 +54,8 @@ const (
 	statusSignal        = 128 // plus the signal's number
 )
 
-// drainCommand is the hidden subcommand of a copy of this program that reads a
-// background child's pipe to its end.
+// drainCommand is a hidden subcommand. It makes a copy of this program read and discard the output
+// of a child that was left in the background.
 const drainCommand = "__drain"
 
 // stopGrace is how long a command has to clean up, between SIGTERM and SIGKILL.
@@ -65,22 +68,25 @@ func randomWord() string {
 	return fmt.Sprintf("%012x", rand.Uint64()>>16)
 }
 
-// tagPrefix begins the variable by which a command's processes are known.
+// tagPrefix begins the name of a tag: an environment variable that is unique to one command. The
+// command's processes inherit the tag, and can be found by it.
 const tagPrefix = "SHELLPROXY_RUN_"
 
 // A runner starts commands. It is safe for concurrent use.
 type runner struct {
 	machine
 	oem       codePage
-	secrets   *secrets // nil unless they are masked
+	secrets   *secrets // nil unless secrets are masked
 	store     *store
 	processes *processManager
 	dir       string // if set, commands start here, and not in our own working directory
-	// writeLimit says where commands may write. It is empty if that is not limited.
+	// writeLimit is a sentence for the user that lists the folders in which commands may write. It
+	// is empty if writes are not limited.
 	writeLimit string
 }
 
-// newRunner returns a runner with the settings that no request can change: masking, and the limit on writes.
+// newRunner returns a runner. It applies the settings that no request can change: the masking of
+// secrets, and the limit on writes.
 func newRunner(env environment, s settings) (*runner, error) {
 	r := &runner{
 		machine:   machine{env, defaultDistribution},
@@ -107,23 +113,22 @@ func (r *runner) close() {
 	r.store.removeOwn()
 }
 
-// rememberDir makes commands start in our working directory by its path. A
-// process that stays in a folder which was removed and made again sees it empty.
-// Windows lets no one remove such a folder.
+// rememberDir records the path of our working directory, so that commands start at that path. If
+// the folder is removed and created again, a command that inherited it from us would see the old,
+// empty folder. Windows does not need this, since it does not let a working directory be removed.
 func (r *runner) rememberDir() {
 	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
 		r.dir = dir
 	}
 }
 
-// An execution is a command that has started. A caller that waits for its end
-// reads it once; a caller that does not may read it many times. Its methods are safe
-// for concurrent use.
+// An execution is a command that has started. A caller may wait for it to end and read its output
+// once, or read many times while it runs. Its methods are safe for concurrent use.
 type execution struct {
 	request // with its command masked and abridged, and without its stdin
 	runner  *runner
 	shell   shell
-	path    string   // the PATH that it was given
+	path    string   // the shell's PATH, with secrets masked
 	script  *os.File // a temporary file that holds the command, if it needed one
 	began   time.Time
 
@@ -132,20 +137,20 @@ type execution struct {
 	wsl     *wslReports // nil unless the shell is in WSL
 	output  *output
 
-	stop     context.CancelCauseFunc // asks for the whole tree to be ended; done says when it has
-	stopping atomic.Bool
-	exited   chan struct{} // closed once the shell has exited, and exit is set
+	stop     context.CancelCauseFunc // asks for the process tree to be stopped; wait on done afterwards
+	stopping atomic.Bool             // stopTree has been called
+	exited   chan struct{}           // closed once the shell has exited, and exit is set
 	exit     exit
-	adopted  chan struct{} // closed if it goes on in a child that holds the pipes
+	adopted  chan struct{} // closed if the shell has exited and the command continues in a child
 	done     chan struct{} // closed when nothing more will happen, and outcome is set
 	outcome  outcome
 
-	sawDeniedWrite atomic.Bool  // the output has reported what may be a refused write
-	answeredAt     atomic.Int64 // how many bytes it had written when it was last sent a line
+	sawDeniedWrite atomic.Bool  // the output has an error that the limit on writes may have caused
+	answeredAt     atomic.Int64 // how many bytes the command had written when it was last sent a line
 
 	mu        sync.Mutex
 	notes     []string
-	notesRead int // how many of the notes a read has taken
+	notesRead int // how many of the notes have been returned by read
 }
 
 // exit is how a shell ended.
@@ -157,11 +162,11 @@ type exit struct {
 // outcome is how an execution ended.
 type outcome struct {
 	lasted    time.Duration
-	stopped   error // why we stopped it, if we did
-	leftChild bool  // a child still holds the pipes, and was left to itself
+	stopped   error // why we stopped the command, or nil
+	leftChild bool  // a child still has the output pipes open, and was left running
 }
 
-// start runs a command until it ends, or ctx does. After an error nothing has run.
+// start starts a command, which runs until it ends or ctx is done. If start returns an error, nothing has run.
 func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 	if err := r.secrets.refuseMarkers(append(req.env, req.command)...); err != nil {
 		return nil, err
@@ -181,13 +186,13 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 		x.note("On a terminal, anything that is still in the background (&) when the shell exits is hung up. " +
 			"If it must live on, start it without pty.")
 	}
-	// A job is kept for long, and these may be huge.
+	// The server keeps a job for a long time, so drop or shorten the fields that may be huge.
 	x.command = abridge(r.secrets.mask(x.command))
 	x.stdin = nil
 	x.env = nil
 	x.openOutput()
 	if x.pipes.input != nil {
-		x.pipes.input.start(func() { x.feed(req.stdin) })
+		x.pipes.input.start(func() { x.writeStdin(req.stdin) })
 	}
 	ctx, x.stop = context.WithCancelCause(ctx)
 	go x.supervise(ctx)
@@ -202,7 +207,7 @@ func (x *execution) startShell() (err error) {
 		return err
 	}
 	if r.dir != "" && !filepath.IsAbs(r.expandHome(x.dir)) {
-		x.dir = r.dir + "/" + x.dir // not Join, which would cancel ".." against a link
+		x.dir = r.dir + "/" + x.dir // not Join, which would turn "link/.." into "."
 	}
 	x.hasInput = x.stdin != nil || x.interactive
 	x.oem = systemOEMPage()
@@ -260,7 +265,7 @@ func (x *execution) errorStream() stream {
 	return stderr
 }
 
-// openOutput makes the output, and connects the pipes to it.
+// openOutput creates x.output, and connects the pipes to it.
 func (x *execution) openOutput() {
 	r := x.runner
 	clean := cleanOptions{
@@ -301,8 +306,9 @@ func (x *execution) openOutput() {
 	}
 }
 
-// feed writes the request's own input, which may be nil. It runs in the input's goroutine.
-func (x *execution) feed(stdin io.Reader) {
+// writeStdin writes the request's stdin, which may be nil, to the command. Unless the command is
+// interactive, it then sends end-of-file. It runs in the goroutine that writes x.pipes.input.
+func (x *execution) writeStdin(stdin io.Reader) {
 	in := x.pipes.input
 	in.isLifeline = x.wsl != nil
 	if x.pipes.isConsole() {
@@ -336,9 +342,10 @@ func explainStart(l launch, err error) error {
 	return fmt.Errorf("cannot start %s: %w; %s", l.path, err, fix)
 }
 
-// seemsToDetach reports whether a command has a lone & outside quotes and
-// comments, and no wait after it. What a terminal's hang-up has ended cannot be
-// seen afterwards, so the note that follows from this only states the rule.
+// seemsToDetach reports whether a command seems to leave a process in the background: it has a
+// single & outside quotes and comments, and no wait after it. We cannot see afterwards which
+// processes the terminal's hang-up killed, so the note for such a command is only a general
+// warning.
 func seemsToDetach(command string) bool {
 	literal := regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"|(^|\s)#[^\n]*|<<.*|\(\(.*?\)\)|^.*\bwait\b`)
 	return regexp.MustCompile(`[^&|]&(\s|\)|$)`).MatchString(literal.ReplaceAllString(command, "x"))
@@ -348,7 +355,7 @@ func (x *execution) age() time.Duration {
 	return time.Since(x.began)
 }
 
-// endedAt returns when the command ended. It must have.
+// endedAt returns the time at which the command ended. Call it only after x.done is closed.
 func (x *execution) endedAt() time.Time {
 	return x.began.Add(x.outcome.lasted)
 }
@@ -357,7 +364,7 @@ func (x *execution) activity() activity {
 	return x.pipes.clock.activity()
 }
 
-// note adds a sentence to the next read, unless an earlier read has had the same sentence.
+// note adds a note to the result of the next read. A note that was added before is not added again.
 func (x *execution) note(format string, args ...any) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -366,8 +373,8 @@ func (x *execution) note(format string, args ...any) {
 	}
 }
 
-// send queues input for an interactive command, as input.send does. beforeWrite is called just
-// before the input is written, and is told what will echo it.
+// send queues input for an interactive command, as input.send does. It calls beforeWrite just
+// before the input is written, with the way in which the input will be echoed.
 func (x *execution) send(ctx context.Context, piece inputPiece, beforeWrite func(echoMode)) <-chan delivery {
 	piece.beforeWrite = func() {
 		if piece.isLast || bytes.ContainsAny(piece.data, "\r\n") {
@@ -387,7 +394,7 @@ func (x *execution) hasUnreadInput() bool {
 	return x.terminal && x.pipes.pty.hasUnreadInput()
 }
 
-// supervise owns the command from its start to its end.
+// supervise waits for the command to end, stops it if necessary, and cleans up. It closes x.done last.
 func (x *execution) supervise(ctx context.Context) {
 	release := x.process.startGuard(x.note)
 	go func() {
@@ -395,7 +402,7 @@ func (x *execution) supervise(ctx context.Context) {
 		x.pipes.pty.shellExited()
 		close(x.exited)
 	}()
-	stopped := x.follow(ctx)
+	stopped := x.readToEnd(ctx)
 	if stopped != nil && stopped != errTimeout && stopped != errStopRequested {
 		x.note(stoppedNote, stopped)
 	}
@@ -414,8 +421,9 @@ func (x *execution) supervise(ctx context.Context) {
 	close(x.done)
 }
 
-// follow reads the command's output to its end. It returns why it had to stop the command, if it did.
-func (x *execution) follow(ctx context.Context) error {
+// readToEnd reads the command's output until the command ends. If it has to stop the command, it
+// returns the reason.
+func (x *execution) readToEnd(ctx context.Context) error {
 	x.pipes.startReaders()
 	timeout := after(x.Timeout.duration())
 	select {
@@ -432,16 +440,17 @@ func (x *execution) follow(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	x.pipes.finishReading(ctx)
-	if !x.pipes.haveWriter() || !x.adopts && ctx.Err() == nil {
+	leavesChildren := !x.adopts && ctx.Err() == nil
+	if !x.pipes.haveWriter() || leavesChildren {
 		return nil
 	}
 
-	// The shell has exited, and a child of it holds the pipes.
+	// The shell has exited, and one of its children still has the output pipes open.
 	x.pipes.startReaders()
 	if ctx.Err() == nil {
 		close(x.adopted)
 	}
-	if !x.interactive { // only the timeout of an interactive command is meant for its children too
+	if !x.interactive { // the timeout applies to such a child only if the command is interactive
 		timeout = nil
 	}
 	select {
@@ -457,14 +466,15 @@ func (x *execution) follow(ctx context.Context) error {
 
 // stopAtTimeout stops the command, adds a note on what it may have been waiting for, and returns errTimeout.
 func (x *execution) stopAtTimeout() error {
-	// Look first, since a program may leave its screen as it ends. But do not wait
-	// long for the look: a stdout that no one reads keeps the output locked.
-	const longestLook = 100 * time.Millisecond
+	// Inspect the output before stopping the command, since a program may clear its screen as it
+	// exits. But do not delay the stop for long: if no one reads our stdout, the output stays
+	// locked.
+	const maxInspectTime = 100 * time.Millisecond
 	var waiting string
-	looked := spawn(func() { waiting = x.describeWaiting(x.advice.forAnswer) })
-	closesWithin(looked, longestLook)
+	inspected := spawn(func() { waiting = x.describeWaiting(x.advice.forAnswer) })
+	closesWithin(inspected, maxInspectTime)
 	x.stopTree()
-	<-looked
+	<-inspected
 	x.note("The command timed out after %v and was stopped. %s", x.Timeout.duration(), cmp.Or(waiting, x.advice.forTime))
 	switch {
 	case x.terminal && x.pipes.input.keyboard.midLine.Load():
@@ -479,11 +489,13 @@ func (x *execution) stopAtTimeout() error {
 	return errTimeout
 }
 
-// stopTree ends all of the command's processes, and takes their last output.
+// stopTree stops all of the command's processes, and reads their remaining output.
 func (x *execution) stopTree() {
-	const mostNamed = 10
+	const maxPIDsInNote = 10
 	x.stopping.Store(true)
-	if x.wsl != nil { // close the lifeline, and give the wrapper time for its SIGTERM and its SIGKILL
+	if x.wsl != nil {
+		// Our signals do not reach into WSL. Closing stdin makes wslWrapper send SIGTERM and
+		// then SIGKILL, so wait long enough for both.
 		x.pipes.input.close()
 		closesWithin(x.exited, stopGrace+stopGrace/2)
 	}
@@ -498,13 +510,13 @@ func (x *execution) stopTree() {
 			listErr)
 	case len(survivors) > 0:
 		x.note("These processes could not be ended, perhaps because they run as another user: %v.",
-			survivors[:min(len(survivors), mostNamed)])
+			survivors[:min(len(survivors), maxPIDsInNote)])
 	case x.pipes.haveWriter():
 		x.note("A process that could not be traced to the command still held its output, and may be running.")
 	}
 }
 
-// explainWSL turns what wslWrapper has or has not reported into notes.
+// explainWSL adds a note if wslWrapper never started, or if it reported a child in the background.
 func (x *execution) explainWSL(stopped error) {
 	hasFailed := stopped == errTimeout || stopped == nil && x.exit.code != 0
 	switch {
@@ -517,8 +529,8 @@ func (x *execution) explainWSL(stopped error) {
 	}
 }
 
-// handOverPipes gives the pipes to readers that outlive us, so that what the
-// command left in the background does not die of SIGPIPE when it writes.
+// handOverPipes passes the output pipes to helper processes that can outlive shellproxy. Without a
+// reader, a process that the command left in the background would die of SIGPIPE at its next write.
 func (x *execution) handOverPipes() {
 	x.note("Something in the background still holds the output. It keeps running, " +
 		"and what it writes from now on is discarded; redirect it to a file to keep it.")
@@ -547,7 +559,8 @@ func (x *execution) status() result {
 	if res.Running {
 		res.DurationMS = x.age().Milliseconds()
 		res.leftChild = isClosed(x.adopted)
-		// While it is being stopped, the exit code depends on why, which outcome will say.
+		// There is no exit code yet while the shell runs. Nor is there one during a stop, since the
+		// code depends on the reason for the stop, which x.outcome will hold.
 		if !isClosed(x.exited) || x.stopping.Load() && !res.leftChild {
 			return res
 		}
@@ -556,7 +569,7 @@ func (x *execution) status() result {
 		res.stopped = x.outcome.stopped
 		res.leftChild = x.outcome.leftChild
 	}
-	code := statusFailed // as it stays for a shell that cannot be ended
+	code := statusFailed // reported if the shell could not be killed
 	switch {
 	case errors.Is(res.stopped, errTimeout):
 		code = statusTimeout
@@ -569,7 +582,7 @@ func (x *execution) status() result {
 	return res
 }
 
-// read takes the text and the notes since the last read. rows is passed on to output.read.
+// read returns the text and the notes that are new since the last read. rows is passed on to output.read.
 func (x *execution) read(rows rowFilter) *reading {
 	r := x.output.read(x.status(), rows)
 	r.shell = x.shell
@@ -582,7 +595,9 @@ func (x *execution) read(rows rowFilter) *reading {
 	if x.shell.posix() && !x.terminal && r.anyTextStream(func(stats decodeStats) bool { return stats.crlf }) {
 		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
 	}
-	if x.sawDeniedWrite.Load() && (r.ExitCode == nil || *r.ExitCode != statusNotExecutable) {
+	// A file that is not executable also gives "Permission denied".
+	notExecutable := r.ExitCode != nil && *r.ExitCode == statusNotExecutable
+	if x.sawDeniedWrite.Load() && !notExecutable {
 		x.note("%s, by shellproxy's setting writable, which may be why a write or a link was refused. "+
 			"Work there, or ask the user to add a folder.", x.runner.writeLimit)
 	}
@@ -600,11 +615,11 @@ func (x *execution) read(rows rowFilter) *reading {
 	return r
 }
 
-// askingSilence is how long a program must have been silent to seem to wait for an answer.
+// askingSilence is how long a program must be silent after a prompt before we report that it is waiting.
 const askingSilence = 2 * time.Second
 
 var (
-	// promptPattern matches an unfinished line that ends as a question or a prompt does.
+	// promptPattern matches an unfinished line that ends like a question or a prompt.
 	promptPattern = lazyPattern(
 		`[?？:：❯›»]\s*$`,
 		`(^|[^=-]|[^=-]=)>\s*$|\$\s*$|(^|[^#])# $|(^|\D)% $`, // a shell or a REPL
@@ -618,8 +633,8 @@ var (
 	notPromptPattern = lazyPattern(`\d/\d+[)\]]\s*$`, `(</\w+|/)>\s*$`)
 )
 
-// describeWaiting returns a sentence on what the command seems to be waiting for, or "".
-// forAnswer says how the caller can answer a question.
+// describeWaiting returns a sentence that says what the command seems to be waiting for, or "" if
+// it does not seem to be waiting. forAnswer is the hint on how to answer a prompt.
 func (x *execution) describeWaiting(forAnswer string) string {
 	now := x.output.snapshot(allRows)
 	if now.wantsTerminal {
@@ -630,28 +645,31 @@ func (x *execution) describeWaiting(forAnswer string) string {
 	line := strings.ToValidUTF8(string(end[lineStart(end):]), "")
 	written := x.activity()
 	isUnanswered := written.bytes > x.answeredAt.Load() && written.silence >= askingSilence
-	if !isUnanswered || now.onAlternate || !promptPattern().MatchString(line) || notPromptPattern().MatchString(line) {
+	isPrompt := promptPattern().MatchString(line) && !notPromptPattern().MatchString(line)
+	if !isUnanswered || now.onAlternate || !isPrompt {
 		return ""
 	}
 	return fmt.Sprintf("It seems to be waiting for an answer to %q: %s.", strings.TrimSpace(line), forAnswer)
 }
 
-// deniedWriteMessages are how programs report the errors that a limit on writes causes.
+// deniedWriteMessages are parts of the messages with which programs report the errors that the
+// limit on writes causes. Some lack their first letter, so that they match it in either case.
 var deniedWriteMessages = []string{
 	"ermission denied", "EACCES", "PermissionError", "AccessDenied",
 	"权限不够", "Keine Berechtigung", "Permission non accord",
 	"ross-device link", "EXDEV", "跨设备链接", "no new privileges",
 }
 
-// reportsDeniedWrite reports whether text has a line about what may be a refused write or link.
+// reportsDeniedWrite reports whether text has an error message that the limit on writes may have
+// caused. It ignores source code, errors in /proc and /sys, and failed SSH logins.
 func reportsDeniedWrite(text []byte) bool {
-	for _, refusal := range deniedWriteMessages {
-		if !bytes.Contains(text, []byte(refusal)) {
+	for _, message := range deniedWriteMessages {
+		if !bytes.Contains(text, []byte(message)) {
 			continue
 		}
 		otherCause := regexp.MustCompile(`(^|[^\w/.-])/(proc|sys)/|denied \(publickey|denied, please try`)
 		for line := range bytes.Lines(text) {
-			if bytes.Contains(line, []byte(refusal)) && !otherCause.Match(line) && !isSource(line) {
+			if bytes.Contains(line, []byte(message)) && !otherCause.Match(line) && !isSource(line) {
 				return true
 			}
 		}
