@@ -20,19 +20,20 @@ import (
 // This file is our end of a command's pipes or terminal. The first half reads the
 // command's output, and the second half writes its input.
 
-// After the shell has exited, its children get this long to finish writing:
-// enough for `>(tee log)`, and little to wait for `server &`.
+// After the shell has exited, its children get a short time to finish writing. It is long enough
+// for `>(tee log)`, and short enough that `server &` returns quickly.
 const (
-	lingerSilence = 250 * time.Millisecond
-	lingerLimit   = time.Second
-	// Waiting for our own reader counts towards neither, except after this many
-	// bytes: a child that floods would otherwise hold the call for ever.
+	lingerSilence = 250 * time.Millisecond // the longest wait for the next write
+	lingerLimit   = time.Second            // the longest wait in total
+	// Time in which we are blocked on writing our own output does not count towards these limits.
+	// Once the children have written lingerBytes, it does count towards lingerLimit. Otherwise a
+	// child that never stops writing could delay the result for ever.
 	lingerBytes = 16 << 20
 )
 
 const (
-	readSize = 64 << 10 // what a pipe usually holds
-	maxPipe  = 1 << 20  // and the most that one can be made to
+	readSize = 64 << 10 // the usual capacity of a pipe
+	maxPipe  = 1 << 20  // the largest capacity that a pipe can be given
 )
 
 // An outputPipe is our end of one stream.
@@ -45,19 +46,20 @@ type outputPipe struct {
 // pipes are the files between us and a command.
 type pipes struct {
 	child     [3]*os.File // the command's stdin, stdout and stderr, unless it has a terminal
-	childEnds []*os.File  // the files in child that we opened, and close once the command has started
+	childEnds []*os.File  // the files in child that we opened; closed once the command has started
 	outputs   []*outputPipe
 	input     *input // nil if we write nothing to the command
 	pty       *pty   // nil unless the command has a terminal
 
-	write func(stream, []byte) // takes what the readers read
+	write func(stream, []byte) // receives the data that is read from outputs
 	clock stopwatch
 
 	stopReaders func()
-	readersDone chan struct{} // closed when the readers were halted, or every pipe has ended
+	readersDone chan struct{} // closed when the readers have been stopped, or every pipe has ended
 }
 
-// openOutputs opens a pipe for each of the streams from stdout to last. If last is stdout, stderr shares its pipe.
+// openOutputs opens the pipes for the command's stdout and stderr. last is the stream on which
+// stderr arrives: if it is stdout, the two share one pipe.
 func (p *pipes) openOutputs(last stream) error {
 	for s := range last + 1 {
 		ours, theirs, err := os.Pipe()
@@ -91,7 +93,8 @@ func (p *pipes) openNullInput() (err error) {
 	return err
 }
 
-// openTerminal opens a terminal on which stdin, which may be nil, is going to be typed.
+// openTerminal opens a terminal for the command. stdin, which may be nil, is the input that will be
+// typed later. Here it is only checked for lines that are too long.
 func (p *pipes) openTerminal(stdin io.Reader) (err error) {
 	p.pty, err = openPTY()
 	if err != nil {
@@ -130,16 +133,16 @@ func (p *pipes) haveWriter() bool {
 	return !p.isConsole() && slices.ContainsFunc(p.outputs, isOpen)
 }
 
-// isConsole reports whether the output comes from a Windows pseudo-console. Then
-// it is the console that holds the pipe, for a while after it was closed.
+// isConsole reports whether the output comes from a Windows pseudo-console. The console, not the
+// command, holds the other end of that pipe, and keeps it open for a while after being closed.
 func (p *pipes) isConsole() bool {
 	return p.pty != nil && runtime.GOOS == "windows"
 }
 
 // startReaders starts a goroutine for each pipe, which copies it to p.write.
 func (p *pipes) startReaders() {
-	ctx, halt := context.WithCancel(context.Background())
-	p.stopReaders = halt
+	ctx, stop := context.WithCancel(context.Background())
+	p.stopReaders = stop
 	p.readersDone = make(chan struct{})
 	var running atomic.Int32
 	running.Store(int32(len(p.outputs)))
@@ -153,15 +156,15 @@ func (p *pipes) startReaders() {
 	}
 }
 
-// copyPipe reads a pipe until it ends, or ctx does.
+// copyPipe copies a pipe to p.write until the pipe ends or ctx is done.
 func (p *pipes) copyPipe(ctx context.Context, pipe *outputPipe) {
-	buffer := make([]byte, 1<<10) // most commands say little
+	buffer := make([]byte, 1<<10) // most commands write little, so start small
 	for !pipe.ended && ctx.Err() == nil {
 		n, err := pipe.file.Read(buffer)
 		if n > 0 {
 			p.clock.countWrite(n)
 			p.write(pipe.stream, buffer[:n])
-			p.clock.countWrite(0) // slow cleaning is not silence
+			p.clock.countWrite(0) // the time spent in p.write does not count as silence
 		}
 		pipe.ended = err != nil && ctx.Err() == nil
 		if n == len(buffer) && n < readSize {
@@ -170,10 +173,10 @@ func (p *pipes) copyPipe(ctx context.Context, pipe *outputPipe) {
 	}
 }
 
-// finishReading ends the readers once the shell has gone. Its children get a
-// moment to finish writing, and then whatever is in the pipes is taken.
+// finishReading stops the readers after the shell has exited. It gives the shell's children a short
+// time to finish writing, and then reads whatever is left in the pipes.
 func (p *pipes) finishReading(ctx context.Context) {
-	if p.isConsole() { // it draws its last frame as it closes
+	if p.isConsole() { // a console draws its last frame as it closes
 		closesWithin(p.readersDone, lingerLimit)
 	}
 	p.linger(ctx)
@@ -193,7 +196,8 @@ func (p *pipes) finishReading(ctx context.Context) {
 	}
 }
 
-// linger returns when the pipes have ended, or the shell's children have had their moment.
+// linger waits until the pipes have ended, or the shell's children have used up lingerSilence or
+// lingerLimit. It returns early if it finds that ctx is done.
 func (p *pipes) linger(ctx context.Context) {
 	began := time.Now()
 	atExit := p.clock.activity()
@@ -210,13 +214,13 @@ func (p *pipes) linger(ctx context.Context) {
 	}
 }
 
-// A stopwatch times a command's output. It is paused while we wait for our own
-// reader, since the command cannot write then. It is safe for concurrent use.
+// A stopwatch times a command's output. It is paused while we are blocked on writing our own
+// output, since the command cannot write then either. It is safe for concurrent use.
 type stopwatch struct {
 	mu        sync.Mutex
-	began     time.Time // moved on by each pause
-	paused    time.Time // zero while it runs
-	lastWrite time.Duration
+	began     time.Time     // the start time, plus the length of all pauses
+	paused    time.Time     // when the current pause began, or zero
+	lastWrite time.Duration // the elapsed time at the last write
 	bytes     int64
 }
 
@@ -234,7 +238,7 @@ func (w *stopwatch) activity() activity {
 	return activity{w.bytes, now, now - w.lastWrite}
 }
 
-// elapsed is called with the lock held.
+// elapsed returns the time since the start, without pauses. The caller holds w.mu.
 func (w *stopwatch) elapsed() time.Duration {
 	return cmp.Or(w.paused, time.Now()).Sub(w.began)
 }
@@ -259,8 +263,8 @@ func (w *stopwatch) resume() {
 	w.paused = time.Time{}
 }
 
-// interruptibly runs use, and makes its reads and writes of file fail once ctx
-// has ended. The file can be used again afterwards.
+// interruptibly calls use, and makes its reads and writes of file fail once ctx is done. The file
+// can be used again afterwards.
 func interruptibly(ctx context.Context, file *os.File, use func()) {
 	used := make(chan struct{})
 	restored := make(chan struct{})
@@ -275,8 +279,9 @@ func interruptibly(ctx context.Context, file *os.File, use func()) {
 	}
 }
 
-// A blockingFile is one of our own standard streams. Another process that shares
-// it may make it non-blocking at any time, as Node does, so we wait by ourselves.
+// A blockingFile wraps one of our own standard streams, and waits when a read or write returns
+// EAGAIN. Another process that shares the stream may make it non-blocking at any time, as Node
+// does.
 type blockingFile struct{ file *os.File }
 
 func (f blockingFile) Read(p []byte) (int, error) {
@@ -303,11 +308,13 @@ const (
 	// inputChunk is how much is written at once. It is also the precision with
 	// which we can say, on Windows, how much of its input a command took.
 	inputChunk = 4 << 10
-	// eofInterval is how soon the next reader of a terminal gets its own end-of-file.
+	// eofInterval is how often end-of-file is typed again, for the next program that reads the terminal.
 	eofInterval = 100 * time.Millisecond
-	// consoleIdleTime is how long a console must rest on an empty row before it gets end-of-file.
+	// consoleIdleTime is how long a Windows console must be silent, with its cursor on an empty
+	// row, before end-of-file is typed.
 	consoleIdleTime = 500 * time.Millisecond
-	// maxTypedLine is what a terminal in line mode keeps of a line, on macOS.
+	// maxTypedLine is the longest line that a terminal in line mode accepts. This is the limit on
+	// macOS, and we apply it on Linux too.
 	maxTypedLine = 1023
 )
 
@@ -323,26 +330,26 @@ var (
 type input struct {
 	file     *os.File
 	keyboard *keyboard // nil unless file is a terminal
-	// isLifeline is set under WSL. The input then goes as the lines that wslWrapper
-	// decodes, and file stays open, since closing it would stop the command.
+	// isLifeline is set under WSL, where closing file tells wslWrapper to stop the command. So file
+	// stays open, and both the input and end-of-file are encoded as lines that wslWrapper decodes.
 	isLifeline bool
 
 	queue  *queue[func()]
-	open   context.Context // ends at close
+	open   context.Context // done once close is called
 	cancel context.CancelFunc
 	writer sync.WaitGroup
 	ended  bool // end-of-file was sent on a pipe
 }
 
-// An inputPiece is input that is written in one go.
+// An inputPiece is input that is written as a unit, with no other input in between.
 type inputPiece struct {
-	data        []byte
-	continues   bool   // it is a later piece of the same text
-	isLast      bool   // end-of-file follows it
-	beforeWrite func() // if not nil, it is called just before the piece is written; never if the piece is refused
+	data           []byte
+	isContinuation bool   // data continues the text of the previous piece
+	isLast         bool   // end-of-file follows it
+	beforeWrite    func() // if not nil, called just before the piece is written, unless it is refused
 }
 
-// A delivery says how many bytes the command's stdin took, and why not all.
+// A delivery is the result of writing a piece: how many bytes were written, and any error.
 type delivery struct {
 	sent int
 	err  error
@@ -354,7 +361,7 @@ func newInput(file *os.File, keys *keyboard) *input {
 	return in
 }
 
-// start starts the writer. It calls first, and then writes the pieces that are sent.
+// start starts the goroutine that writes the input. It calls first, and then writes the queued pieces.
 func (in *input) start(first func()) {
 	in.writer.Add(1)
 	go func() {
@@ -374,8 +381,8 @@ func (in *input) close() {
 	in.file.Close()
 }
 
-// send queues a piece, and returns at once. The channel gets one delivery: when
-// all is written, or when ctx has ended, after which no more of the piece is written.
+// send queues a piece, and returns at once. The channel receives one delivery, when the piece has
+// been written or ctx is done. After ctx is done, no more of the piece is written.
 func (in *input) send(ctx context.Context, piece inputPiece) <-chan delivery {
 	outcome := make(chan delivery, 1)
 	stopWatchingContext := context.AfterFunc(ctx, func() { outcome <- delivery{0, ctx.Err()} })
@@ -390,13 +397,14 @@ func (in *input) send(ctx context.Context, piece inputPiece) <-chan delivery {
 	return outcome
 }
 
-// copyFrom writes all of source, and returns why it could not, unless the command has closed its stdin.
+// copyFrom writes all of source to the command. It is not an error if the command closes its stdin first.
 func (in *input) copyFrom(source io.Reader) error {
 	if file, ok := source.(*os.File); ok {
 		source = blockingFile{file}
 	}
-	// A read of source may block for ever, and close must not wait for it. Only the command
-	// line has such a source, and it exits with its one command.
+	// A read of source may block for ever, and close must not wait for it, so a separate goroutine
+	// reads it. That goroutine may never end. Only `shellproxy run` has such a source, and it exits
+	// after one command.
 	relay, relayEnd := io.Pipe()
 	context.AfterFunc(in.open, func() { relay.Close() })
 	go func() {
@@ -404,8 +412,9 @@ func (in *input) copyFrom(source io.Reader) error {
 		relayEnd.CloseWithError(err)
 	}()
 	for buffer := make([]byte, readSize); ; {
-		n, err := relay.Read(buffer)
-		switch err = cmp.Or(in.deliver(in.open, inputPiece{data: buffer[:n], continues: true}).err, err); err {
+		n, readErr := relay.Read(buffer)
+		written := in.deliver(in.open, inputPiece{data: buffer[:n], isContinuation: true})
+		switch err := cmp.Or(written.err, readErr); err {
 		case nil:
 		case io.EOF, errInputClosed:
 			return nil
@@ -415,9 +424,10 @@ func (in *input) copyFrom(source io.Reader) error {
 	}
 }
 
-// sendEOFToEveryReader sends end-of-file to a command that is not interactive. On a Unix
-// terminal that is a key, which one read uses up, so it is typed again and again.
-// On a Windows console it is a line, which is typed once, and only after other input.
+// sendEOFToEveryReader sends end-of-file to a command that is not interactive. A pipe needs it only
+// once. On a Unix terminal, end-of-file is a key that one read consumes, so it is typed repeatedly
+// until the input is closed. On a Windows console it is a line, which is typed once, and only if
+// other input was typed before.
 func (in *input) sendEOFToEveryReader() {
 	switch k := in.keyboard; {
 	case k == nil, k.consoleIsIdle != nil && k.wasUsed.Load():
@@ -431,7 +441,7 @@ func (in *input) sendEOFToEveryReader() {
 	}
 }
 
-// deliver writes one piece, and gives up when ctx ends.
+// deliver writes one piece, and gives up when ctx is done.
 func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 	if in.open.Err() != nil || in.ended {
 		return delivery{0, errInputClosed}
@@ -454,7 +464,8 @@ func (in *input) deliver(ctx context.Context, piece inputPiece) (d delivery) {
 			chunk := data[d.sent:min(d.sent+inputChunk, len(data))]
 			var n int
 			n, d.err = in.file.Write(in.encode(chunk))
-			if d.err == nil || n > len(chunk) { // n counts encoded bytes, so after an error it is an estimate
+			// n counts encoded bytes, so after an error it is only an estimate.
+			if d.err == nil || n > len(chunk) {
 				n = len(chunk)
 			}
 			d.sent += n
@@ -506,18 +517,20 @@ type keyboard struct {
 	wasUsed atomic.Bool // something has been typed
 	// applicationKeys is set while the program wants ESC O A, not ESC [ A, for the up key.
 	applicationKeys atomic.Bool
-	// consoleIsIdle is nil except on Windows. It reports whether the console has taken
-	// what was typed, and shows no prompt.
+	// consoleIsIdle is nil except on Windows. It reports whether the console has read what was
+	// typed, and shows no prompt.
 	consoleIsIdle func() bool
 }
 
 // prepare returns a piece's data with the cursor keys in the form that the program wants, or refuses the piece.
 func (k *keyboard) prepare(piece inputPiece) ([]byte, error) {
 	data := piece.data
-	if trial := k.line; k.pty.inLineMode() && trial.overflows(data) {
+	trial := k.line // a copy, since overflows changes it
+	if k.pty.inLineMode() && trial.overflows(data) {
 		return nil, errLongLine
 	}
-	k.line.afterCR = k.line.afterCR && piece.continues // a newline in the next call is an Enter of its own
+	// A CR and a LF are one Enter only if they belong to the same text.
+	k.line.afterCR = k.line.afterCR && piece.isContinuation
 	if k.applicationKeys.Load() {
 		for _, key := range []byte("ABCDHF") {
 			data = bytes.ReplaceAll(data, []byte{escape, '[', key}, []byte{escape, 'O', key})
@@ -526,7 +539,7 @@ func (k *keyboard) prepare(piece inputPiece) ([]byte, error) {
 	return data, nil
 }
 
-// keys returns data with each newline, or CRLF, as Enter.
+// keys returns data with each LF or CRLF replaced by Enter (CR), and records that it was typed.
 func (k *keyboard) keys(data []byte) (keys []byte) {
 	for _, b := range data {
 		if b != '\n' {
@@ -544,8 +557,9 @@ func (k *keyboard) keys(data []byte) (keys []byte) {
 	return keys
 }
 
-// typeEOF types end-of-file. On a Windows console that is a line like any other, which a prompt
-// would take for a yes or a password. So there it first waits until no prompt is shown.
+// typeEOF types end-of-file. On a Windows console, end-of-file is a line like any other, which a
+// prompt would accept as a yes or a password. So on Windows typeEOF first waits until no prompt is
+// shown.
 func (k *keyboard) typeEOF(ctx context.Context) error {
 	for isReady := k.consoleIsIdle == nil; !isReady; isReady = k.consoleIsIdle() {
 		if closesWithin(ctx.Done(), consoleIdleTime) {
@@ -554,32 +568,32 @@ func (k *keyboard) typeEOF(ctx context.Context) error {
 	}
 	keys := endOfFileKeys
 	if k.line.length > 0 && k.pty.inLineMode() {
-		keys += keys // the first only hands over the unfinished line
+		keys += keys // the first Ctrl-D only passes the unfinished line to the program
 	}
 	k.line = typedLine{}
 	_, err := k.pty.keyboard.WriteString(keys)
 	return err
 }
 
-// A typedLine follows the line that is being typed on a terminal.
+// A typedLine tracks the line that is being typed on a terminal.
 type typedLine struct {
-	length  int // bytes since the last Enter
-	afterCR bool
+	length  int  // bytes since the last Enter
+	afterCR bool // the last byte was a CR
 }
 
-// step follows one byte that is typed.
+// step updates t for one typed byte.
 func (t *typedLine) step(b byte) {
 	t.afterCR = b == '\r'
 	t.length++
 	switch b {
-	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@':
+	case '\r', '\n', 'C' - '@', 'D' - '@', 'U' - '@': // Enter, Ctrl-C, Ctrl-D and Ctrl-U
 		t.length = 0
 	case deleteByte:
-		t.length = max(0, t.length-2)
+		t.length = max(0, t.length-2) // this byte, and the byte that it erases
 	}
 }
 
-// overflows reports whether typing data would make a line too long for line mode.
+// overflows steps through data, and reports whether a line becomes longer than maxTypedLine.
 func (t *typedLine) overflows(data []byte) bool {
 	for _, b := range data {
 		t.step(b)
@@ -617,7 +631,7 @@ func isRegular(file *os.File) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// An echoMode is whether what is typed will appear in the output.
+// An echoMode says whether typed input will appear in the output, and what puts it there.
 type echoMode int
 
 const (
