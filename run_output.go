@@ -8,16 +8,16 @@ import (
 	"sync"
 )
 
-// This file holds a command's text from the moment it is written until a read takes it.
+// This file cleans a command's output as it arrives, and stores the text until it is read.
 
-// A stream names one of the texts that an output has.
+// A stream identifies one of a command's texts: stdout, stderr, or the transcript of both.
 type stream int
 
 const (
 	stdout stream = iota
 	stderr
-	// transcript has the lines of both streams with their labels, in order of arrival. A
-	// line enters it at its newline, and once more if it is redrawn.
+	// transcript has the lines of both streams in order of arrival, each with a label such as
+	// "[stdout] ". A line is added when its newline arrives, and again if it is redrawn.
 	transcript
 )
 
@@ -26,18 +26,18 @@ func (s stream) String() string {
 }
 
 const (
-	// maxReply is the most that a tool call can ask for. Even as escaped JSON,
-	// twice over, it stays under the 10 MiB that clients accept.
+	// maxReply is the most text that a tool call can ask for. A reply has the text twice, escaped
+	// as JSON, and still stays under the 10 MiB that clients accept.
 	maxReply = 512 << 10
-	// maxLead is how much is remembered of the unfinished line that a read returned.
+	// maxLead is the most bytes that a returnedLine keeps.
 	maxLead = 16 << 10
 )
 
-// outputOptions say what becomes of a command's text.
+// outputOptions say what to do with a command's text.
 type outputOptions struct {
 	keeps [3]bool // by stream: whether its text is kept for a read
-	live  bool    // whether there is a transcript
-	// tee, if it is not nil, also gets the text of each stream as that is produced. It may block.
+	live  bool    // whether to produce the transcript
+	// tee, if it is not nil, is called with the text of each stream as it is produced. It may block.
 	tee   func(stream, []byte)
 	limit int // the largest limit that a read will use, if that is over maxReply
 }
@@ -48,23 +48,24 @@ type output struct {
 	options outputOptions
 	store   *store
 
-	mu       sync.Mutex
-	cleaners [2]*cleaner
-	labeller labeller
-	unread   [3]*spool // the text that the cleaners have passed on since the last read
-	leads    [2]lead
+	mu            sync.Mutex
+	cleaners      [2]*cleaner
+	labeller      labeller
+	unread        [3]*spool // the text that the cleaners have passed on since the last read
+	returnedLines [2]returnedLine
 	history
-	ended bool  // the last text has been read
-	fault error // a cleaner has panicked
+	ended bool  // the command has ended, and all its text has been read
+	fault error // set if a cleaner has panicked
 }
 
-// A lead is the unfinished line with which the last read ended. Later text may continue it.
-type lead struct {
+// A returnedLine is the unfinished line at the end of the text that the last read returned, such as
+// "Password: ". It is remembered because later text may continue it.
+type returnedLine struct {
 	line      []byte // at most its last maxLead bytes
-	oldBlanks int    // how far the cursor was beyond its end
+	oldBlanks int    // how many columns the cursor was past the end of the line
 }
 
-// A history counts what has happened to an output.
+// A history counts the writes and reads of an output.
 type history struct {
 	writes   int64
 	reads    int64
@@ -92,7 +93,7 @@ func (o *output) renewSpools() {
 	}
 }
 
-// writer returns the last stage for a stream's text. It is called with the lock held.
+// writer returns the writer that receives a stream's cleaned text. That writer must be called with o.mu held.
 func (o *output) writer(s stream) writerFunc {
 	return func(text []byte) {
 		if o.options.keeps[s] {
@@ -104,8 +105,8 @@ func (o *output) writer(s stream) writerFunc {
 	}
 }
 
-// write takes bytes from the command. After an error it drops all further bytes,
-// and the command should be stopped.
+// write cleans bytes that the command wrote. After an error it drops all further bytes, and the
+// command should be stopped.
 func (o *output) write(s stream, data []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -136,38 +137,39 @@ func (o *output) useCleaner(use func()) {
 type snapshot struct {
 	texts [2]unreadText
 	history
-	screenState // of stdout, except that wantsTerminal is true if it holds for either stream
+	screenState // stdout's state, except that either stream can set wantsTerminal
 }
 
-// An unreadText is the part of one stream that no read has returned yet. It is the first
-// size bytes of kept, followed by what the cleaner holds back. Offsets count from the start of
-// kept. The lead, which a read has returned, comes before that at negative offsets.
+// An unreadText is the part of one stream that no read has returned yet. It consists of the first
+// size bytes of kept, followed by preview.held, which is the text that the cleaner still holds
+// back. Offsets count from the start of kept. The returnedLine comes before that, at negative
+// offsets.
 type unreadText struct {
-	lead    // empty if the text does not continue it
-	kept    *spool
-	size    int64
-	preview // held ends with a space for each of its blanks
+	returnedLine // empty if the unread text does not continue that line
+	kept         *spool
+	size         int64
+	preview      // here held also ends with preview.blanks spaces
 }
 
 func (t unreadText) start() int64 { return -int64(len(t.line)) }
 func (t unreadText) end() int64   { return t.size + int64(len(t.held)) }
 
-// bytes returns a copy of a part of the text. It ends early at text that the spool could not keep.
+// bytes returns a copy of a part of the text. The copy stops short if it reaches text that the spool has lost.
 func (t unreadText) bytes(part span) []byte {
 	within := func(start, end int64) span {
 		return span{min(max(part.start, start), end) - start, min(max(part.end, start), end) - start}
 	}
-	inLead := within(t.start(), 0)
+	inLine := within(t.start(), 0)
 	inKept := within(0, t.size)
 	inHeld := within(t.size, t.end())
 	middle := readSpan(t.kept, inKept)
 	if int64(len(middle)) < inKept.size() {
 		inHeld = span{}
 	}
-	return slices.Concat(t.line[inLead.start:inLead.end], middle, t.held[inHeld.start:inHeld.end])
+	return slices.Concat(t.line[inLine.start:inLine.end], middle, t.held[inHeld.start:inHeld.end])
 }
 
-// tail returns at most the last n bytes of the text, without the blanks for the cursor.
+// tail returns at most the last n bytes of the text, without the spaces that stand for the cursor's position.
 func (t unreadText) tail(n int64) []byte {
 	end := t.end() - int64(t.blanks)
 	return t.bytes(span{end - n, end})
@@ -193,14 +195,14 @@ func (o *output) snapshotLocked(rows rowFilter) snapshot {
 		text.kept = o.unread[s]
 		text.size = text.kept.size
 		if !text.startsAnew {
-			text.lead = o.leads[s]
+			text.returnedLine = o.returnedLines[s]
 		}
 	}
 	return snap
 }
 
-// markInput is called before input is sent. It returns a snapshot of what was there before
-// the input. From now on, the alternate screen's present rows are not among its newRows.
+// markInput must be called before input is sent to the command. It returns a snapshot of the text
+// before that input. The rows that are now on the alternate screen no longer count as newRows.
 func (o *output) markInput() snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -208,9 +210,9 @@ func (o *output) markInput() snapshot {
 	return o.snapshotLocked(newRows)
 }
 
-// read takes all the text since the last read, an unfinished line included. status is the state
-// of the command, which must be found out first: if the command has ended, no more can be written.
-// rows applies only to the snapshot in the reading.
+// read removes and returns all the text since the last read, including an unfinished line. status
+// is the state of the command. The caller must get it before the call, so that a command that is
+// reported as ended has no output still to come. rows applies only to the snapshot in the reading.
 func (o *output) read(status result, rows rowFilter) *reading {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -218,7 +220,7 @@ func (o *output) read(status result, rows rowFilter) *reading {
 	for s, text := range o.snapshotLocked(allRows).texts {
 		c := o.cleaners[s]
 		end := text.tail(maxLead)
-		o.leads[s] = lead{bytes.Clone(end[lineStart(end):]), text.blanks}
+		o.returnedLines[s] = returnedLine{bytes.Clone(end[lineStart(end):]), text.blanks}
 		if status.Running {
 			o.useCleaner(c.flush)
 		} else {
@@ -238,7 +240,7 @@ func (o *output) read(status result, rows rowFilter) *reading {
 	return r
 }
 
-// wasReadToEnd reports whether a read has taken the last text of a command that has ended.
+// wasReadToEnd reports whether the command has ended and all its text has been read.
 func (o *output) wasReadToEnd() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -250,8 +252,8 @@ func (o *output) close() {
 	o.read(result{}, allRows).close()
 }
 
-// maxUnfinishedLine is how much of a line a labeller holds back until its
-// newline, so that the other stream cannot break into it.
+// maxUnfinishedLine is how much of a line a labeller buffers while it waits for the newline. The
+// buffer keeps text from the other stream out of the middle of the line.
 const maxUnfinishedLine = 64 << 10
 
 var labels = [2]string{"[stdout] ", "[stderr] "}
@@ -261,11 +263,11 @@ type labeller struct {
 	next       io.Writer
 	unfinished [2][]byte // each stream's last line, until its newline
 	last       stream    // the stream whose text was labelled last
-	midLine    bool      // that text did not end its line
+	midLine    bool      // the text that was labelled last did not end with a newline
 	lines      []byte    // a buffer for the labelled lines
 }
 
-// write takes text from one stream, and passes on the lines that it finishes.
+// write buffers text from one stream, and passes on the lines that are now complete.
 func (l *labeller) write(s stream, text []byte) {
 	text = append(l.unfinished[s], text...)
 	end := lineStart(text)
@@ -278,6 +280,7 @@ func (l *labeller) write(s stream, text []byte) {
 
 // flush ends the last line of each stream, and passes it on.
 func (l *labeller) flush() {
+	// stderr - l.last is the other stream.
 	for _, s := range []stream{l.last, stderr - l.last} {
 		if len(l.unfinished[s]) > 0 || l.midLine {
 			l.write(s, []byte{'\n'})
