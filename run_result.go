@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// This file turns what one read took into a result. It decides how much of each
-// stream is shown, says what was left out, and has the formats that are plain text.
+// This file turns the text of one read into a result. It decides how much of each stream is shown,
+// adds notes on what was left out, and prints results in the plain-text formats.
 
 // A result is the state of a command, and its output since the last result.
 type result struct {
@@ -27,9 +27,10 @@ type result struct {
 	Running    bool     `json:"running,omitempty"`
 	Notes      []string `json:"notes,omitempty"`
 
-	stopped   error // why we stopped the command, if we did
-	leftChild bool  // the shell has exited, and a child of it still holds the pipes
-	// fileNotes name the saved files. Only the text formats need them, since they have no fields.
+	stopped   error // why we stopped the command, or nil
+	leftChild bool  // the shell has exited, and one of its children still has the output pipes open
+	// fileNotes are notes that give the paths of the saved files. Only the plain-text formats use
+	// them, since JSON has StdoutFile and StderrFile.
 	fileNotes []string
 }
 
@@ -54,7 +55,7 @@ func (r result) withNotes() string {
 	return text
 }
 
-// state returns "running", or the exit code as the trailer gives it.
+// state returns "running", or the exit code in the form "exit_code: 0".
 func (r result) state() string {
 	if r.Running {
 		return "running"
@@ -62,7 +63,8 @@ func (r result) state() string {
 	return fmt.Sprint("exit_code: ", *r.ExitCode)
 }
 
-// withTrailer returns the stream format or the brief format: stdout, the notes and the trailer.
+// withTrailer returns the result in the stream format or the brief format: stdout, the notes, and a
+// trailer line such as "--- exit_code: 0 | duration: 5ms | shell: bash ---".
 func (r result) withTrailer() string {
 	state := r.state()
 	if r.JobID != "" {
@@ -71,7 +73,7 @@ func (r result) withTrailer() string {
 	return fmt.Sprintf("%s--- %s | duration: %dms | shell: %s ---\n", r.withNotes(), state, r.DurationMS, r.Shell)
 }
 
-// errStopRequested is the reason for a stop that the caller asked for. Such a stop is no failure.
+// errStopRequested is the reason for a stop that the caller asked for. Such a stop is not a failure.
 var errStopRequested = errors.New("the caller asked for it")
 
 // ending returns how the command ended, as far as that matters to an excerpt.
@@ -85,11 +87,11 @@ func (r result) ending() ending {
 	return failed
 }
 
-// maxBinary is enough of binary data to tell its format.
+// maxBinary is how many bytes of binary data are shown: enough to recognize the format.
 const maxBinary = 512
 
-// A reading is what one read took from an output: the whole text, before any limit is
-// applied. Every format is a function of it. It belongs to one goroutine, which must close it.
+// A reading is the whole text that one read took from an output, before any limit is applied.
+// Results in every format are made from it. It is not safe for concurrent use, and must be closed.
 type reading struct {
 	result             // the command's state and notes, without text
 	snapshot  snapshot // the same text, in the form that can be searched
@@ -97,9 +99,9 @@ type reading struct {
 	stats     [2]decodeStats
 	masked    []string   // the variables whose values have been masked
 	selection *selection // nil unless a terminal's alternate screen is shown
-	fault     error      // a cleaner has panicked
+	fault     error      // set if a cleaner has panicked
 
-	// These tell cut more about the text, and may be left unset.
+	// The remaining fields describe the text for cut. They may be left unset.
 	shell    shell
 	commands []string // the command lines that produced the text
 	isJoined bool     // stdout has the lines of both streams
@@ -107,7 +109,8 @@ type reading struct {
 	printed  int64    // how many bytes of stdout have already been printed live
 }
 
-// asTranscript returns a reading whose only text is r's transcript, in the place of stdout. Close only r.
+// asTranscript returns a copy of r that has the transcript in place of stdout, and no stderr. The
+// copy shares r's spool, so close only r.
 func (r reading) asTranscript() reading {
 	r.spools = [3]*spool{r.spools[transcript], new(spool)}
 	if r.stats[stderr].binary() {
@@ -136,7 +139,7 @@ func (r *reading) notesOnText() (notes []string) {
 
 const stoppedNote = "The command was stopped because %v."
 
-// anyTextStream reports whether test holds for a stream that is not binary.
+// anyTextStream reports whether test is true for any stream that is not binary.
 func (r *reading) anyTextStream(test func(decodeStats) bool) bool {
 	return slices.ContainsFunc(r.stats[:], func(stats decodeStats) bool { return !stats.binary() && test(stats) })
 }
@@ -162,7 +165,7 @@ func (r *reading) cut(limit int) result {
 	}
 	// After a failure an excerpt may be much shorter than its share, and the other stream can use the rest.
 	for s := range stderr + 1 {
-		spare := limit - len(texts[stderr-s])
+		spare := limit - len(texts[stderr-s]) // stderr-s is the other stream
 		if r.ending() != noFailure && r.size(s) > int64(share[s]) && spare > share[s] {
 			texts[s], shown[s] = r.show(s, spare, limit)
 		}
@@ -174,21 +177,23 @@ func (r *reading) cut(limit int) result {
 	return res
 }
 
-// shares divides limit: each stream is entitled to half, and what one leaves
-// goes to the other.
+// shares divides limit between two streams. Each stream may use half, and also whatever the other
+// stream does not need. For example, with a limit of 100, streams of 500 and 10 bytes get 90 and
+// 10.
 func shares(wanted [2]int64, limit int) [2]int {
 	total := int64(limit)
 	first := min(wanted[0], max(total-total/2, total-wanted[1]))
 	return [2]int{int(first), int(min(wanted[1], total-first))}
 }
 
-// show returns at most share bytes of a stream. limit is the one that was passed to cut.
+// show returns at most share bytes of a stream, and the excerpt that describes them. limit is the
+// limit for both streams together, as passed to cut.
 func (r *reading) show(s stream, share, limit int) (string, excerpt) {
 	text := r.spools[s]
 	options := excerptOptions{limit: int64(share), ending: r.ending(), printed: r.printed}
 	switch {
-	case limit > 0 && share < minExcerpt:
-		if r.isJoined && text.size > int64(share) { // leave room to end the line
+	case limit > 0 && share < minExcerpt: // too small for an excerpt, so show the beginning
+		if r.isJoined && text.size > int64(share) { // leave room for a final newline
 			share = max(0, share-1)
 		}
 		start := clip(readSpan(text, span{0, minExcerpt}), share)
@@ -246,7 +251,7 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	return path
 }
 
-// close removes the files that no result has named.
+// close closes the spools, and removes their files, except those whose path is in a result.
 func (r *reading) close() {
 	for _, text := range r.spools {
 		text.close()
@@ -254,9 +259,12 @@ func (r *reading) close() {
 }
 
 var (
-	// quotedText matches what a shell takes literally. Its group is the option of a shell that runs that text.
+	// quotedText matches text that a shell does not run: a quoted string, an escaped character or a
+	// comment. Group 1 is set if the string follows -c or -Command, so that another shell does run
+	// it. Group 2 is the string.
 	quotedText = lazyPattern(`(?s)(\s-[a-z]*c\s+|\s-Command\s+)?('[^']*'|"(\\.|[^"\\])*")|\\\W|(^|\s)#[^\n]*`)
-	// viewerCommand matches a simple command that prints what its caller wants to read.
+	// viewerCommand matches a simple command that displays text, such as cat, grep or git diff. The
+	// command may have prefixes such as sudo or NAME=value.
 	viewerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
 		`(\S*/|\\)?([zb]?cat|[xb]z?cat|tac|nl|bat|g?sed|[gm]?awk|head|tail|less|more|[zef]?grep|rg|ag|jq|yq|cut|sort|uniq|column|diff|man|` +
 		`journalctl|dmesg|type|findstr|get-content|gc|select-string|sls|select-object|` +
@@ -266,14 +274,15 @@ var (
 	writesFile = lazyPattern(`(^|[^2>])>`, `sed\s(.*\s)?(-[a-zA-Z]*i|--in-place)`)
 )
 
-// printsRequestedText reports whether any command in a command line prints something that
-// was asked for, as cat and git diff do. Routine lines are then data, and must stay.
+// printsRequestedText reports whether any command in a command line prints text that the caller
+// asked to see, as cat and git diff do. Lines that look routine are then data, and must not be left
+// out.
 func printsRequestedText(line string) bool {
 	line = quotedText().ReplaceAllStringFunc(line, func(quoted string) string {
 		if parts := quotedText().FindStringSubmatch(quoted); parts[1] != "" {
 			return ";" + parts[2][1:len(parts[2])-1] + ";"
 		}
-		return "-" // as a word, this counts for nothing
+		return "-" // a placeholder that is not the name of a command
 	})
 	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", ";").Replace(line)
 	commands := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\r\n", r) })
