@@ -13,13 +13,14 @@ import (
 	"time"
 )
 
-// This file keeps the whole of a stream's text, in memory and in temporary
-// files. Which part of it a reply shows is chosen in excerpt.go.
+// This file stores the whole text of a stream, in memory and in temporary files, and limits the
+// disk space of those files. excerpt.go chooses which part of the text a result shows.
 
-// A spool keeps one text in bounded memory. While the text is short, all of it
-// is in memory. Once it is not, memory holds its beginning and its end, and a
-// file holds the whole, as far as it can be saved. Its methods are safe for
-// concurrent use. Its size and newlines can be read by its writer, and by anyone after the last write.
+// A spool stores one text in bounded memory. A short text is entirely in memory. Of a long text,
+// memory holds the beginning and the end, and a file holds as much of the whole as can be saved.
+//
+// Its methods are safe for concurrent use. The goroutine that writes to it may read size and
+// newlines without the lock, and so may any goroutine after the last write.
 type spool struct {
 	store *store
 
@@ -27,8 +28,8 @@ type spool struct {
 	size     int64
 	newlines int64
 
-	// The first headChunks of chunks are the text's beginning, and the others are
-	// its end. Between the two, dropped bytes have left memory.
+	// chunks[:headChunks] is the beginning of the text, and the other chunks are its end. dropped
+	// is the number of bytes between the two that are no longer in memory.
 	chunks                [][]byte
 	headChunks, maxChunks int
 	dropped               int64
@@ -38,8 +39,8 @@ type spool struct {
 	excerpter *excerpter // nil until the first cut
 }
 
-// newSpool returns a spool whose memory is enough for an excerpt of limit bytes.
-// That is at least maxReply, since a later read of a job may ask for as much.
+// newSpool returns a spool with enough memory for an excerpt of limit bytes. A limit below maxReply
+// is raised to maxReply, since a later read of a job may ask for that much.
 func newSpool(files *store, limit int) *spool {
 	chunks := max(limit, maxReply) / chunkSize
 	return &spool{store: files, headChunks: chunks/3 + 1, maxChunks: chunks + 3}
@@ -65,11 +66,12 @@ func (s *spool) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// chunkWithRoom returns the last chunk. If that is full, it adds one or reuses the oldest of the text's end.
+// chunkWithRoom returns the chunk to append to. If the last chunk is full, it adds a chunk. If
+// there are already maxChunks, it reuses the oldest chunk after the head.
 func (s *spool) chunkWithRoom() *[]byte {
 	switch n := len(s.chunks); {
 	case n == 0:
-		s.chunks = [][]byte{nil} // most texts are short, so the first grows as needed
+		s.chunks = [][]byte{nil} // most texts are short, so the first chunk grows as needed
 	case len(s.chunks[n-1]) < chunkSize:
 	case n < s.maxChunks:
 		s.chunks = append(s.chunks, make([]byte, 0, chunkSize))
@@ -88,10 +90,9 @@ func (s *spool) startSaving() {
 	}
 }
 
-// lost returns the part of the text that is neither in memory nor in the file.
-// If there is none, it is the empty span at the text's end. It is at least a
-// chunk long, so that an excerpt never takes it for a gap that is small enough
-// to show.
+// lost returns the part of the text that is neither in memory nor in the file. If nothing is lost,
+// it returns the empty span at the end of the text. Otherwise the span is at least one chunk long,
+// so that an excerpt never mistakes it for a gap that is small enough to show.
 func (s *spool) lost() span {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,8 +103,7 @@ func (s *spool) lost() span {
 	return span{max(head, min(s.file.size, head+s.dropped-chunkSize)), head + s.dropped}
 }
 
-// ReadAt reads the text as io.ReaderAt does. At a part that is lost it returns
-// io.EOF.
+// ReadAt implements io.ReaderAt. It returns io.EOF when it reaches the lost part.
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -140,8 +140,8 @@ func (w withoutLostPart) ReadAt(p []byte, offset int64) (int, error) {
 	return n + more, err
 }
 
-// cut returns an excerpt of the text, to which nothing more may be written. margin
-// is how many bytes at the start of each line are not the command's own.
+// cut returns an excerpt of the text. Nothing may be written to the spool afterwards. margin is the
+// length of the label that we added at the start of each line, if any.
 func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
 	lost := s.lost()
 	if lost.size() > 0 { // widen it to whole lines
@@ -155,10 +155,11 @@ func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
 		}
 	}
 	if lost.size() > 0 && options.limit > 2*minExcerpt {
-		options.limit -= s.excerpter.gapCost // the lost part may divide a piece
+		options.limit -= s.excerpter.gapCost // the lost part may split a piece, which adds a gap marker
 	}
 	shown := s.excerpter.cut(options)
 	shown.incomplete = shown.incomplete || lost.size() > 0
+	// The excerpter saw the text without the lost part. Convert its offsets to offsets in the whole text.
 	var pieces []span
 	for _, p := range shown.pieces {
 		pieces = append(pieces, span{p.start, min(p.end, lost.start)})
@@ -181,14 +182,16 @@ func (s *spool) render(pieces []span, lost span) string {
 	}
 	var text strings.Builder
 	text.Grow(int(max(0, s.excerpter.cost(pieces))))
-	var counted, newlines int64 // how many newlines come before the offset counted
+	var countedTo, newlines int64 // newlines is the number of newlines before countedTo
+	// lineAt returns the line number at an offset. The lost part cannot be read, so to get past it,
+	// lineAt counts back from the end of the text.
 	lineAt := func(offset int64) int64 {
-		if counted <= lost.start && offset > lost.start {
+		if countedTo <= lost.start && offset > lost.start {
 			newlines = s.newlines - newlinesIn(span{offset, s.size})
 		} else {
-			newlines += newlinesIn(span{counted, offset})
+			newlines += newlinesIn(span{countedTo, offset})
 		}
-		counted = offset
+		countedTo = offset
 		return newlines + 1
 	}
 	for i, piece := range pieces {
@@ -204,19 +207,19 @@ func (s *spool) render(pieces []span, lost span) string {
 	return text.String()
 }
 
-// save puts the text in a file, if it is not yet in one. It returns the file's
-// path, or "" if there is none, and the reason if the file is not whole.
+// save writes the text to a file, unless it is already in one. It returns the file's path and size.
+// The path is "" if there is no file. err says why the file is missing or incomplete.
 func (s *spool) save() (path string, size int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file == nil {
 		s.startSaving()
 	}
-	path, err = s.file.name()
+	path, err = s.file.publish()
 	return path, s.file.size, err
 }
 
-// close ends the use of the spool. Its file, if it has one, is removed unless save has named it.
+// close closes the spool's file, if it has one, and removes the file unless save has returned its path.
 func (s *spool) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -228,7 +231,7 @@ const (
 	maxSavedFile  = 100 << 20
 	maxSavedTotal = 1 << 30
 	maxSavedAge   = 24 * time.Hour
-	// rescanAfter is how long a listing of the folder is used. It may be huge.
+	// rescanAfter is how long a listing of the temporary folder is reused. The folder may be huge.
 	rescanAfter = 10 * time.Minute
 )
 
@@ -246,14 +249,14 @@ var (
 // old ones to keep them all within maxSavedTotal. It never removes a file that
 // some shellproxy still has open. It is safe for concurrent use.
 type store struct {
-	dir string
-	own string // begins the name of each file that this process saves
+	dir       string
+	ownPrefix string // begins the name of each file that this process saves
 
 	mu       sync.Mutex
 	lastScan time.Time    // zero until the first file is made
-	closed   []storedFile // of any shellproxy, oldest first
+	closed   []storedFile // the saved files that no shellproxy has open, oldest first
 	writing  int64        // the bytes in the files that we have open
-	total    int64        // those, and the bytes in closed
+	total    int64        // writing, plus the bytes in closed
 }
 
 type storedFile struct {
@@ -263,18 +266,18 @@ type storedFile struct {
 
 func newStore(dir string) *store {
 	absolute, _ := filepath.Abs(dir) // a command may work elsewhere
-	return &store{dir: cmp.Or(absolute, dir), own: savedPrefix + randomWord() + "-"}
+	return &store{dir: cmp.Or(absolute, dir), ownPrefix: savedPrefix + randomWord() + "-"}
 }
 
-// script writes a command to a file. Its caller closes and removes that.
+// script writes a command to a temporary file. The caller must close and remove the file.
 func (s *store) script(suffix, text string) (*os.File, error) {
 	s.scan()
 	file, err := os.CreateTemp(s.dir, scriptPrefix+"*"+suffix)
 	if err == nil {
 		path := file.Name()
 		_, err = file.WriteString(text)
-		// It is kept open to mark it as in use, but on Windows a shell could not
-		// read it while it is open for writing.
+		// The file stays open to mark it as in use. Reopen it for reading, since on Windows a shell
+		// cannot read a file that is open for writing.
 		err = cmp.Or(err, file.Close())
 		if err == nil {
 			file, err = os.Open(path)
@@ -289,7 +292,7 @@ func (s *store) script(suffix, text string) (*os.File, error) {
 		"set TMPDIR (on Windows, TMP) to another folder", s.dir, withoutPath(err))
 }
 
-// list returns this user's files whose names begin with a prefix, oldest first.
+// list returns this user's temporary files whose names begin with one of the prefixes, oldest first.
 func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
 	entries, _ := os.ReadDir(s.dir)
 	for _, entry := range entries {
@@ -305,7 +308,8 @@ func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
 	return files
 }
 
-// scan removes the files that are too old, and counts the others, unless that was done lately.
+// scan removes the files that are older than maxSavedAge, and adds up the sizes of the other saved
+// files. It skips files that are in use, and does nothing within rescanAfter of the last scan.
 func (s *store) scan() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -327,7 +331,8 @@ func (s *store) scan() {
 	}
 }
 
-// reserve makes room for n more bytes in an open file, and reports whether it could.
+// reserve makes room for n more bytes in an open file, by removing the oldest closed files if
+// necessary. It reports whether there is room.
 func (s *store) reserve(n int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -347,7 +352,8 @@ func (s *store) reserve(n int64) bool {
 	return true
 }
 
-// release accounts for a file that is no longer open. If it has a path, it stays until room is needed.
+// release records that a file was closed. An empty path means that the file was removed. Otherwise
+// the file stays until its space is needed.
 func (s *store) release(file storedFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -366,73 +372,75 @@ func (s *store) removeOwn() {
 	if s.lastScan.IsZero() {
 		return
 	}
-	for _, info := range s.list(s.own) {
+	for _, info := range s.list(s.ownPrefix) {
 		os.Remove(filepath.Join(s.dir, info.Name()))
 	}
 }
 
-// A savedFile is a text on its way into a temporary file.
+// A savedFile is a temporary file to which a spool writes its text.
 type savedFile struct {
-	store *store
-	file  *os.File // nil if none could be made, and after close
-	size  int64
-	named string // its path, once that has been given out
-	err   error  // why it takes no more text
+	store         *store
+	file          *os.File // nil if none could be made, and after close
+	size          int64
+	publishedPath string // the path, once publish has returned it
+	err           error  // why no more text can be appended
 }
 
-// create begins a saved file. If none can be made, its err says why.
+// create returns a new savedFile. If the file cannot be created, the err field says why.
 func (s *store) create() *savedFile {
 	s.scan()
 	saved := &savedFile{store: s}
-	saved.file, saved.err = os.CreateTemp(s.dir, s.own+"*.txt")
+	saved.file, saved.err = os.CreateTemp(s.dir, s.ownPrefix+"*.txt")
 	if saved.err == nil {
 		markInUse(saved.file)
 	}
 	return saved
 }
 
-// append adds text to the file. At one of our limits the file keeps what it has.
-// If the disk is full it is removed at once, since other programs need the room.
-func (t *savedFile) append(text []byte) {
-	if t.err != nil {
+// append adds text to the file. If one of our size limits is reached, the file keeps the text that
+// it has. If a write fails, as on a full disk, the file is removed at once, since other programs
+// need the space.
+func (f *savedFile) append(text []byte) {
+	if f.err != nil {
 		return
 	}
-	fits := clip(text, int(maxSavedFile-t.size))
-	if !t.store.reserve(int64(len(fits))) {
-		t.err = errStoreFull
+	fits := clip(text, int(maxSavedFile-f.size))
+	if !f.store.reserve(int64(len(fits))) {
+		f.err = errStoreFull
 		return
 	}
-	t.size += int64(len(fits))
-	_, t.err = t.file.Write(fits)
-	if t.err != nil {
-		t.close()
+	f.size += int64(len(fits))
+	_, f.err = f.file.Write(fits)
+	if f.err != nil {
+		f.close()
 	} else if len(fits) < len(text) {
-		t.err = errSavedFileFull
+		f.err = errSavedFileFull
 	}
 }
 
-// name gives out the file's path, if there is a file, and says why the file is not whole.
-func (t *savedFile) name() (string, error) {
-	if t.size == 0 {
-		return "", t.err
+// publish returns the file's path, and makes close keep the file. The path is "" if there is no
+// file. The error says why the file is missing or incomplete.
+func (f *savedFile) publish() (string, error) {
+	if f.size == 0 {
+		return "", f.err
 	}
-	if _, gone := os.Stat(t.file.Name()); gone != nil {
-		return "", gone
+	if _, err := os.Stat(f.file.Name()); err != nil {
+		return "", err
 	}
-	t.named = t.file.Name()
-	return t.named, t.err
+	f.publishedPath = f.file.Name()
+	return f.publishedPath, f.err
 }
 
-// close closes the file, and removes it unless it is named. It may be called on nil, and more than once.
-func (t *savedFile) close() {
-	if t == nil || t.file == nil {
+// close closes the file, and removes it unless it was published. It may be called on nil, and more than once.
+func (f *savedFile) close() {
+	if f == nil || f.file == nil {
 		return
 	}
-	t.file.Close()
-	if t.named == "" {
-		os.Remove(t.file.Name())
+	f.file.Close()
+	if f.publishedPath == "" {
+		os.Remove(f.file.Name())
 	}
-	t.store.release(storedFile{t.named, t.size})
-	t.file = nil
-	t.size = 0
+	f.store.release(storedFile{f.publishedPath, f.size})
+	f.file = nil
+	f.size = 0
 }

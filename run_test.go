@@ -443,7 +443,7 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 
 	file := files.create()
 	file.append([]byte("text"))
-	own := must(file.name())
+	own := must(file.publish())
 	file.close()
 	equal(t, "the new file exists", exists(own), true)
 	stays[plant(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
@@ -475,7 +475,7 @@ func TestRunStoreBoundsUnreadOutput(t *testing.T) {
 		return file
 	}
 	read := saved("read")
-	readPath := must(read.name())
+	readPath := must(read.publish())
 	read.close()
 	unread := saved("unread")
 	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as other jobs would
