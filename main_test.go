@@ -387,7 +387,7 @@ func linuxOnly(t testing.TB) {
 }
 
 // converseWithServer keeps the server's stdin open until every request has its
-// reply, since closing it gives a command only closingGrace to finish.
+// reply, since closing it gives a command only stdinCloseGrace to finish.
 func converseWithServer(requests string) {
 	server := exec.Command("shellproxy", "serve")
 	in, replies := must(server.StdinPipe()), bufio.NewReader(must(server.StdoutPipe()))

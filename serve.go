@@ -16,20 +16,20 @@ import (
 	"time"
 )
 
-// This file is the MCP server: its lifetime, its tools and their arguments, and the
-// progress of a call. serve_jobs.go has what the tools do.
+// This file implements the MCP server: its start and shutdown, the table of tools, the parsing of
+// their arguments, and progress notifications. The tools themselves are in serve_jobs.go.
 
 const (
-	// closingGrace is how long calls may go on after stdin has closed. Clients
-	// send SIGTERM after as long.
-	closingGrace = 2 * time.Second
-	// writerGrace is how long the last replies may take to be read, after a signal.
+	// stdinCloseGrace is how long calls may continue after stdin has closed. Clients wait
+	// for the same time before they send SIGTERM.
+	stdinCloseGrace = 2 * time.Second
+	// writerGrace is how long the client has to read the last replies after we receive a signal.
 	writerGrace = time.Second
-	// defaultReadWait is how long a read waits if its call does not say.
+	// defaultReadWait is how long a call waits for a job's output if it does not set wait_seconds.
 	defaultReadWait seconds = 10
-	// maxWriteLimit is how much a description says of the writable folders. It keeps
-	// the list of tools within its size; the note after a refused write has them all.
-	maxWriteLimit = 280
+	// maxWriteLimitText is how many bytes of a tool's description may list the writable folders. It
+	// keeps the list of tools small. The note that follows a refused write names all the folders.
+	maxWriteLimitText = 280
 )
 
 var errShutdown = errors.New("the server is shutting down")
@@ -40,12 +40,14 @@ type server struct {
 	runner      *runner
 	defaultWait seconds // defaultReadWait, unless a test sets it
 
-	lifetime context.Context // every command ends with it
+	lifetime context.Context // when it ends, every command is stopped
 	shutDown context.CancelCauseFunc
 
-	mu       sync.Mutex // a tool holds it, except while it waits
-	jobs     jobTable
-	warnings []string // about set-up; they go with the first result, since clients hide our stderr
+	mu   sync.Mutex // held for the whole of a tool call, except during toolCall.wait
+	jobs jobTable
+	// warnings describe problems in the configuration. They are added to the first
+	// result, because clients hide our stderr.
+	warnings []string
 }
 
 func newServer(s settings, r *runner) *server {
@@ -58,7 +60,8 @@ func (s *server) isBrief() bool {
 	return s.settings.OutputMode == modeBrief
 }
 
-// serve answers a client until in or ctx ends, and leaves no command running.
+// serve answers a client's requests until in reaches end-of-file or ctx ends.
+// It stops every command before it returns.
 func (s *server) serve(ctx context.Context, version string, in io.Reader, out io.Writer) {
 	client := newSession(service{implementation{programName, version}, instructions, s.tools()})
 	// A blocked read or write of our own streams cannot be interrupted, so the
@@ -74,12 +77,12 @@ func (s *server) serve(ctx context.Context, version string, in io.Reader, out io
 	select {
 	case <-answering:
 	case <-ctx.Done():
-	case <-time.After(closingGrace):
+	case <-time.After(stdinCloseGrace):
 	}
 	s.shutDown(errShutdown)
 	s.waitForCommands()
 	select {
-	case <-writing: // however slowly the client reads
+	case <-writing: // there is no time limit, because the client may read slowly
 	case <-ctx.Done():
 		closesWithin(writing, writerGrace)
 	}
@@ -88,7 +91,7 @@ func (s *server) serve(ctx context.Context, version string, in io.Reader, out io
 	}
 }
 
-// waitForCommands returns all jobs once they have ended.
+// waitForCommands waits until every job in the table has ended, and returns those jobs.
 func (s *server) waitForCommands() []*job {
 	s.mu.Lock()
 	jobs := slices.Clone(s.jobs.list)
@@ -99,8 +102,8 @@ func (s *server) waitForCommands() []*job {
 	return jobs
 }
 
-// instructions say only what no tool's description does. Some clients show them
-// in place of the tools, until the model searches for one.
+// instructions are sent to the client, for the model. They do not repeat the tools' descriptions.
+// Some clients show them in place of the tools, until the model searches for a tool.
 const instructions = "Use this server for shell commands, above all for builds, tests, servers and anything " +
 	"interactive. A non-zero exit code is a normal result. Read a result's notes: " +
 	"they say what was cut or stopped, and what to do next."
@@ -112,53 +115,60 @@ func (s *server) tools() (tools []tool) {
 	doesAnything := annotations{Destructive: true, OpenWorld: true}
 	readsOnly := annotations{ReadOnly: true}
 	parameters := s.newToolCall(nil).parameters()
-	// offer completes a tool. The first of its arguments is the required one.
-	offer := func(t tool, run func(*toolCall) (toolResult, error), arguments string) {
+	// addTool gives t its schema and its handler, and appends it to tools. arguments lists
+	// the names of the tool's arguments, separated by spaces. Only the first is required.
+	addTool := func(t tool, run func(*toolCall) (toolResult, error), arguments string) {
 		names := strings.Fields(arguments)
 		t.InputSchema = schema{Type: "object", Properties: map[string]property{}, Required: names[:min(1, len(names))]}
 		for _, name := range names {
 			p := parameters[name]
 			t.InputSchema.Properties[name] = property{Type: p.jsonType, Description: p.description, Enum: p.choices}
-			// Every request to a model pays for the whole list, so an argument is described only once.
+			// The whole list is sent with every request to a model. To save tokens, only the
+			// first tool that takes an argument describes it.
 			p.description = ""
 			parameters[name] = p
 		}
 		t.run = func(c *call) toolResult { return s.newToolCall(c).serve(t.Name, names, run) }
 		tools = append(tools, t)
 	}
-	offer(tool{
+	addTool(tool{
 		Name: "run_command", Title: "Run a shell command", Annotations: doesAnything,
 		Description: "Run a command; get its output as a person would see it. " + machine +
 			" Each call is a new shell, so write `. venv/bin/activate && ...`. " +
-			"Long output is cut to what matters, so | tail is not needed; for more, read the saved file with sed or grep. " +
-			"Follow a running job with read_job.",
+			"Long output is cut to what matters, so | tail is not needed; " +
+			"for more, read the saved file with sed or grep. Follow a running job with read_job.",
 	}, (*toolCall).runCommand, commandArguments+" background until pty wait_seconds")
-	offer(tool{
+	addTool(tool{
 		Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything, unlisted: s.isBrief(),
 		Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival " +
-			"(for the exact order use 2>&1), then the exit code. " + machine + " Each call is a new shell; env values are literal.",
+			"(for the exact order use 2>&1), then the exit code. " + machine +
+			" Each call is a new shell; env values are literal.",
 	}, (*toolCall).runCommandStream, commandArguments)
-	offer(tool{
+	addTool(tool{
 		Name: "read_job", Title: "Read a job", Annotations: readsOnly,
-		Description: fmt.Sprintf("Get a job's new output. Returns when it ends, until matches or wait_seconds (default %v) is over; "+
-			`given neither, also at a pause. job_id "any" reads the next job to end. An id lasts until %d later jobs have ended.`,
+		Description: fmt.Sprintf("Get a job's new output. Returns when it ends, until matches or wait_seconds "+
+			`(default %v) is over; given neither, also at a pause. job_id "any" reads the next job to end. `+
+			"An id lasts until %d later jobs have ended.",
 			s.defaultWait, maxFinished),
 	}, (*toolCall).readJob, "job_id wait_seconds until truncate_bytes")
-	offer(tool{
+	addTool(tool{
 		Name: "write_job", Title: "Send input to a job", Annotations: doesAnything,
-		Description: "Send input to a background job, then read as read_job does. until sees only the answer, not the echo.",
+		Description: "Send input to a background job, then read as read_job does. " +
+			"until sees only the answer, not the echo.",
 	}, (*toolCall).writeJob, "job_id wait_seconds until truncate_bytes input close_stdin")
-	offer(tool{
+	addTool(tool{
 		Name: "stop_job", Title: "Stop a job", Annotations: annotations{Destructive: true},
 		Description: "End a job and all it started; get its last output.",
 	}, (*toolCall).stopJob, "job_id truncate_bytes")
-	offer(tool{
+	addTool(tool{
 		Name: "list_jobs", Title: "List jobs", Annotations: readsOnly,
 		Description: "List running commands and recent jobs.",
 	}, (*toolCall).listJobs, "")
 	return tools
 }
 
+// describeMachine returns the part of a tool's description that names the operating
+// system, the default shell, the working directory and any limit on writes.
 func (s *server) describeMachine() string {
 	system := strings.NewReplacer("linux", "Linux", "darwin", "macOS", "windows", "Windows").Replace(s.runner.goos)
 	name := "missing"
@@ -168,38 +178,38 @@ func (s *server) describeMachine() string {
 	dir, _ := os.Getwd()
 	text := fmt.Sprintf("This machine runs %s; the default shell is %s, in %s.", system, name, shorten(dir, maxQuote))
 	if s.runner.writeLimit != "" {
-		text += " " + shorten(s.runner.writeLimit, maxWriteLimit) + "."
+		text += " " + shorten(s.runner.writeLimit, maxWriteLimitText) + "."
 	}
 	return text
 }
 
-// A toolCall is one call to any tool: its arguments, and what it has done so far.
+// A toolCall holds the arguments and the state of one call to any tool.
 type toolCall struct {
 	*call
 	server *server
 	began  time.Time
 
-	// The arguments. request starts with the server's settings.
+	// These fields hold the arguments. The request starts as a copy of the server's settings.
 	request
 	background, closeStdin bool
 	until                  *pattern
 	jobID                  string
 	input                  string          // the argument stdin or input
-	ownWait                seconds         // the argument wait_seconds, or else the default for a read
-	ownLimit               int             // the argument truncate_bytes, or else 0
-	given                  map[string]bool // by name: the arguments that have a value
+	waitArg                seconds         // the argument wait_seconds, or else server.defaultWait
+	limitArg               int             // the argument truncate_bytes, or else 0
+	given                  map[string]bool // the names of the arguments that the client set
 
-	job     *job // the job that it has acquired, if any
-	isFirst bool // it started that job
-	// sharesEnd is set for the first call, and for a stop_job while that call waits. Both
-	// return the end of the output, since the client may have given up on either.
-	sharesEnd bool
-	watch     watch
-	longest   time.Duration // how long it waits, counted from began
-	waited    time.Time     // when its wait ended
-	found     searchResult
-	notes     []string  // for its reply
-	unsent    liveLines // what run_command_stream is yet to send as progress
+	job        *job // the job that this call has acquired, or nil
+	startedJob bool // whether this call started the job
+	// sharesFinalRead is set for the call that started the job, and for a stop_job that arrives while that
+	// call still waits. Both return the job's last output, because the client may have abandoned either call.
+	sharesFinalRead bool
+	watch           watch
+	maxWait         time.Duration // the longest that the call waits, counted from began
+	waitEnded       time.Time     // when toolCall.wait finished waiting
+	found           searchResult  // what the watch found
+	notes           []string      // notes to add to the reply
+	unsent          liveLines     // lines that run_command_stream has not yet sent as progress
 }
 
 func (s *server) newToolCall(c *call) *toolCall {
@@ -208,11 +218,12 @@ func (s *server) newToolCall(c *call) *toolCall {
 		server:  s,
 		began:   time.Now(),
 		request: request{settings: s.settings},
-		ownWait: s.defaultWait,
+		waitArg: s.defaultWait,
 		given:   map[string]bool{},
 	}
 }
 
+// note adds a note to the call's reply.
 func (c *toolCall) note(format string, args ...any) {
 	c.notes = append(c.notes, fmt.Sprintf(format, args...))
 }
@@ -243,22 +254,29 @@ func (c *toolCall) parameters() map[string]parameter {
 		"cwd":     {"string", "", into(&c.dir, parseText), nil},
 		"timeout_seconds": {"number", fmt.Sprintf("0 is none. Default %v; none with background.", c.Timeout),
 			into(&c.Timeout, parseSeconds), nil},
-		"env":            {"object", "Values are literal: $PATH is not expanded. null unsets.", into(&c.env, parseVariables), nil},
-		"truncate_bytes": {"integer", "Most bytes to return. " + defaultLimit, into(&c.ownLimit, parseSize), nil},
+		"env": {"object", "Values are literal: $PATH is not expanded. null unsets.",
+			into(&c.env, parseVariables), nil},
+		"truncate_bytes": {"integer", "Most bytes to return. " + defaultLimit, into(&c.limitArg, parseSize), nil},
 		"stdin":          {"string", "", into(&c.input, parseText), nil},
 		"strip_ansi":     {"boolean", "false keeps escape codes and CRs.", into(&c.StripANSI, parseBool), nil},
-		"background":     {"boolean", "Return a job_id within 1 s; stdin stays open. For servers.", into(&c.background, parseBool), nil},
-		"until":          {"string", "RE2 regex: return once new output matches; the job runs on.", into(&c.until, compilePattern), nil},
-		"pty":            {"boolean", "Run on a 120x40 terminal. To talk to it, also set background.", into(&c.terminal, parseBool), nil},
-		"wait_seconds":   {"number", "Return a job_id after this long." + longestWait, into(&c.ownWait, parseSeconds), nil},
-		"job_id":         {"string", "", into(&c.jobID, parseText), nil},
-		"input": {"string", `Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
+		"background": {"boolean", "Return a job_id within 1 s; stdin stays open. For servers.",
+			into(&c.background, parseBool), nil},
+		"until": {"string", "RE2 regex: return once new output matches; the job runs on.",
+			into(&c.until, compilePattern), nil},
+		"pty": {"boolean", "Run on a 120x40 terminal. To talk to it, also set background.",
+			into(&c.terminal, parseBool), nil},
+		"wait_seconds": {"number", "Return a job_id after this long." + longestWait,
+			into(&c.waitArg, parseSeconds), nil},
+		"job_id": {"string", "", into(&c.jobID, parseText), nil},
+		"input": {"string",
+			`Sent as it is, so end a line with \n. On a pty, \u0003 is Ctrl-C; \u001b[A to D, H, F are cursor keys.`,
 			into(&c.input, parseText), nil},
 		"close_stdin": {"boolean", "", into(&c.closeStdin, parseBool), nil},
 	}
 }
 
-// parseVariables reads a JSON object as a list of NAME=value. A null gives a bare NAME, which removes the variable.
+// parseVariables converts a JSON object to a list of NAME=value strings.
+// A null value gives a bare NAME, which removes the variable.
 func parseVariables(text string) (variables []string, err error) {
 	var values map[string]json.RawMessage
 	if json.Unmarshal([]byte(text), &values) != nil {
@@ -283,7 +301,8 @@ func parseVariables(text string) (variables []string, err error) {
 // clientExtras are arguments that clients add on their own. They are ignored.
 var clientExtras = []string{"description", "wait_for_previous", "toolCallId", "sessionId"}
 
-// parse sets c from its arguments. names are the arguments that its tool takes.
+// parse checks the call's JSON arguments and stores them in c. names lists
+// the arguments that the tool takes, of which the first is required.
 func (c *toolCall) parse(tool string, names []string) error {
 	parameters := c.parameters()
 	for _, name := range slices.Sorted(maps.Keys(c.arguments)) {
@@ -309,7 +328,8 @@ func (c *toolCall) parse(tool string, names []string) error {
 	return c.server.runner.secrets.refuseMarkers(c.input)
 }
 
-// text returns an argument's value. Clients send any type as a string, so that is always taken.
+// text returns an argument's value as text for p.set, or "" for null. A JSON string is accepted
+// for every type, because clients send numbers, booleans and objects as strings too.
 func (p parameter) text(value json.RawMessage) (string, error) {
 	switch {
 	case isNull(value):
@@ -322,7 +342,8 @@ func (p parameter) text(value json.RawMessage) (string, error) {
 	return scalarText(value)
 }
 
-// serve checks the call's arguments, and runs its tool. An error becomes a reply that the model can read.
+// serve parses the call's arguments and runs its tool, with the server's lock held.
+// An error becomes a reply that the model can read.
 func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolResult, error)) (reply toolResult) {
 	s := c.server
 	s.mu.Lock()
@@ -330,9 +351,9 @@ func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolR
 	defer func() { s.jobs.release(c.job) }()
 	err := c.parse(tool, names)
 	if err == nil {
-		c.longest = c.ownWait.duration()
-		if c.Wait > 0 { // after which a client may give up
-			c.longest = min(c.longest, c.Wait.duration())
+		c.maxWait = c.waitArg.duration()
+		if c.Wait > 0 { // a client may give up on a call that waits longer than this setting
+			c.maxWait = min(c.maxWait, c.Wait.duration())
 		}
 		reply, err = run(c)
 	}
@@ -342,15 +363,16 @@ func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolR
 	return reply
 }
 
-// wait runs work beside other calls, and sends progress meanwhile. It returns
-// work's error, or context.Canceled if the client no longer wants a reply.
+// wait runs work without the server's lock, so that other calls can proceed, and sends progress
+// notifications meanwhile. It returns the error from work, or context.Canceled if the client has
+// cancelled the call. It may be called only once.
 func (c *toolCall) wait(work func() error) (err error) {
 	c.server.mu.Unlock()
 	defer c.server.mu.Lock()
 	isWanted := c.suspend(func() {
 		defer c.reportProgress(c.job)()
 		err = work()
-		c.waited = time.Now()
+		c.waitEnded = time.Now()
 	})
 	if !isWanted {
 		return context.Canceled
@@ -359,34 +381,38 @@ func (c *toolCall) wait(work func() error) (err error) {
 }
 
 const (
-	// Live lines go out in batches of maxProgress bytes, one in each progressGap at most.
-	progressGap = 100 * time.Millisecond
-	maxProgress = 8 << 10
-	// maxLiveLines is how far live lines may fall behind a flood; the result has the rest.
-	maxLiveLines = 64 << 10
-	// heartbeat keeps a client from giving up on a quiet call.
-	heartbeat = 5 * time.Second
+	// progressInterval is the shortest time between two progress notifications.
+	progressInterval = 100 * time.Millisecond
+	// maxProgressBytes is the largest batch of lines in one notification.
+	maxProgressBytes = 8 << 10
+	// maxLiveBacklog is how many bytes of lines may wait to be sent. If a command writes faster,
+	// lines are left out of the notifications. That does not affect the call's result.
+	maxLiveBacklog = 64 << 10
+	// heartbeatInterval is the time between notifications when there are no lines to send. They keep
+	// the client from giving up on a quiet call.
+	heartbeatInterval = 5 * time.Second
 )
 
-// liveLines are the lines that are yet to be sent as progress.
+// A liveLines buffers the output lines that have not yet been sent as progress notifications.
+// It is safe for concurrent use.
 type liveLines struct {
 	mu      sync.Mutex
 	lines   []byte
-	skipped int
+	skipped int // how many bytes were dropped since the last batch
 }
 
-// add appends lines. Under a flood it first drops the lines that are waiting.
+// add appends lines. If more than maxLiveBacklog bytes are already waiting, it drops those first.
 func (b *liveLines) add(lines []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.lines) > maxLiveLines {
+	if len(b.lines) > maxLiveBacklog {
 		b.skipped += len(b.lines)
 		b.lines = b.lines[:0]
 	}
 	b.lines = append(b.lines, lines...)
 }
 
-// next returns the next batch, or "".
+// next removes and returns the next batch of lines, or "" if there is none.
 func (b *liveLines) next() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -394,25 +420,25 @@ func (b *liveLines) next() string {
 	if b.skipped > 0 {
 		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
 	}
-	lines := clip(b.lines, maxProgress-len(batch))
+	lines := clip(b.lines, maxProgressBytes-len(batch))
 	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
 	b.lines = b.lines[len(lines):]
 	b.skipped = 0
 	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))
 }
 
-// reportProgress sends progress messages until stop is called: the call's live lines, or
-// else the latest line of j, which may be nil, as a heartbeat. Nothing is sent at the
-// end, since a client may drop what arrives together with the response.
+// reportProgress sends progress notifications until stop is called. They carry the lines
+// in c.unsent. When there are none, the latest line of j is sent as a heartbeat; j may be nil.
+// Nothing is sent at the end, because a client may drop a notification that arrives with the response.
 func (c *toolCall) reportProgress(j *job) (stop func()) {
 	if c.progress == nil {
 		return func() {}
 	}
 	stopped := make(chan struct{})
 	done := spawn(func() {
-		for sent := time.Now(); !closesWithin(stopped, progressGap); {
+		for sent := time.Now(); !closesWithin(stopped, progressInterval); {
 			message := c.unsent.next()
-			if message == "" && time.Since(sent) >= heartbeat {
+			if message == "" && time.Since(sent) >= heartbeatInterval {
 				message = cmp.Or(j.latestLine(), "running, with no new output")
 			}
 			if message != "" {

@@ -55,7 +55,7 @@ type job struct {
 	calls          int  // how many calls have acquired it, and not yet released it
 	named          bool // its first call has replied with its id
 	endWasReported bool // a reply has shown that it has ended
-	// end is the reading with the last of its output. It is kept while the job has calls: see toolCall.sharesEnd.
+	// end is the reading with the last of its output. It is kept while the job has calls: see toolCall.sharesFinalRead.
 	end *reading
 }
 
@@ -220,7 +220,7 @@ func (c *toolCall) runCommand() (toolResult, error) {
 			select {
 			case <-j.done:
 			case <-j.adopted:
-			case <-after(c.longest):
+			case <-after(c.maxWait):
 			}
 		}
 		if c.ctx.Err() != nil || c.server.lifetime.Err() != nil {
@@ -257,7 +257,7 @@ func (c *toolCall) startJob() error {
 		c.stdin = strings.NewReader(c.input)
 	}
 	if c.given["truncate_bytes"] {
-		c.TruncateBytes = c.ownLimit
+		c.TruncateBytes = c.limitArg
 	}
 	c.settleWait()
 	x, err := s.runner.start(s.lifetime, c.request)
@@ -266,8 +266,8 @@ func (c *toolCall) startJob() error {
 	}
 	c.job = &job{dialogue: dialogue{execution: x}, id: "job-" + randomWord(), limit: c.TruncateBytes, calls: 1}
 	s.jobs.list = append(s.jobs.list, c.job)
-	c.isFirst = true
-	c.sharesEnd = true
+	c.startedJob = true
+	c.sharesFinalRead = true
 	c.watch = watch{dialogue: &c.job.dialogue, until: c.until, forPause: true}
 	return nil
 }
@@ -280,15 +280,15 @@ func (c *toolCall) settleWait() {
 			c.Timeout = 0
 		}
 		if c.until == nil {
-			c.longest = min(c.longest, firstOutputWait)
+			c.maxWait = min(c.maxWait, firstOutputWait)
 		}
 		return
 	}
 	const noWait seconds = 0.001 // since 0 would be no limit
 	wait := c.Wait
-	isOwn := c.given["wait_seconds"] && (wait == 0 || c.ownWait < wait)
+	isOwn := c.given["wait_seconds"] && (wait == 0 || c.waitArg < wait)
 	if isOwn {
-		wait = max(c.ownWait, noWait)
+		wait = max(c.waitArg, noWait)
 	}
 	switch {
 	case c.Timeout == 0, wait == 0:
@@ -298,7 +298,7 @@ func (c *toolCall) settleWait() {
 		c.Timeout = wait
 		wait = 0
 	}
-	c.longest = wait.duration()
+	c.maxWait = wait.duration()
 }
 
 // acquireJob acquires the job that the call names.
@@ -312,7 +312,7 @@ func (c *toolCall) acquireJob() (err error) {
 
 // watchOutput returns when the output matches or pauses, the wait is over, the job has ended or the call is cancelled.
 func (c *toolCall) watchOutput() error {
-	ctx, cancel := context.WithDeadline(c.ctx, c.began.Add(c.longest))
+	ctx, cancel := context.WithDeadline(c.ctx, c.began.Add(c.maxWait))
 	defer cancel()
 	c.found = c.watch.wait(ctx)
 	return nil
@@ -340,7 +340,7 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 			s.mu.Lock()
 			c.job, running = s.jobs.acquireEnded()
 			s.mu.Unlock()
-			if running == nil || time.Since(c.began) >= c.longest || closesWithin(c.ctx.Done(), watchPoll) {
+			if running == nil || time.Since(c.began) >= c.maxWait || closesWithin(c.ctx.Done(), watchPoll) {
 				return nil
 			}
 		}
@@ -359,7 +359,7 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 		labels = append(labels, j.label())
 	}
 	res := result{Running: true, Shell: running[0].shell.reportedName(), DurationMS: time.Since(c.began).Milliseconds()}
-	res.note("No job ended within %v. Still running: %s.", c.longest, joinFew(labels, 0, "and %d more"))
+	res.note("No job ended within %v. Still running: %s.", c.maxWait, joinFew(labels, 0, "and %d more"))
 	s.addNews(&res)
 	return c.format(res), nil
 }
@@ -379,7 +379,7 @@ func (c *toolCall) writeJob() (toolResult, error) {
 	case c.input == "" && !c.closeStdin:
 		return c.waitAndReply(c.watchOutput)
 	}
-	sending, cancel := context.WithTimeout(c.ctx, max(c.longest, minSend))
+	sending, cancel := context.WithTimeout(c.ctx, max(c.maxWait, minSend))
 	defer cancel()
 	piece := inputPiece{data: []byte(c.input), isLast: c.closeStdin}
 	delivered := j.send(sending, piece, func(echo echoMode) { c.watch.awaitAnswer(c.input, echo) })
@@ -441,7 +441,7 @@ func (c *toolCall) stopJob() (toolResult, error) {
 	case isClosed(j.done):
 		c.note("The job had already ended.")
 	case !j.named:
-		c.sharesEnd = true
+		c.sharesFinalRead = true
 		j.note(stoppedNote, "stop_job was called while its first call still waited")
 	}
 	j.stop(errStopRequested)
@@ -503,9 +503,9 @@ func (c *toolCall) waitAndReply(work func() error) (toolResult, error) {
 func (c *toolCall) reply() toolResult {
 	j := c.job
 	taken := j.end
-	if taken == nil || !c.sharesEnd {
+	if taken == nil || !c.sharesFinalRead {
 		// Replies are built in turn, so the search has less time if this one has waited for others.
-		searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(c.waited), lastSearch/8))
+		searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(c.waitEnded), lastSearch/8))
 		defer cancel()
 		taken, c.found = c.watch.take(searching, c.found)
 		if taken.Running || j.end != nil {
@@ -520,14 +520,14 @@ func (c *toolCall) reply() toolResult {
 		r = r.asTranscript()
 	}
 	r.Notes = slices.Concat(r.Notes, c.notes)
-	if r.Running || !c.isFirst {
+	if r.Running || !c.startedJob {
 		r.JobID = j.id
-		j.named = j.named || c.isFirst
+		j.named = j.named || c.startedJob
 	}
 	c.explainWait(&r.result)
 	c.explainState(&r.result)
 	c.server.addNews(&r.result)
-	if c.isFirst && r.snapshot.reads > 0 {
+	if c.startedJob && r.snapshot.reads > 0 {
 		r.note("Another call has read this job, and returned any output up to then.")
 	}
 	return c.fit(&r)
@@ -571,12 +571,12 @@ func (c *toolCall) explainWait(res *result) {
 	case !res.Running:
 		res.note("The job ended before %s matched until.", what)
 	default:
-		res.note("The wait of %v ended before %s matched until. %s", c.longest, what, cmp.Or(waiting, "Call read_job to wait again."))
+		res.note("The wait of %v ended before %s matched until. %s", c.maxWait, what, cmp.Or(waiting, "Call read_job to wait again."))
 	}
-	if !res.Running || time.Since(c.began) < c.longest {
+	if !res.Running || time.Since(c.began) < c.maxWait {
 		return
 	}
-	if c.given["wait_seconds"] && c.ownWait > c.Wait && c.Wait > 0 && c.longest == c.Wait.duration() {
+	if c.given["wait_seconds"] && c.waitArg > c.Wait && c.Wait > 0 && c.maxWait == c.Wait.duration() {
 		res.note("wait_seconds was lowered to %v, the longest that this server lets a call wait.", c.Wait)
 	}
 	if filter := holdingFilterPattern().FindStringSubmatch(j.command); filter != nil && j.activity().bytes == 0 {
@@ -610,7 +610,7 @@ func (c *toolCall) explainState(res *result) {
 		res.note("%s PATH was %s", notFound, shorten(j.path, maxPathNote))
 	}
 	switch {
-	case !c.isFirst:
+	case !c.startedJob:
 	case !res.Running:
 		if *res.ExitCode == 0 && shellOnlyPattern().MatchString(j.command) {
 			res.note("Each call is a new shell, so this has no effect on later ones. Pass cwd or env, or put it before the command with &&.")
@@ -629,7 +629,7 @@ func (c *toolCall) explainState(res *result) {
 
 // fit cuts a reading to the call's limit, or to what clients pass on, and formats it.
 func (c *toolCall) fit(r *reading) toolResult {
-	switch limit := cmp.Or(c.ownLimit, c.job.limit); {
+	switch limit := cmp.Or(c.limitArg, c.job.limit); {
 	case limit > 0:
 		res := r.cut(min(limit, maxReply))
 		if res.Truncated && limit > maxReply {

@@ -203,7 +203,7 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 		name                  string
 		timeout, setting      seconds
 		timeoutGiven          bool
-		ownWait               *seconds
+		waitArg               *seconds
 		wantTimeout, wantWait seconds
 	}{
 		{"the defaults strike together", 60, 58, false, nil, 58, 0},
@@ -215,10 +215,10 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 		{"but not a longer one", 600, 58, false, own(300), 600, 58},
 		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
 	} {
-		a := toolCall{given: map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.ownWait != nil}, ownWait: *cmp.Or(c.ownWait, own(10))}
+		a := toolCall{given: map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.waitArg != nil}, waitArg: *cmp.Or(c.waitArg, own(10))}
 		a.Timeout, a.Wait = c.timeout, c.setting
 		a.settleWait()
-		equal(t, c.name+": wait", a.longest, c.wantWait.duration())
+		equal(t, c.name+": wait", a.maxWait, c.wantWait.duration())
 		equal(t, c.name+": timeout", a.Timeout, c.wantTimeout)
 	}
 }

@@ -24,7 +24,7 @@ func TestServeToolList(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
-	longest := len(list) + 2*(maxQuote-len(w)+maxWriteLimit+20)
+	longest := len(list) + 2*(maxQuote-len(w)+maxWriteLimitText+20)
 	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"), longest < 6<<10, true)
 	contains(t, list, filepath.Base(string(w)), "new shell", "literal", "cursor keys", `"required":["command"]`, `"readOnlyHint":true`)
 	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`} {
@@ -154,7 +154,7 @@ func TestServeLiveLinesAreBounded(t *testing.T) {
 	}
 	var sent string
 	for batch := live.next(); batch != ""; batch = live.next() {
-		equal(t, "the batch fits", len(batch) <= maxProgress, true)
+		equal(t, "the batch fits", len(batch) <= maxProgressBytes, true)
 		sent += batch + "\n"
 	}
 	var skipped int
@@ -523,7 +523,7 @@ func TestServeAnswersASlowReaderAfterStdinCloses(t *testing.T) {
 {"jsonrpc":"2.0","id":2,"method":"tools/list"}`)
 	out := must(cmd.StdoutPipe())
 	start(t, cmd)
-	time.Sleep(closingGrace + exitGrace + time.Second) // the slowness itself
+	time.Sleep(stdinCloseGrace + exitGrace + time.Second) // the slowness itself
 	equal(t, "whole replies", bytes.Count(must(io.ReadAll(out)), []byte{'\n'}), 2)
 	equal(t, "the server's end", cmd.Wait(), nil)
 }
@@ -564,7 +564,7 @@ func TestServeBriefly(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
-	longest := len(list) + maxQuote - len(w) + maxWriteLimit + 20
+	longest := len(list) + maxQuote - len(w) + maxWriteLimitText + 20
 	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"), longest < 4<<10, true)
 	equal(t, "run_command_stream is listed", strings.Contains(list, "run_command_stream"), false)
 
