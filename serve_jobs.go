@@ -12,63 +12,65 @@ import (
 	"time"
 )
 
-// This file has the table of jobs, the tools, which all start a job or act on one,
-// and the replies of those tools.
+// This file implements the MCP tools. Each tool starts a job or acts on existing jobs. The
+// table of jobs comes first, then the tools, and then the code that builds their replies.
 
 const (
 	// maxCommands keeps a runaway client from using up the machine's processes.
 	maxCommands = 256
 	// maxFinished is how many finished jobs stay readable.
 	maxFinished = 64
-	// maxNamed is how many jobs a note describes. It counts the others.
-	maxNamed = 5
-	// fewWords is how many bytes of a job's command a note quotes.
-	fewWords = 40
+	// maxJobsInNote is how many jobs a note describes. Further jobs are only counted.
+	maxJobsInNote = 5
+	// maxLabelCommand is how many bytes of a job's command a note quotes.
+	maxLabelCommand = 40
 	// maxPathNote is how much of PATH a note quotes.
 	maxPathNote = 4 << 10
 
-	// timeoutReach is how near the setting's timeout must be to strike when the
-	// setting's wait is over: a job with less time left would be of no use.
-	timeoutReach seconds = 2
-	// firstOutputWait is how long the call that starts a background command waits at most.
+	// timeoutMargin is the least time that must be left of the default timeout for a slow command
+	// to become a job. With less, the job would be useless, so the command times out early instead.
+	timeoutMargin seconds = 2
+	// firstOutputWait is the longest that run_command waits for a background command's first output.
 	firstOutputWait = time.Second
-	// minSend is how long input may take to go in, however short the call's wait.
-	minSend = 250 * time.Millisecond
+	// minSendWait is the least time that write_job allows for sending input, even if wait_seconds is shorter.
+	minSendWait = 250 * time.Millisecond
 
-	// With no limit given, output comes whole up to wholeReply bytes, and anything
-	// longer is cut to cutReply. Each has a limit after JSON escaping too, because
-	// clients spoil larger replies: see docs/mcp.md.
+	// If truncate_bytes is not set, output of up to wholeReply bytes is returned whole, and longer
+	// output is cut to cutReply bytes. wholeReplyJSON and cutReplyJSON limit the same replies after
+	// JSON escaping, because clients truncate or drop larger replies: see docs/mcp.md.
 	wholeReply     = 32 << 10
 	wholeReplyJSON = 39_000
 	cutReply       = 16 << 10
 	cutReplyJSON   = 24_000
 )
 
-// A job is a command in the server's table. It is there from its start, and
-// outlasts its first call only if that call's reply has given its id.
+// A job is a command in the server's table. Every command is added when it starts. It stays
+// after the call that started it only if that call's reply gave the client the job's id.
 type job struct {
 	dialogue
 	id    string
-	limit int // the truncate_bytes of its first call
+	limit int // the truncate_bytes of the call that started it
 
-	// The server's lock guards these.
+	// The server's lock guards the remaining fields.
 	calls          int  // how many calls have acquired it, and not yet released it
-	named          bool // its first call has replied with its id
+	idReturned     bool // the call that started it has returned its id to the client
 	endWasReported bool // a reply has shown that it has ended
-	// end is the reading with the last of its output. It is kept while the job has calls: see toolCall.sharesFinalRead.
-	end *reading
+	// finalRead holds the job's last output, once a call has read it. It is kept until
+	// no call holds the job, so that two calls can return it: see toolCall.sharesFinalRead.
+	finalRead *reading
 }
 
 // preamblePattern matches the cd and export commands with which many commands begin.
 var preamblePattern = lazyPattern(`^(\s*(cd|export)\s('[^']*'|"[^"]*"|[^'";&|\n])*(&&|;|\n))+`)
 
-// label returns the job's id, and a few words that tell its command from others.
+// label returns the job's id and the start of its command, without any leading cd or export.
+// For "cd web && npm test" it returns a text such as "job-a8261c192760 (npm test)".
 func (j *job) label() string {
 	words := cmp.Or(oneLine(preamblePattern().ReplaceAllString(j.command, "")), oneLine(j.command))
-	return fmt.Sprintf("%s (%s)", j.id, shorten(words, fewWords))
+	return fmt.Sprintf("%s (%s)", j.id, shorten(words, maxLabelCommand))
 }
 
-// latestLine returns the last unread line that is not blank, or "". It may be called on nil.
+// latestLine returns the last unread line that is not blank. It returns "" if there is none, or if j is nil.
 func (j *job) latestLine() string {
 	if j == nil {
 		return ""
@@ -78,13 +80,13 @@ func (j *job) latestLine() string {
 	return string(clip(bytes.ToValidUTF8(text[lineStart(text):], nil), maxQuote))
 }
 
-// A jobTable holds every running command, and the last finished jobs. The server's lock guards it.
+// A jobTable holds every running command and the most recently finished jobs. The server's lock guards it.
 type jobTable struct {
-	list          []*job // oldest first
-	forgottenEnds int    // how many jobs were evicted before a reply had reported their end
+	list        []*job // oldest first
+	evictedEnds int    // how many jobs were evicted before a reply had reported their end
 }
 
-// acquire finds a job, and keeps it in the table until it is released.
+// acquire returns the job with the given id. The job stays in the table until it is released.
 func (t *jobTable) acquire(id string) (*job, error) {
 	t.evict()
 	var known []string
@@ -96,7 +98,8 @@ func (t *jobTable) acquire(id string) (*job, error) {
 		known = append(known, j.id)
 	}
 	if known == nil {
-		return nil, fmt.Errorf("unknown job_id %.80q: there are no jobs; start one with run_command and background: true", id)
+		return nil, fmt.Errorf("unknown job_id %.80q: there are no jobs; "+
+			"start one with run_command and background: true", id)
 	}
 	return nil, fmt.Errorf("unknown job_id %.80q; use one of these, which list_jobs describes: %s",
 		id, strings.Join(known, ", "))
@@ -108,38 +111,40 @@ func (t *jobTable) release(j *job) {
 		return
 	}
 	j.calls--
-	if j.calls == 0 && j.end != nil {
-		j.end.close()
-		j.end = nil
+	if j.calls == 0 && j.finalRead != nil {
+		j.finalRead.close()
+		j.finalRead = nil
 	}
 	t.evict()
 }
 
-// evict forgets the finished jobs that no call is using, except the last maxFinished that were named.
+// evict removes finished jobs from the table. It keeps any job that a call holds, and
+// the maxFinished most recently finished jobs whose ids the client was given.
 func (t *jobTable) evict() {
 	finished := slices.DeleteFunc(slices.Clone(t.list), func(j *job) bool { return !isClosed(j.done) })
 	slices.SortFunc(finished, func(a, b *job) int { return b.endedAt().Compare(a.endedAt()) })
-	later := 0
+	later := 0 // how many jobs that the client knows of ended after j
 	for _, j := range finished {
-		if j.calls == 0 && (!j.named || later >= maxFinished) {
-			if j.named && !j.endWasReported {
-				t.forgottenEnds++
+		if j.calls == 0 && (!j.idReturned || later >= maxFinished) {
+			if j.idReturned && !j.endWasReported {
+				t.evictedEnds++
 			}
 			j.output.close()
 			t.list = slices.DeleteFunc(t.list, func(other *job) bool { return other == j })
 		}
-		if j.named {
+		if j.idReturned {
 			later++
 		}
 	}
 }
 
-// reportEnds returns a note on the jobs whose end no reply has shown, or "". It leaves out any job
-// that a call is about to show. A job with no unread output then counts as read.
+// reportEnds returns a note that lists the jobs that have ended without any reply saying so, or "".
+// It skips a job that a call holds, since that call will report the end. A listed job
+// that has no unread output is marked as read to its end.
 func (t *jobTable) reportEnds() string {
 	var sentences []string
 	for _, j := range t.list {
-		if !j.named || j.endWasReported || j.calls > 0 || !isClosed(j.done) {
+		if !j.idReturned || j.endWasReported || j.calls > 0 || !isClosed(j.done) {
 			continue
 		}
 		j.endWasReported = true
@@ -147,36 +152,38 @@ func (t *jobTable) reportEnds() string {
 		if !isClosed(j.adopted) { // the exit code of a child in the background is never known
 			sentence += fmt.Sprint(" with exit code ", *j.status().ExitCode)
 		}
-		if texts := j.output.snapshot(allRows).texts; texts[stdout].end()+texts[stderr].end() > 0 {
+		texts := j.output.snapshot(allRows).texts
+		if texts[stdout].end()+texts[stderr].end() > 0 {
 			sentence += "; read_job has its output"
 		} else {
 			j.output.close()
 		}
 		sentences = append(sentences, sentence+".")
 	}
-	uncounted := t.forgottenEnds
-	t.forgottenEnds = 0
-	return joinFew(sentences, uncounted, "%d more jobs have ended.")
+	evicted := t.evictedEnds
+	t.evictedEnds = 0
+	return joinWithCount(sentences, evicted, "%d more jobs have ended.")
 }
 
-// joinFew joins the first maxNamed sentences. If there are more, or others is not 0, it adds their count in a format.
-func joinFew(sentences []string, others int, format string) string {
-	shown := sentences[:min(len(sentences), maxNamed)]
+// joinWithCount joins the first maxJobsInNote sentences, and uses format to append how many were left out,
+// if any. others is added to that count, for items that have no sentence.
+func joinWithCount(sentences []string, others int, format string) string {
+	shown := sentences[:min(len(sentences), maxJobsInNote)]
 	if more := others + len(sentences) - len(shown); more > 0 {
 		shown = append(shown, fmt.Sprintf(format, more))
 	}
 	return strings.Join(shown, " ")
 }
 
-// acquireEnded acquires the job that ended first, of those that are not read to
-// their end, and that no other call is reading. If there is none, it returns the jobs
-// that may yet become such a job, those whose first call has not replied included.
+// acquireEnded acquires a job that has ended, has not been read to its end, and is not held by
+// another call. Of several, it picks the job that ended first. If there is none, it returns the jobs
+// that may qualify later, including any command whose run_command has not yet replied.
 func (t *jobTable) acquireEnded() (ended *job, running []*job) {
 	t.evict()
 	for _, j := range t.list {
 		switch {
 		case j.output.wasReadToEnd():
-		case !j.named, !isClosed(j.done), j.calls > 0:
+		case !j.idReturned, !isClosed(j.done), j.calls > 0:
 			running = append(running, j)
 		case ended == nil || j.endedAt().Before(ended.endedAt()):
 			ended = j
@@ -189,7 +196,8 @@ func (t *jobTable) acquireEnded() (ended *job, running []*job) {
 	return ended, nil
 }
 
-// runCommandStream is run_command with a transcript, whose lines are also sent as progress.
+// runCommandStream implements run_command_stream. It is like runCommand, but returns
+// the transcript, and also sends the transcript's lines as progress notifications.
 func (c *toolCall) runCommandStream() (toolResult, error) {
 	c.live = true
 	c.keeps[transcript] = !c.server.isBrief()
@@ -201,15 +209,17 @@ func (c *toolCall) runCommandStream() (toolResult, error) {
 	return c.runCommand()
 }
 
-// runCommand starts a command, waits for it, and reads it once. If it is still running then, the reply names it as a job.
+// runCommand implements run_command. It starts a command, waits, and returns the output so far.
+// If the command is still running, the reply includes its job id.
 func (c *toolCall) runCommand() (toolResult, error) {
 	if err := c.startJob(); err != nil {
 		return toolResult{}, err
 	}
 	j := c.job
+	// The command is stopped when the call's context ends, unless the client has been given its id.
 	keepRunning := context.AfterFunc(c.ctx, func() { j.stop(context.Canceled) })
 	defer func() {
-		if j.named {
+		if j.idReturned {
 			keepRunning()
 		}
 	}()
@@ -224,16 +234,17 @@ func (c *toolCall) runCommand() (toolResult, error) {
 			}
 		}
 		if c.ctx.Err() != nil || c.server.lifetime.Err() != nil {
-			<-j.done
+			<-j.done // the command is being stopped
 		}
 		return nil
 	})
 }
 
-// startJob completes the call's request, starts it, and acquires its job.
+// startJob fills in the rest of the call's request, starts the command, and acquires the new job.
 func (c *toolCall) startJob() error {
 	s := c.server
-	if running := slices.DeleteFunc(slices.Clone(s.jobs.list), func(j *job) bool { return isClosed(j.done) }); len(running) >= maxCommands {
+	running := slices.DeleteFunc(slices.Clone(s.jobs.list), func(j *job) bool { return isClosed(j.done) })
+	if len(running) >= maxCommands {
 		return fmt.Errorf("%d commands are running, which is the most at once; "+
 			"wait for one, or end one with stop_job (see list_jobs)", maxCommands)
 	}
@@ -259,7 +270,7 @@ func (c *toolCall) startJob() error {
 	if c.given["truncate_bytes"] {
 		c.TruncateBytes = c.limitArg
 	}
-	c.settleWait()
+	c.chooseTimeLimits()
 	x, err := s.runner.start(s.lifetime, c.request)
 	if err != nil {
 		return err
@@ -272,9 +283,9 @@ func (c *toolCall) startJob() error {
 	return nil
 }
 
-// settleWait decides on a command's timeout, and on how long its call waits before it
-// becomes a job. For a command that is not interactive, a wait of 0 lasts until its end.
-func (c *toolCall) settleWait() {
+// chooseTimeLimits sets the command's timeout, and c.maxWait: how long the call waits before it returns a
+// job id. For a command that is not interactive, a c.maxWait of 0 means to wait until the command ends.
+func (c *toolCall) chooseTimeLimits() {
 	if c.interactive {
 		if !c.given["timeout_seconds"] {
 			c.Timeout = 0
@@ -286,22 +297,22 @@ func (c *toolCall) settleWait() {
 	}
 	const noWait seconds = 0.001 // since 0 would be no limit
 	wait := c.Wait
-	isOwn := c.given["wait_seconds"] && (wait == 0 || c.waitArg < wait)
-	if isOwn {
+	usesWaitArg := c.given["wait_seconds"] && (wait == 0 || c.waitArg < wait)
+	if usesWaitArg {
 		wait = max(c.waitArg, noWait)
 	}
 	switch {
 	case c.Timeout == 0, wait == 0:
-	case c.Timeout <= wait:
+	case c.Timeout <= wait: // the timeout ends the command first
 		wait = 0
-	case !c.given["timeout_seconds"] && !isOwn && c.Timeout <= wait+timeoutReach:
+	case !c.given["timeout_seconds"] && !usesWaitArg && c.Timeout <= wait+timeoutMargin:
 		c.Timeout = wait
 		wait = 0
 	}
 	c.maxWait = wait.duration()
 }
 
-// acquireJob acquires the job that the call names.
+// acquireJob acquires the job that the argument job_id names, and prepares to watch its output.
 func (c *toolCall) acquireJob() (err error) {
 	c.job, err = c.server.jobs.acquire(c.jobID)
 	if err == nil {
@@ -310,7 +321,8 @@ func (c *toolCall) acquireJob() (err error) {
 	return err
 }
 
-// watchOutput returns when the output matches or pauses, the wait is over, the job has ended or the call is cancelled.
+// watchOutput blocks until the output matches or pauses, c.maxWait has passed, the job ends, or the
+// call is cancelled. It stores the outcome in c.found. Its error is always nil.
 func (c *toolCall) watchOutput() error {
 	ctx, cancel := context.WithDeadline(c.ctx, c.began.Add(c.maxWait))
 	defer cancel()
@@ -318,6 +330,7 @@ func (c *toolCall) watchOutput() error {
 	return nil
 }
 
+// readJob implements read_job.
 func (c *toolCall) readJob() (toolResult, error) {
 	if folded(c.jobID) == "any" {
 		return c.readAnyJob()
@@ -328,10 +341,11 @@ func (c *toolCall) readJob() (toolResult, error) {
 	return c.waitAndReply(c.watchOutput)
 }
 
-// readAnyJob waits until some job has ended, and reads that one.
+// readAnyJob implements read_job for the job_id "any". It waits until some job has ended, and reads that job.
 func (c *toolCall) readAnyJob() (toolResult, error) {
 	if c.until != nil {
-		return toolResult{}, errors.New(`job_id "any" waits for a job to end, so it takes no until; name one job for that`)
+		return toolResult{}, errors.New(
+			`job_id "any" waits for a job to end, so it takes no until; name one job for that`)
 	}
 	s := c.server
 	var running []*job
@@ -352,19 +366,25 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 		c.watch.dialogue = &c.job.dialogue
 		return c.reply(), nil
 	case running == nil:
-		return toolResult{}, errors.New("there is no job to wait for: none is running, and all that ended have been read")
+		return toolResult{}, errors.New(
+			"there is no job to wait for: none is running, and all that ended have been read")
 	}
 	var labels []string
 	for _, j := range running {
 		labels = append(labels, j.label())
 	}
-	res := result{Running: true, Shell: running[0].shell.reportedName(), DurationMS: time.Since(c.began).Milliseconds()}
-	res.note("No job ended within %v. Still running: %s.", c.maxWait, joinFew(labels, 0, "and %d more"))
-	s.addNews(&res)
+	res := result{
+		Running:    true,
+		Shell:      running[0].shell.reportedName(),
+		DurationMS: time.Since(c.began).Milliseconds(),
+	}
+	res.note("No job ended within %v. Still running: %s.", c.maxWait, joinWithCount(labels, 0, "and %d more"))
+	s.addPendingNotes(&res)
 	return c.format(res), nil
 }
 
-// writeJob queues its input before it waits, so input keeps the order of the calls.
+// writeJob implements write_job. It queues the input before it waits, so that the
+// job receives input in the order in which the calls arrived.
 func (c *toolCall) writeJob() (toolResult, error) {
 	err := c.acquireJob()
 	j := c.job
@@ -372,14 +392,15 @@ func (c *toolCall) writeJob() (toolResult, error) {
 	case err != nil:
 		return toolResult{}, err
 	case isClosed(j.done):
-		return toolResult{}, fmt.Errorf("job %s has ended, so it takes no input; read_job has its last output and its exit code", j.id)
+		return toolResult{}, fmt.Errorf("job %s has ended, so it takes no input; "+
+			"read_job has its last output and its exit code", j.id)
 	case !j.interactive:
 		return toolResult{}, fmt.Errorf("job %s has no stdin to write to; "+
 			"end it with stop_job, and run the command again with background: true", j.id)
 	case c.input == "" && !c.closeStdin:
 		return c.waitAndReply(c.watchOutput)
 	}
-	sending, cancel := context.WithTimeout(c.ctx, max(c.maxWait, minSend))
+	sending, cancel := context.WithTimeout(c.ctx, max(c.maxWait, minSendWait))
 	defer cancel()
 	piece := inputPiece{data: []byte(c.input), isLast: c.closeStdin}
 	delivered := j.send(sending, piece, func(echo echoMode) { c.watch.awaitAnswer(c.input, echo) })
@@ -395,9 +416,11 @@ func (c *toolCall) writeJob() (toolResult, error) {
 }
 
 var (
-	// spelledKeyPattern matches input that names a key, where the key itself was probably meant.
-	spelledKeyPattern = lazyPattern(
-		`^<?((C-|\^|(?i:ctrl|control)[-+ ])[A-Za-z]|(?i:enter|esc|escape)|(\\(x[01]\w|u00[01]\w|0[0-3]\d|[er])|\^\[)(\[[A-D])?)>?\s*$`,
+	// keyNamePattern matches input that spells out a key, such as "C-c" or "Enter".
+	// The caller probably meant to send the key itself.
+	keyNamePattern = lazyPattern(
+		`^<?((C-|\^|(?i:ctrl|control)[-+ ])[A-Za-z]|(?i:enter|esc|escape)|`+
+			`(\\(x[01]\w|u00[01]\w|0[0-3]\d|[er])|\^\[)(\[[A-D])?)>?\s*$`,
 		`^<?(Up|Down|Right|Left|Tab)>?$`,
 		`\\n$`,
 	)
@@ -419,19 +442,22 @@ func (c *toolCall) explainDelivery(d delivery) error {
 	case d.err == errAtPrompt:
 		c.note("End-of-file was not sent within the wait: %v. Answer it, or use stop_job.", d.err)
 	case d.err != nil && d.sent == size:
-		c.note("End-of-file was not sent within the wait, because the job has not read its earlier input. stdin is still open.")
+		c.note("End-of-file was not sent within the wait, because the job has not read its earlier input. " +
+			"stdin is still open.")
 	case d.err != nil:
 		c.note("The job took only %d of %d bytes of input within the wait: it reads slowly, "+
 			"or is not reading. The rest was not sent, and stdin is still open.", d.sent, size)
 	case !c.job.terminal && interruptPattern().MatchString(c.input):
-		c.note("This job is on pipes, where Ctrl-C is only a byte and interrupts nothing. End it with stop_job, or start it with pty.")
-	case spelledKeyPattern().MatchString(c.input[max(0, size-maxQuote):]):
+		c.note("This job is on pipes, where Ctrl-C is only a byte and interrupts nothing. " +
+			"End it with stop_job, or start it with pty.")
+	case keyNamePattern().MatchString(c.input[max(0, size-maxQuote):]):
 		c.note(`The input was sent as letters; for a key, send its character, in JSON with one backslash: ` +
 			`"\n" is Enter, "\u0003" Ctrl-C, "\u0004" Ctrl-D, "\u001b" Esc, and "\u001b[A" to D are the cursor keys.`)
 	}
 	return nil
 }
 
+// stopJob implements stop_job.
 func (c *toolCall) stopJob() (toolResult, error) {
 	err := c.acquireJob()
 	j := c.job
@@ -440,7 +466,7 @@ func (c *toolCall) stopJob() (toolResult, error) {
 		return toolResult{}, err
 	case isClosed(j.done):
 		c.note("The job had already ended.")
-	case !j.named:
+	case !j.idReturned:
 		c.sharesFinalRead = true
 		j.note(stoppedNote, "stop_job was called while its first call still waited")
 	}
@@ -451,7 +477,7 @@ func (c *toolCall) stopJob() (toolResult, error) {
 	})
 }
 
-// A listedJob is what list_jobs says of one.
+// A listedJob is one entry in the reply of list_jobs.
 type listedJob struct {
 	ID       string  `json:"job_id"`
 	Command  string  `json:"command"`
@@ -460,7 +486,7 @@ type listedJob struct {
 	ExitCode *int    `json:"exit_code"`
 }
 
-// listJobs shortens the commands until its reply is small enough for clients to pass on.
+// listJobs implements list_jobs. It shortens the commands until the reply is small enough for clients.
 func (c *toolCall) listJobs() (toolResult, error) {
 	c.server.jobs.evict()
 	for size := maxQuote; ; size /= 2 {
@@ -499,19 +525,20 @@ func (c *toolCall) waitAndReply(work func() error) (toolResult, error) {
 	return c.reply(), nil
 }
 
-// reply takes the job's new output, and adds the notes.
+// reply reads the job's new output, adds the notes, and returns the formatted reply.
 func (c *toolCall) reply() toolResult {
 	j := c.job
-	taken := j.end
+	taken := j.finalRead
 	if taken == nil || !c.sharesFinalRead {
-		// Replies are built in turn, so the search has less time if this one has waited for others.
-		searching, cancel := context.WithTimeout(context.Background(), max(lastSearch-time.Since(c.waitEnded), lastSearch/8))
+		// Replies are built one at a time. The time spent waiting for other replies counts against the search.
+		timeLeft := max(lastSearch-time.Since(c.waitEnded), lastSearch/8)
+		searching, cancel := context.WithTimeout(context.Background(), timeLeft)
 		defer cancel()
 		taken, c.found = c.watch.take(searching, c.found)
-		if taken.Running || j.end != nil {
+		if taken.Running || j.finalRead != nil {
 			defer taken.close()
 		} else {
-			j.end = taken
+			j.finalRead = taken
 			j.endWasReported = true
 		}
 	}
@@ -522,19 +549,20 @@ func (c *toolCall) reply() toolResult {
 	r.Notes = slices.Concat(r.Notes, c.notes)
 	if r.Running || !c.startedJob {
 		r.JobID = j.id
-		j.named = j.named || c.startedJob
+		j.idReturned = j.idReturned || c.startedJob
 	}
 	c.explainWait(&r.result)
 	c.explainState(&r.result)
-	c.server.addNews(&r.result)
+	c.server.addPendingNotes(&r.result)
 	if c.startedJob && r.snapshot.reads > 0 {
 		r.note("Another call has read this job, and returned any output up to then.")
 	}
 	return c.fit(&r)
 }
 
-// addNews adds the notes that go with the next result, whatever job it is about.
-func (s *server) addNews(res *result) {
+// addPendingNotes adds the notes that belong in the next result, whichever job that is for:
+// warnings about the configuration, and the list of other jobs that have ended.
+func (s *server) addPendingNotes(res *result) {
 	res.Notes = append(res.Notes, s.warnings...)
 	s.warnings = nil
 	if ends := s.jobs.reportEnds(); ends != "" {
@@ -542,13 +570,14 @@ func (s *server) addNews(res *result) {
 	}
 }
 
-// holdingFilterPattern matches a command whose last stage prints nothing until its input ends.
-var holdingFilterPattern = lazyPattern(`[^|]\|&?\s*(tail|sort)(\s('[^']*'|"[^"]*"|>&|[^'";&|>\n])*)?[\s;]*$`)
+// bufferingFilterPattern matches a command whose last stage prints nothing until its input ends.
+var bufferingFilterPattern = lazyPattern(`[^|]\|&?\s*(tail|sort)(\s('[^']*'|"[^"]*"|>&|[^'";&|>\n])*)?[\s;]*$`)
 
-// explainWait adds the notes on how the call's wait went.
+// explainWait adds notes on the outcome of the call's wait: that until did not match, that
+// the command seems to be waiting for input, or why the wait was short or brought no output.
 func (c *toolCall) explainWait(res *result) {
 	j := c.job
-	var waiting string
+	var waiting string // a sentence on what the command seems to be waiting for
 	if res.Running && !c.found.matched && !res.leftChild {
 		forAnswer := j.advice.forAnswer
 		if j.interactive {
@@ -571,38 +600,46 @@ func (c *toolCall) explainWait(res *result) {
 	case !res.Running:
 		res.note("The job ended before %s matched until.", what)
 	default:
-		res.note("The wait of %v ended before %s matched until. %s", c.maxWait, what, cmp.Or(waiting, "Call read_job to wait again."))
+		res.note("The wait of %v ended before %s matched until. %s",
+			c.maxWait, what, cmp.Or(waiting, "Call read_job to wait again."))
 	}
 	if !res.Running || time.Since(c.began) < c.maxWait {
 		return
 	}
-	if c.given["wait_seconds"] && c.waitArg > c.Wait && c.Wait > 0 && c.maxWait == c.Wait.duration() {
+	askedForLonger := c.given["wait_seconds"] && c.waitArg > c.Wait && c.Wait > 0
+	if askedForLonger && c.maxWait == c.Wait.duration() {
 		res.note("wait_seconds was lowered to %v, the longest that this server lets a call wait.", c.Wait)
 	}
-	if filter := holdingFilterPattern().FindStringSubmatch(j.command); filter != nil && j.activity().bytes == 0 {
+	if filter := bufferingFilterPattern().FindStringSubmatch(j.command); filter != nil && j.activity().bytes == 0 {
 		var hint string
-		if runtime.GOOS == "linux" && !j.terminal { // see isFilter; a terminal hangs a filter up with its shell
+		// Only Linux lets a filter finish when its job is stopped: see isFilter. On a
+		// terminal, the filter gets SIGHUP when its shell ends, and prints nothing.
+		if runtime.GOOS == "linux" && !j.terminal {
 			hint = " stop_job shows what it holds."
 		}
 		res.note("The command ends in | %s, which prints only at its end.%s", filter[1], hint)
 	}
 }
 
-// shellOnlyPattern matches a command whose only effect is on its own shell.
-var shellOnlyPattern = lazyPattern(`^\s*(cd |export .*=|source |\. )(\\.|'[^']*'|"(\\.|[^"\\])*"|[^;&|<>\n'"])*[;\s]*$`)
+// shellOnlyPattern matches a command whose only effect is on its own shell, such as "cd src".
+var shellOnlyPattern = lazyPattern(
+	`^\s*(cd |export .*=|source |\. )(\\.|'[^']*'|"(\\.|[^"\\])*"|[^;&|<>\n'"])*[;\s]*$`)
 
-// explainState adds a note on why a call has returned a job, or on how a job ended if its exit code does not say.
+// explainState adds notes on the job's state: why the call returned while the command
+// is still running, or what the exit code alone does not explain.
 func (c *toolCall) explainState(res *result) {
 	const (
 		follow   = "Follow it with read_job, or end it with stop_job."
-		notFound = "Exit code 127 usually means that a command was not found, or the interpreter on a script's #! line, " +
-			"as when that ends in CRLF. Each call is a new shell, without start-up files or exported functions."
+		notFound = "Exit code 127 usually means that a command was not found, " +
+			"or the interpreter on a script's #! line, as when that ends in CRLF. " +
+			"Each call is a new shell, without start-up files or exported functions."
 	)
 	j := c.job
 	switch {
-	case res.stopped != nil && res.stopped != errStopRequested:
+	case res.stopped != nil && res.stopped != errStopRequested: // another note already gives the reason
 	case !res.Running && isClosed(j.adopted):
-		res.note("What the shell left in the background has ended. Its exit code is not known: exit_code is the shell's.")
+		res.note("What the shell left in the background has ended. " +
+			"Its exit code is not known: exit_code is the shell's.")
 	case res.ExitCode == nil, *res.ExitCode != statusNotFound:
 	case j.wsl != nil:
 		res.note("%s Under WSL, a Windows program needs its .exe.", notFound)
@@ -613,7 +650,8 @@ func (c *toolCall) explainState(res *result) {
 	case !c.startedJob:
 	case !res.Running:
 		if *res.ExitCode == 0 && shellOnlyPattern().MatchString(j.command) {
-			res.note("Each call is a new shell, so this has no effect on later ones. Pass cwd or env, or put it before the command with &&.")
+			res.note("Each call is a new shell, so this has no effect on later ones. " +
+				"Pass cwd or env, or put it before the command with &&.")
 		}
 	case res.leftChild:
 		res.note("The shell has exited with code %d, but something that it started still holds the output, "+
@@ -623,11 +661,13 @@ func (c *toolCall) explainState(res *result) {
 	case j.Timeout == 0 || res.ExitCode != nil:
 		res.note("The command is still running, as a job with no timeout. %s", follow)
 	default:
-		res.note("The command is still running, as a job with %.0f s of its timeout left. %s", float64(j.Timeout)-j.age().Seconds(), follow)
+		res.note("The command is still running, as a job with %.0f s of its timeout left. %s",
+			float64(j.Timeout)-j.age().Seconds(), follow)
 	}
 }
 
-// fit cuts a reading to the call's limit, or to what clients pass on, and formats it.
+// fit cuts a reading to size and formats it. The size is truncate_bytes if that is
+// set, and otherwise a default that clients can handle.
 func (c *toolCall) fit(r *reading) toolResult {
 	switch limit := cmp.Or(c.limitArg, c.job.limit); {
 	case limit > 0:
@@ -650,11 +690,12 @@ func (c *toolCall) fit(r *reading) toolResult {
 		if size <= cutReplyJSON || limit < minExcerpt {
 			return reply
 		}
-		// How much escaping adds depends on the text, so aim a little under in proportion.
+		// How much escaping adds depends on the text. Scale the limit by the ratio just seen, and aim 5% lower.
 		limit = (len(res.Stdout) + len(res.Stderr)) * (cutReplyJSON * 19 / 20) / size
 	}
 }
 
+// sizeAsJSON returns the size of a reply's content after JSON escaping.
 func sizeAsJSON(reply toolResult) int {
 	if reply.structured != nil {
 		return len(reply.structured)
@@ -662,15 +703,16 @@ func sizeAsJSON(reply toolResult) int {
 	return len(encodeJSON(reply.text, ""))
 }
 
-// asJSON returns a reply that has a value both as text and as structuredContent.
+// asJSON returns a reply that holds value as JSON, both as text and as structuredContent.
 func asJSON[T any](value T) toolResult {
 	text := bytes.TrimSpace(encodeJSON(value, ""))
 	return toolResult{text: string(text), structured: text}
 }
 
-// format makes a reply of a result. It quotes the line that matched until, if that was cut out.
+// format converts a result to a reply. If the line that matched until was cut from the output, a note quotes it.
 func (c *toolCall) format(res result) toolResult {
-	if line := string(c.found.line); res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
+	line := string(c.found.line)
+	if res.Truncated && !strings.Contains(res.Stdout, line) && !strings.Contains(res.Stderr, line) {
 		res.note("The awaited text came, in a line that is not shown: %s", line)
 	}
 	switch {

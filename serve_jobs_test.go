@@ -217,7 +217,7 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 	} {
 		a := toolCall{given: map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.waitArg != nil}, waitArg: *cmp.Or(c.waitArg, own(10))}
 		a.Timeout, a.Wait = c.timeout, c.setting
-		a.settleWait()
+		a.chooseTimeLimits()
 		equal(t, c.name+": wait", a.maxWait, c.wantWait.duration())
 		equal(t, c.name+": timeout", a.Timeout, c.wantTimeout)
 	}
@@ -373,7 +373,7 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	var table jobTable
 	for i := range maxFinished + 4 {
 		j := pipeJob(t, "")
-		j.id, j.named, j.began, j.done = fmt.Sprint(i), true, time.Unix(int64(i), 0), make(chan struct{})
+		j.id, j.idReturned, j.began, j.done = fmt.Sprint(i), true, time.Unix(int64(i), 0), make(chan struct{})
 		if i == 1 {
 			j.outcome.lasted = time.Hour // an early job that finished last
 		}
@@ -389,7 +389,7 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	list := table.list
 	equal(t, "jobs", len(list), maxFinished+2)
 	equal(t, "the first", list[0].id+list[1].id+list[2].id+list[3].id, "0125")
-	contains(t, table.reportEnds(), fmt.Sprint(maxFinished+2-maxNamed, " more jobs")) // the two evicted ones too
+	contains(t, table.reportEnds(), fmt.Sprint(maxFinished+2-maxJobsInNote, " more jobs")) // the two evicted ones too
 }
 
 func TestServeListFitsTheClients(t *testing.T) {
@@ -510,10 +510,10 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 
 func TestServeNoticesASpelledKey(t *testing.T) {
 	for _, input := range []string{"C-c", "^C", "Ctrl+C\n", `\x03`, `\u0003`, `\003`, "<C-d>", "Enter", "Esc", "Down", `\x1b[A`, `6*7\n`} {
-		equal(t, input, spelledKeyPattern().MatchString(input), true)
+		equal(t, input, keyNamePattern().MatchString(input), true)
 	}
 	for _, input := range []string{"", "\x03", "y\n", "press C-c to quit\n", "c-d\n", "Down\n", "up", `print("a\n")` + "\n", "<>"} {
-		equal(t, input, spelledKeyPattern().MatchString(input), false)
+		equal(t, input, keyNamePattern().MatchString(input), false)
 	}
 }
 
@@ -549,13 +549,13 @@ func TestServeTellsOfAJobsEndOnce(t *testing.T) {
 	c.reply(c.begin("list_jobs", nil))
 	equal(t, "ends that replies have shown", other(), "")
 
-	for range maxNamed + 2 {
+	for range maxJobsInNote + 2 {
 		c.background(w, "child await all", args{"cwd": w})
 	}
 	w.touch("all")
 	srv.waitForCommands()
 	said := other()
-	equal(t, "jobs that are named", strings.Count(said, "job-"), maxNamed)
+	equal(t, "jobs that are named", strings.Count(said, "job-"), maxJobsInNote)
 	contains(t, said, "2 more jobs")
 }
 
