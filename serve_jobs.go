@@ -354,7 +354,7 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 			s.mu.Lock()
 			c.job, running = s.jobs.acquireEnded()
 			s.mu.Unlock()
-			if running == nil || time.Since(c.began) >= c.maxWait || closesWithin(c.ctx.Done(), watchPoll) {
+			if running == nil || time.Since(c.began) >= c.maxWait || closesWithin(c.ctx.Done(), watchInterval) {
 				return nil
 			}
 		}
@@ -531,7 +531,7 @@ func (c *toolCall) reply() toolResult {
 	taken := j.finalRead
 	if taken == nil || !c.sharesFinalRead {
 		// Replies are built one at a time. The time spent waiting for other replies counts against the search.
-		timeLeft := max(lastSearch-time.Since(c.waitEnded), lastSearch/8)
+		timeLeft := max(finalSearchTime-time.Since(c.waitEnded), finalSearchTime/8)
 		searching, cancel := context.WithTimeout(context.Background(), timeLeft)
 		defer cancel()
 		taken, c.found = c.watch.take(searching, c.found)

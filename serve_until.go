@@ -16,22 +16,23 @@ import (
 	"unicode/utf8"
 )
 
-// This file waits for a job's unread output to match until, or to pause. After input has
-// been sent, only the answer counts. The second half of the file tells that answer from
-// earlier output, and from the copies of the input that a terminal shows.
+// This file implements waiting for a job's unread output to match the pattern in the argument
+// until, or to pause. After write_job has sent input, only the program's answer to that input
+// can end the wait. The second half of the file separates the answer from earlier output, and
+// from the copies of the input that a terminal shows.
 
 const (
-	// pause is the silence after which new output counts as complete.
+	// pause is how long a command must be silent before its new output counts as complete.
 	pause = 200 * time.Millisecond
-	// watchPoll is how often a watch looks at the output. Matching there, and not
-	// as the text goes by, keeps a slow pattern from slowing the command.
-	watchPoll = 20 * time.Millisecond
-	// lastSearch is how long the search may go on once the wait is over.
-	lastSearch = 400 * time.Millisecond
+	// watchInterval is the time between two checks of the output. A watch polls, and does not
+	// match text as it is written, so that a slow pattern cannot slow the command down.
+	watchInterval = 20 * time.Millisecond
+	// finalSearchTime is the time limit for the search that follows the end of a wait: see watch.take.
+	finalSearchTime = 400 * time.Millisecond
 
-	// A pattern sees the output in pieces of matchPiece bytes. Each piece also has the
-	// matchOverlap bytes before it, so that a match can span two pieces, and the rest of
-	// its last line, up to matchOverlap bytes, so that $ matches only at a real end.
+	// The output is searched in pieces of matchPiece bytes. Each piece is extended backwards by
+	// matchOverlap bytes, so that a match can span two pieces. It is also extended to the end of
+	// its last line, by at most matchOverlap bytes, so that $ matches only where a line really ends.
 	matchPiece   = 128 << 10
 	matchOverlap = 64 << 10
 )
@@ -39,10 +40,12 @@ const (
 // A pattern is a multi-line regular expression that can search from any offset in a text.
 type pattern struct {
 	fromStart *regexp.Regexp
-	// afterChar begins with one more character, which is no part of the match but decides ^ and \b.
+	// afterChar is the same expression with one arbitrary character in front. That character
+	// is not part of the match. It gives ^ and \b their context in the middle of a text.
 	afterChar *regexp.Regexp
 }
 
+// compilePattern compiles an RE2 expression in which ^ and $ match at the start and end of each line.
 func compilePattern(source string) (*pattern, error) {
 	tree, err := syntax.Parse(source, syntax.Perl&^syntax.OneLine)
 	p := new(pattern)
@@ -50,16 +53,18 @@ func compilePattern(source string) (*pattern, error) {
 		p.afterChar, err = regexp.Compile("(?s:.)(?:" + tree.String() + ")")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%.200v; use RE2 syntax, which has no look-around, and put a backslash before a literal ( [ + * or ?", err)
+		return nil, fmt.Errorf("%.200v; use RE2 syntax, which has no look-around, "+
+			"and put a backslash before a literal ( [ + * or ?", err)
 	}
 	p.fromStart = regexp.MustCompile(tree.String())
-	// A shorter match may end in old text, where the longest does not.
+	// Prefer the longest match: a shorter match may end in old text, and so not count.
 	p.fromStart.Longest()
 	p.afterChar.Longest()
 	return p, nil
 }
 
-// find returns the first match in text that starts at from or later. It gives up when ctx ends, however slow the pattern is.
+// find returns the first match in text that starts at offset from or later.
+// It gives up as soon as ctx ends, however slow the pattern is.
 func (p *pattern) find(ctx context.Context, text []byte, from int) (match span, found bool) {
 	if prefix, _ := p.fromStart.LiteralPrefix(); !bytes.Contains(text[from:], []byte(prefix)) {
 		return span{}, false
@@ -80,7 +85,7 @@ func (p *pattern) find(ctx context.Context, text []byte, from int) (match span, 
 	return span{int64(from + at[0]), int64(from + at[1])}, true
 }
 
-// An interruptibleText ends early once done is closed.
+// An interruptibleText is an io.RuneReader that reports io.EOF once done is closed.
 type interruptibleText struct {
 	text *bytes.Reader
 	done <-chan struct{}
@@ -93,7 +98,7 @@ func (t interruptibleText) ReadRune() (rune, int, error) {
 	return t.text.ReadRune()
 }
 
-// A searchResult says whether a search found a match that counts.
+// A searchResult is the outcome of a search. Matches in old text or in echoed input are ignored.
 type searchResult struct {
 	matched    bool
 	line       []byte // the line in which the match ends, or the part of a long line around that place
@@ -104,47 +109,49 @@ type searchResult struct {
 type dialogue struct {
 	*execution
 
-	// echoLock keeps the offsets in echoes in step with the reads of the output.
+	// echoLock guards the fields below. It is also held while the output is read,
+	// because a read changes the offsets that echoes refers to.
 	echoLock  sync.Mutex
 	echoes    echoes
-	lastInput string // abridged
+	lastInput string // the most recent input, abridged
 }
 
-// snapshot returns the unread text, and the echoes that it may have.
+// snapshot returns the unread text, and the entered lines whose echoes may be in that text.
 func (d *dialogue) snapshot(rows rowFilter) (snapshot, echoes) {
 	d.echoLock.Lock()
 	defer d.echoLock.Unlock()
 	return d.output.snapshot(rows), d.echoes
 }
 
-// markInput records input that is about to be sent, and returns a snapshot of what was there before it.
+// markInput records input that is about to be sent, and returns a snapshot of the output before the input.
 func (d *dialogue) markInput(input string, echo echoMode) snapshot {
 	d.echoLock.Lock()
 	defer d.echoLock.Unlock()
 	before := d.output.markInput()
 	if echo != noEcho && !before.onAlternate {
-		d.echoes = d.echoes.with(input, before.cursorRow, echo, before.texts[stdout].end())
+		d.echoes = d.echoes.withInput(input, before.cursorRow, echo, before.texts[stdout].end())
 	}
 	d.lastInput = cmp.Or(abridge(input), d.lastInput)
 	return before
 }
 
-// markIfReadAtOnce is called when a line has been typed that the terminal echoes. If
-// a program reads the line at once, it was not typed ahead, and will not be shown again.
+// markIfReadAtOnce waits briefly for the program to read a line that was just typed and that the
+// terminal echoes. If the program does, the line was not typed ahead and will not be shown a second time.
 func (d *dialogue) markIfReadAtOnce() {
-	const looks, gap = 10, 3 * time.Millisecond
+	const retries = 10
+	const interval = 3 * time.Millisecond
 	for n := 0; d.hasUnreadInput(); n++ {
-		if n == looks {
+		if n == retries {
 			return
 		}
-		time.Sleep(gap)
+		time.Sleep(interval)
 	}
 	d.echoLock.Lock()
 	defer d.echoLock.Unlock()
 	d.echoes = d.echoes.withLastRead()
 }
 
-// take reads the command's new output. It also returns the echoes that this output may have.
+// take reads the command's new output. It also returns the entered lines whose echoes may be in that output.
 func (d *dialogue) take(rows rowFilter) (*reading, echoes) {
 	d.echoLock.Lock()
 	defer d.echoLock.Unlock()
@@ -152,9 +159,9 @@ func (d *dialogue) take(rows rowFilter) (*reading, echoes) {
 	r.commands = append(r.commands, d.lastInput)
 	before := d.echoes
 	var hasAnswer bool
-	d.echoes, hasAnswer = before.after(r.snapshot.texts[stdout])
+	d.echoes, hasAnswer = before.afterRead(r.snapshot.texts[stdout])
 	if hasAnswer && !d.hasUnreadInput() {
-		d.echoes.lines = nil // the program has read them all, and moved on
+		d.echoes.lines = nil // the program has read every entered line, so no more copies will come
 	}
 	return r, before
 }
@@ -164,20 +171,20 @@ func (d *dialogue) take(rows rowFilter) (*reading, echoes) {
 type watch struct {
 	dialogue *dialogue
 	until    *pattern // nil if the call has none
-	forPause bool     // with no until, it waits for new output and then silence
+	forPause bool     // if until is nil, wait for new output followed by silence
 
-	// These are set by awaitAnswer.
-	before *snapshot // what was there when input was sent
+	// awaitAnswer sets these fields.
+	before *snapshot // the output when the input was sent; nil if none was sent
 	echo   echoMode
 	rows   rowFilter
 
-	seen       snapshot // the latest that it has taken
+	seen       snapshot // the snapshot that is being searched
 	echoes     echoes
-	unsearched [2][]span // of each stream, the oldest first
+	unsearched [2][]span // for each stream, the parts that are left to search, oldest first
 	skipped    bool      // some text could not be searched, since it was not saved
 }
 
-// awaitAnswer makes only the answer to input count. That input is about to be sent.
+// awaitAnswer is called just before input is sent. From then on, only the answer to input can end the wait.
 func (w *watch) awaitAnswer(input string, echo echoMode) {
 	before := w.dialogue.markInput(input, echo)
 	w.before = &before
@@ -198,15 +205,17 @@ func (w *watch) wait(ctx context.Context) searchResult {
 		}
 	}()
 	for {
-		if found := w.look(ctx); found.matched || closesWithin(ctx.Done(), watchPoll) {
+		found := w.poll(ctx)
+		if found.matched || closesWithin(ctx.Done(), watchInterval) {
 			return found
 		}
 	}
 }
 
-// look finds out whether the wait is over.
-func (w *watch) look(ctx context.Context) searchResult {
-	refresh := func() { w.see(w.dialogue.snapshot(w.rows)) }
+// poll checks the output once. The result's matched field is set if the wait
+// is over: until has matched, or new output has been followed by a pause.
+func (w *watch) poll(ctx context.Context) searchResult {
+	refresh := func() { w.update(w.dialogue.snapshot(w.rows)) }
 	if w.until != nil {
 		return w.search(ctx, w.until, matchOverlap, refresh)
 	}
@@ -219,24 +228,27 @@ func (w *watch) look(ctx context.Context) searchResult {
 	if w.before != nil {
 		oldWrites = w.before.writes
 		if w.dialogue.terminal {
-			anyText = `\S` // after a password, a program echoes the Enter by itself
+			anyText = `\S` // ignore the newline that a program prints after it reads a password
 		}
 	}
 	p, _ := compilePattern(anyText)
-	// On the alternate screen, even a cursor that has moved is news.
-	hasNews := w.seen.writes > oldWrites && (w.seen.onAlternate || w.search(ctx, p, matchOverlap, func() {}).matched)
-	return searchResult{matched: hasNews}
+	// On the alternate screen, any write counts as new output, even if it only moves the cursor.
+	hasNewOutput := w.seen.writes > oldWrites &&
+		(w.seen.onAlternate || w.search(ctx, p, matchOverlap, func() {}).matched)
+	return searchResult{matched: hasNewOutput}
 }
 
-// take reads the new output after a wait. If the wait found no match, it searches
-// exactly the text that it takes until ctx ends, so that a reply never denies a match that it shows.
+// take reads the new output after a wait. found is the result of that wait. If the wait found no
+// match, take searches exactly the text that it has read, for as long as ctx allows. Otherwise a
+// reply could show a matching line and yet say that nothing matched.
 func (w *watch) take(ctx context.Context, found searchResult) (*reading, searchResult) {
 	r, echoes := w.dialogue.take(w.rows)
 	if w.until == nil || found.matched {
 		return r, found
 	}
-	w.see(r.snapshot, echoes)
-	// A reply can hold more than the overlap, so the end is searched once more with all that a reply can hold.
+	w.update(r.snapshot, echoes)
+	// A reply can show a match that is longer than matchOverlap. So search the end
+	// of each stream again, with an overlap as large as the largest reply.
 	for s, text := range r.snapshot.texts {
 		if text.end() > matchOverlap {
 			w.unsearched[s] = append(w.unsearched[s], span{text.end() - 1, text.end()})
@@ -245,28 +257,29 @@ func (w *watch) take(ctx context.Context, found searchResult) (*reading, searchR
 	return r, w.search(ctx, w.until, maxReply, func() {})
 }
 
-// see adds what is new in a snapshot to the text that is yet to be searched.
-func (w *watch) see(now snapshot, e echoes) {
+// update makes now the snapshot that is being searched, and adds its new text to w.unsearched.
+func (w *watch) update(now snapshot, e echoes) {
 	w.echoes = e
-	isSameText := now.texts[stdout].kept == w.seen.texts[stdout].kept // not at first, nor after another call's read
+	// The text differs at the first update, and after another call has read the output.
+	isSameText := now.texts[stdout].kept == w.seen.texts[stdout].kept
 	if isSameText && now.writes == w.seen.writes {
 		return
 	}
 	for s, text := range now.texts {
-		news := span{w.seen.texts[s].size, text.end()} // what was held back may have changed
+		added := span{w.seen.texts[s].size, text.end()} // includes the held-back rows, which may have changed
 		if !isSameText {
-			news.start = 0
+			added.start = 0
 			w.unsearched[s] = nil
 		}
-		w.unsearched[s] = joinSpans(append(w.unsearched[s], news), 0)
+		w.unsearched[s] = joinSpans(append(w.unsearched[s], added), 0)
 	}
 	w.seen = now
 }
 
-// search looks for p in all that it has not yet searched, until ctx ends. It takes a piece
-// of each stream in turn, so that a flood on one cannot hide the other. Before each round
-// it calls refresh, and then takes the newest piece, which is most often the awaited one.
-// The pieces of the first round begin with overlap bytes of earlier text.
+// search looks for p in the text of w.unsearched, until ctx ends. It works in rounds. Each round
+// calls refresh and then searches one piece of each stream, so that a flood on one stream cannot
+// hide a match on the other. It picks the newest piece, where the match is most likely to be.
+// In the first round, each piece is extended backwards by overlap bytes in place of matchOverlap.
 func (w *watch) search(ctx context.Context, p *pattern, overlap int64, refresh func()) searchResult {
 	for refresh(); len(w.unsearched[stdout])+len(w.unsearched[stderr]) > 0; refresh() {
 		for s, parts := range w.unsearched {
@@ -289,7 +302,7 @@ func (w *watch) search(ctx context.Context, p *pattern, overlap int64, refresh f
 	return searchResult{incomplete: w.skipped}
 }
 
-// searchPiece looks for a match that counts in a part of one stream.
+// searchPiece looks for p in one part of a stream. It skips matches in old text and in echoed input.
 func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span) searchResult {
 	text := w.seen.texts[s]
 	from := int64(0)
@@ -306,11 +319,11 @@ func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span
 	excluded := w.exclusionsIn(s, piece, part.start)
 	for from < int64(len(piece)) {
 		match, found := p.find(ctx, piece, int(from))
-		// After the last newline no line has begun, not even an empty one.
+		// An empty match after the final newline does not count, because no line has begun there.
 		if !found || match.start == int64(len(piece)) && endsWith(piece, "\n") {
 			break
 		}
-		resume, counts := excluded.judge(span{part.start + match.start, part.start + match.end})
+		resume, counts := excluded.allow(span{part.start + match.start, part.start + match.end})
 		if counts {
 			return searchResult{matched: true, line: lineOfMatch(piece, match)}
 		}
@@ -319,7 +332,8 @@ func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span
 	return searchResult{}
 }
 
-// exclusionsIn returns what does not count in a piece of a stream, which starts at an offset.
+// exclusionsIn returns the parts of stream s in which a match does not count: text that an earlier read
+// returned, text from before the input, and copies of the input in piece. piece starts at offset in the stream.
 func (w *watch) exclusionsIn(s stream, piece []byte, offset int64) exclusions {
 	text := w.seen.texts[s]
 	blanks := text.bytes(span{0, int64(text.oldBlanks)})
@@ -334,7 +348,8 @@ func (w *watch) exclusionsIn(s stream, piece []byte, offset int64) exclusions {
 	return old
 }
 
-// lineOfMatch returns the line in which a match ends, or maxQuote bytes around that place if the line is longer.
+// lineOfMatch returns the line in which match ends. From a long line it returns
+// only maxQuote bytes around the end of the match.
 func lineOfMatch(text []byte, match span) []byte {
 	last := int(max(match.start, match.end-1))
 	start := max(lineStart(text[:last]), last-maxQuote/2)
@@ -342,19 +357,22 @@ func lineOfMatch(text []byte, match span) []byte {
 	return bytes.ToValidUTF8(line, nil)
 }
 
-// An exclusion is a part of a text that is no answer. A match that lies wholly inside it does not count.
+// An exclusion is a part of the output that is not an answer, such as an old prompt or an echo.
+// A match that lies wholly inside an exclusion does not count.
 type exclusion struct {
 	span
-	isLines bool // it is whole lines, and a match may not even begin in it, except at its last newline
+	// wholeLines is set if the span consists of whole lines. A match that only
+	// begins in such a span does not count either, unless it begins at the last newline.
+	wholeLines bool
 }
 
 type exclusions []exclusion
 
-// judge reports whether a match counts. If not, it returns the least offset at which another may begin.
-func (all exclusions) judge(match span) (resume int64, counts bool) {
+// allow reports whether match counts. If it does not, resume is the offset at which to continue the search.
+func (all exclusions) allow(match span) (resume int64, counts bool) {
 	for _, e := range all {
 		switch {
-		case e.isLines && e.start <= match.start && match.start < e.end-1:
+		case e.wholeLines && e.start <= match.start && match.start < e.end-1:
 			return e.end - 1, false
 		case e.start <= match.start && match.end <= e.end && e.size() > 0:
 			return match.start + 1, false
@@ -363,13 +381,13 @@ func (all exclusions) judge(match span) (resume int64, counts bool) {
 	return 0, true
 }
 
-// earlierText returns the parts of a text that it already had at an earlier
-// moment. The rows that were held back then may have been redrawn since.
+// earlierText returns the parts of now that were already in then, an earlier snapshot of the same text.
+// The rows that were held back in then may have been redrawn since, so they are compared line by line.
 func earlierText(then, now unreadText) (parts exclusions) {
-	// The line that was unfinished may begin in the text that was kept, or in the lead.
+	// Find the start of the line that was unfinished. It may be in the kept text, or in text that was already read.
 	start := max(then.size-maxLead, now.start())
 	start += int64(lineStart(now.bytes(span{start, then.size})))
-	parts = exclusions{{span{now.start(), start}, true}}
+	parts = exclusions{{span: span{now.start(), start}, wholeLines: true}}
 	old := slices.Concat(now.bytes(span{start, then.size}), then.held)
 	current := now.bytes(span{start, start + 2*int64(len(old))})
 	for oldLine := range bytes.Lines(old) {
@@ -378,7 +396,7 @@ func earlierText(then, now unreadText) (parts exclusions) {
 		}
 		if bytes.HasPrefix(current, oldLine) {
 			parts = append(parts, exclusion{span{start, start + int64(len(oldLine))}, endsWith(oldLine, "\n")})
-		} else if len(parts) == 1 { // what was kept cannot have changed
+		} else if len(parts) == 1 { // the start of the first line was already kept, so it cannot have changed
 			parts = append(parts, exclusion{span: span{start, then.size}})
 		}
 		n := bytes.IndexByte(current, '\n') + 1
@@ -392,41 +410,49 @@ func earlierText(then, now unreadText) (parts exclusions) {
 }
 
 const (
-	// maxEntered and maxPrompts are how many of the latest are remembered.
-	maxEntered = 1024
-	maxPrompts = 8
-	// minPartialCopy is how many bytes of an entered line must end an unfinished
-	// one, for that to be a copy under way and not a prompt.
+	// maxEnteredLines and maxPrompts are how many of the latest entered lines and prompts are remembered.
+	maxEnteredLines = 1024
+	maxPrompts      = 8
+	// minPartialCopy is how many of an entered line's first bytes must be at the end of an unfinished
+	// output line for them to count as a partial copy. Fewer bytes could be part of a prompt.
 	minPartialCopy = 4
 )
 
-// echoes are the lines that were entered on a terminal, and may yet be shown. A
-// line is shown once as it is typed: its echo. If the program was busy, it may
-// show the line again after its next prompt. A value never changes, so snapshots
-// can share it. Its strings have no blanks, which line editors add and remove.
+// An echoes value records the lines that were entered on a terminal and may still appear in the
+// output. A line appears once as it is typed: that is its echo. If the program was busy at the time,
+// it may show a second copy after its next prompt. Typing "ls" into a busy shell gives:
+//
+//	ls      (the echo)
+//	$ ls    (the second copy)
+//
+// A value is never modified once it is shared, so snapshots can keep it. Its strings
+// have all white space removed, because line editors add and remove spaces.
 type echoes struct {
 	lines   []enteredLine
-	prompts []string // what stood on the cursor's row when something was typed
+	prompts []string // the text of the cursor's row each time that input was typed
 }
 
+// An enteredLine is one line of input that was typed on a terminal.
 type enteredLine struct {
 	text     string
-	prompt   string
-	offset   int64 // its echo ends beyond this, in the unread text
-	isSure   bool  // it is known to be echoed, after whatever else is on that row
-	isEdited bool  // keys may have made any text of it, so its echo is known by its prompt
-	wasRead  bool  // the program read it at its prompt, so it was not typed ahead
-	echoed   bool
+	prompt   string // the text of the cursor's row when the line was typed
+	offset   int64  // its echo ends after this offset in the unread text
+	willEcho bool   // it is certain to be echoed, so any text may precede the echo on its row
+	isEdited bool   // keys such as Tab may have changed its text, so its echo is recognized by the prompt
+	wasRead  bool   // the program read it at once, so there will be no second copy
+	echoed   bool   // its echo has been found
 }
 
-// isEcho reports whether a line, or its start, is this one's echo, given that it ends with copied.
+// isEcho reports whether the output line shown is the echo of l. copied is the text that shown
+// must end with: all of l.text for a finished line, or a prefix of l.text for an unfinished line.
 func (l enteredLine) isEcho(shown, copied string) bool {
 	before, isCopy := strings.CutSuffix(shown, copied)
-	isCopy = isCopy && copied != "" && (l.isSure || before == "" || before == l.prompt)
-	return !l.echoed && (isCopy || l.isEdited && shown != l.prompt && strings.HasPrefix(shown, l.prompt))
+	isCopy = isCopy && copied != "" && (l.willEcho || before == "" || before == l.prompt)
+	isEditedCopy := l.isEdited && shown != l.prompt && strings.HasPrefix(shown, l.prompt)
+	return !l.echoed && (isCopy || isEditedCopy)
 }
 
-// withLastRead returns the echoes once the program is known to have read the last line at once.
+// withLastRead returns a copy of e in which the last line is marked as read, if it was typed at a prompt.
 func (e echoes) withLastRead() echoes {
 	if last := len(e.lines) - 1; last >= 0 && e.lines[last].prompt != "" {
 		e.lines = slices.Clone(e.lines)
@@ -435,30 +461,31 @@ func (e echoes) withLastRead() echoes {
 	return e
 }
 
-// with returns the echoes after input is typed at the end of the unread text.
-func (e echoes) with(input, cursorRow string, mode echoMode, end int64) echoes {
+// withInput returns a copy of e with the lines of input added. cursorRow is the text of the
+// cursor's row, which is taken as the prompt. end is the offset at which the unread text ends.
+func (e echoes) withInput(input, cursorRow string, mode echoMode, end int64) echoes {
 	prompt := withoutBlanks([]byte(cursorRow))
 	if prompt != "" && !slices.Contains(e.prompts, prompt) {
 		e.prompts = append(slices.Clone(e.prompts[max(0, len(e.prompts)+1-maxPrompts):]), prompt)
 	}
-	// Appending leaves what earlier snapshots can see as it is.
+	// e.lines needs no copy, since appending does not change the elements that earlier snapshots see.
 	for line := range strings.Lines(strings.ReplaceAll(input, "\r", "\n")) {
 		line, wasEntered := strings.CutSuffix(line, "\n")
-		// What a key such as Tab or Backspace did to the line is not known, but the
-		// text after the last of them ends it.
+		// The effect of a key such as Tab or Backspace is unknown. But the line must
+		// end with the text that was typed after the last such key.
 		key := strings.LastIndexFunc(line, unicode.IsControl)
 		line = line[key+1:]
-		if key >= 0 && strings.HasPrefix(line, "[") { // the rest of a cursor key
+		if key >= 0 && strings.HasPrefix(line, "[") { // the rest of a cursor key's escape sequence
 			line = line[min(2, len(line)):]
 		}
 		entered := enteredLine{text: withoutBlanks([]byte(line)), prompt: prompt, offset: end}
-		entered.isSure = mode == terminalEcho || key >= 0
+		entered.willEcho = mode == terminalEcho || key >= 0
 		entered.isEdited = key >= 0 && prompt != ""
 		if wasEntered && (entered.text != "" || entered.isEdited) {
 			e.lines = append(e.lines, entered)
 		}
 	}
-	e.lines = e.lines[max(0, len(e.lines)-maxEntered):]
+	e.lines = e.lines[max(0, len(e.lines)-maxEnteredLines):]
 	return e
 }
 
@@ -466,13 +493,13 @@ func withoutBlanks(text []byte) string {
 	return string(bytes.Join(bytes.Fields(text), nil))
 }
 
-// find returns the copies of entered lines in a text that starts at an offset,
-// and the echoes as they are after that text.
+// find returns the copies of entered lines in text, which starts at offset in the stream.
+// It also returns a copy of e in which the echoes that it found are marked.
 //
-// An echo's whole line is no answer. Any other line that ends with an entered one
-// may be a second copy, after a prompt that we cannot know, or an answer, such as
-// "Hello Ada". So only that end is excluded. But if the line comes alone after its
-// echo, it is an answer, as from cat.
+// The whole line of an echo is excluded. Any other line that ends with an entered line is ambiguous.
+// It may be a second copy after an unknown prompt, or an answer, such as "Hello Ada" for the input
+// "Ada". So only its end is excluded, unless a known prompt precedes that end. If the entered
+// line appears again on a line of its own after its echo, it is an answer, as from cat.
 func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes) {
 	if len(e.lines) == 0 || len(text) == 0 {
 		return nil, e
@@ -486,13 +513,14 @@ func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes
 		if shown == "" {
 			continue
 		}
-		n := e.copyAtEnd(shown)
+		n := e.copyAtEnd(shown) // how many bytes at the end of shown are a copy of input
 		if !finished {
-			n = e.copyUnderWay(shown)
-		} else if e.takeEcho(shown, whole.end) {
+			n = e.partialCopyAtEnd(shown)
+		} else if e.markEcho(shown, whole.end) {
 			n = len(shown)
 		}
-		// Other output may come before a prompt. But ">" alone also ends the "=>" of an answer.
+		// Other output may precede a prompt on its line. But a prompt of one byte must
+		// stand alone, or ">" would also match the "=>" that begins an answer.
 		before := shown[:len(shown)-n]
 		isPrompt := func(prompt string) bool {
 			return before == prompt || len(prompt) > 1 && strings.HasSuffix(before, prompt)
@@ -508,13 +536,14 @@ func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes
 	return copies, e
 }
 
-// takeEcho reports whether a line that ends at an offset is the echo of an entered one, and records that.
-func (e echoes) takeEcho(shown string, end int64) bool {
+// markEcho reports whether the output line shown, which ends at offset end, is the echo
+// of an entered line. If so, it marks that line as echoed, in place.
+func (e echoes) markEcho(shown string, end int64) bool {
 	for i, line := range e.lines {
 		if end > line.offset && line.isEcho(shown, line.text) {
 			e.lines[i].echoed = true
 			if i+1 < len(e.lines) {
-				e.lines[i+1].isSure = true
+				e.lines[i+1].willEcho = true
 			}
 			return true
 		}
@@ -522,7 +551,8 @@ func (e echoes) takeEcho(shown string, end int64) bool {
 	return false
 }
 
-// copyAtEnd returns the length of the longest entered line that ends shown, after something else.
+// copyAtEnd returns the length of the longest entered line that is a suffix of shown, or 0. It ignores
+// a line that is all of shown, and a line that the program read at once.
 func (e echoes) copyAtEnd(shown string) (n int) {
 	for _, line := range e.lines {
 		if !line.wasRead && len(line.text) < len(shown) && strings.HasSuffix(shown, line.text) {
@@ -532,15 +562,17 @@ func (e echoes) copyAtEnd(shown string) (n int) {
 	return n
 }
 
-// copyUnderWay returns the length of the longest start of an entered line that ends shown, which is unfinished.
-func (e echoes) copyUnderWay(shown string) (longest int) {
+// partialCopyAtEnd is like copyAtEnd for an unfinished output line, in which a copy may be incomplete.
+// It returns how many bytes at the end of shown are the start of an echo or of a second copy.
+func (e echoes) partialCopyAtEnd(shown string) (longest int) {
 	for _, line := range e.lines {
 		if line.isEcho(shown, "") {
 			return len(shown)
 		}
 		for n := min(len(line.text), len(shown)); n > longest; n-- {
-			isSecond := !line.wasRead && n >= minPartialCopy && n < len(shown) && strings.HasSuffix(shown, line.text[:n])
-			if isSecond || line.isEcho(shown, line.text[:n]) {
+			prefix := line.text[:n]
+			isSecondCopy := !line.wasRead && n >= minPartialCopy && n < len(shown) && strings.HasSuffix(shown, prefix)
+			if isSecondCopy || line.isEcho(shown, prefix) {
 				longest = n
 			}
 		}
@@ -548,7 +580,7 @@ func (e echoes) copyUnderWay(shown string) (longest int) {
 	return longest
 }
 
-// startOfLast returns where the last n bytes of line that are not blanks begin.
+// startOfLast returns the offset in line at which its last n bytes begin, not counting white space.
 func startOfLast(line []byte, n int) int {
 	for n > 0 {
 		char, size := utf8.DecodeLastRune(line)
@@ -560,23 +592,23 @@ func startOfLast(line []byte, n int) int {
 	return len(line)
 }
 
-// after returns the echoes once a read has taken a text, and whether anything
-// but copies came in it after the last line was entered.
-func (e echoes) after(taken unreadText) (left echoes, answered bool) {
+// afterRead returns e as it applies to the output that follows taken, the text that a read has returned.
+// answered reports whether taken has anything other than copies of input after the last entered line.
+func (e echoes) afterRead(taken unreadText) (left echoes, answered bool) {
 	if len(e.lines) == 0 {
 		return e, false
 	}
-	first := slices.MinFunc(e.lines, func(a, b enteredLine) int { return cmp.Compare(a.offset, b.offset) }).offset
-	start := max(first-maxLead, taken.start())
+	first := slices.MinFunc(e.lines, func(a, b enteredLine) int { return cmp.Compare(a.offset, b.offset) })
+	start := max(first.offset-maxLead, taken.start())
 	text := taken.bytes(span{start, min(start+matchPiece, taken.end())})
 	copies, left := e.find(text, start)
 	for _, c := range copies {
 		clear(text[c.start-start : c.end-start])
 	}
-	news := text[min(e.lines[len(e.lines)-1].offset-start, int64(len(text))):]
+	afterInput := text[min(e.lines[len(e.lines)-1].offset-start, int64(len(text))):]
 	left.lines = slices.Clone(left.lines)
 	for i := range left.lines {
 		left.lines[i].offset = 0
 	}
-	return left, !isBlank(news) || taken.end() > start+matchPiece
+	return left, !isBlank(afterInput) || taken.end() > start+matchPiece
 }

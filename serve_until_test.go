@@ -16,7 +16,7 @@ func testJob(o *output) *job {
 
 // look reports whether a watch finds what it waits for in the output so far.
 func look(w *watch) bool {
-	return w.look(context.Background()).matched
+	return w.poll(context.Background()).matched
 }
 
 func watchUntil(j *job, source string) *watch {
@@ -100,7 +100,7 @@ func TestServeUntilMayBeginInALineThatWasRead(t *testing.T) {
 
 func TestServeUntilLooksAtTheNewestTextFirst(t *testing.T) {
 	w := watchUntil(pipeJob(t, "READY early\n"+numberedLines(200_000)+"READY late\n"), "(?i)ready|error")
-	equal(t, "the line", string(w.look(context.Background()).line), "READY late")
+	equal(t, "the line", string(w.poll(context.Background()).line), "READY late")
 }
 
 func TestServeUntilClaimsOnlyWhatItSearched(t *testing.T) {
@@ -118,7 +118,7 @@ func TestServeUntilClaimsOnlyWhatItSearched(t *testing.T) {
 	equal(t, "a match longer than a piece", verdictOn(pipeJob(t, long), `START\n+END`, patience), matched)
 	// To the end, this search would take many minutes.
 	slow := strings.Repeat("(?s:.{900})", 20) + "zz"
-	equal(t, "a slow pattern", verdictOn(pipeJob(t, numberedLines(1_000_000)), slow, lastSearch), unsure)
+	equal(t, "a slow pattern", verdictOn(pipeJob(t, numberedLines(1_000_000)), slow, finalSearchTime), unsure)
 	unsaved := newOutput(keepBoth, onPipe, newStore(filepath.Join(t.TempDir(), "missing")))
 	unsaved.write(stdout, []byte(numberedLines(300_000)))
 	equal(t, "text that was not kept", verdictOn(testJob(unsaved), "never", patience), unsure)
@@ -188,10 +188,10 @@ func TestServeCopiesOfEarlierInputAreNoAnswer(t *testing.T) {
 
 func TestServeRemembersFewEnteredLines(t *testing.T) {
 	o := terminalJob("")
-	for range 3 * maxEntered {
+	for range 3 * maxEnteredLines {
 		o.markInput("line\n", programEcho)
 	}
-	equal(t, "lines", len(o.echoes.lines), maxEntered)
+	equal(t, "lines", len(o.echoes.lines), maxEnteredLines)
 }
 
 func TestServeAPauseNeedsAnAnswer(t *testing.T) {
