@@ -11,66 +11,76 @@ import (
 	"unicode/utf8"
 )
 
-// This file turns bytes into text: the cleaner, and its first two stages, the
-// decoder and the parser. The third stage, the screen, is in strip_screen.go.
+// This file turns a command's raw bytes into text. It defines the cleaner and its first two stages,
+// the decoder and the parser. The other two stages are the screen (strip_screen.go) and the masker
+// (strip_mask.go).
 
 // cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
 type cleanOptions struct {
-	untouched  bool                   // pass the bytes on as they are; they are decoded only to count them
-	strip      bool                   // remove escape sequences, and resolve redraws
+	untouched  bool                   // pass the bytes on unchanged; decode them only to fill decodeStats
+	strip      bool                   // remove escape sequences, and keep only the result of redraws
 	terminal   bool                   // the bytes come from a pseudo-terminal, not a pipe
 	stopping   func() bool            // reports whether the program is being stopped; may be nil
-	answer     func(string)           // takes the terminal's replies to queries; must not block
-	cursorKeys func(application bool) // told which form of the cursor keys the program wants; may be nil
-	secrets    *secrets               // to mask; nil for none
+	answer     func(string)           // sends a terminal's reply to a query; may be nil; must not block
+	cursorKeys func(application bool) // called when the program sets the cursor key mode; may be nil
+	secrets    *secrets               // the values to mask; nil for none
 	oem        codePage               // decodes lines that are not UTF-8; nil outside Windows
 }
 
-// A cleaner turns a program's bytes into the text that a person would have
-// seen: decoder → parser → screen → masker. What comes out never depends on how
-// the bytes were split across writes, and its memory is bounded.
+// A cleaner turns a program's bytes into the text that a person would have seen. Its stages are
+// decoder → parser → screen → masker. Its output never depends on how the bytes were split across
+// writes, and its memory is bounded.
 //
-// No stage returns an error, so a next writer that can fail must handle that
-// itself. A cleaner is not safe for concurrent use.
+// No stage returns an error, so a destination writer that can fail must handle its own errors. A
+// cleaner is not safe for concurrent use.
 type cleaner struct {
 	io.Writer // the first stage in use
 	decoder   *decoder
 	screen    *screen
-	// shown is screen, unless stripping is off on a terminal, which another cleaner then follows.
-	shown   *screen
+	// display is the screen that tracks what a person would see. It is normally the same as screen.
+	// If stripping is off on a terminal, screen stays empty and display belongs to a second
+	// cleaner.
+	display *screen
 	maskers []*masker // one for each writer; none if there are no secrets
 }
 
-// newCleaner returns a cleaner that writes to one or two writers. The first gets each
-// line once, in its final form. The second is for live output: it gets each line at its
-// newline, and once more if the line is redrawn. Call end when the stream ends, or the
-// text that is still held back is lost.
-func newCleaner(how cleanOptions, writers ...io.Writer) *cleaner {
+// newCleaner returns a cleaner that writes to one or two writers. The first writer gets each line
+// once, in its final form. The second writer is for live output: it gets each line as soon as the
+// newline arrives, and once more if the line is redrawn. The caller must call end when the stream
+// ends, or the text that is still held back is lost.
+func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
 	c := new(cleaner)
 	for i, next := range writers {
-		if how.secrets != nil {
-			c.maskers = append(c.maskers, &masker{secrets: how.secrets, next: next})
+		if options.secrets != nil {
+			c.maskers = append(c.maskers, &masker{secrets: options.secrets, next: next})
 			writers[i] = c.maskers[i]
 		}
 	}
-	// A stage that is left out stays empty, and so has nothing to report.
-	c.screen = newScreen(how, writers)
-	c.shown = c.screen
-	c.decoder = &decoder{next: io.MultiWriter(writers...), oem: how.oem}
+	// The screen exists even if stripping is off. It then stays empty, so callers need no nil check.
+	c.screen = newScreen(options, writers)
+	c.display = c.screen
+	c.decoder = &decoder{next: io.MultiWriter(writers...), oem: options.oem}
 	c.Writer = c.decoder
 	switch {
-	case how.strip:
+	case options.strip:
 		c.decoder.next = &parser{screen: c.screen}
 		return c
-	case how.untouched:
+	case options.untouched:
 		c.Writer = io.MultiWriter(c.decoder.next, c.decoder)
 		c.decoder.next = io.Discard
-		c.decoder.isCounting = true
+		c.decoder.countOnly = true
 	}
-	if how.answer != nil { // a second cleaner answers the program's queries
-		second := newCleaner(cleanOptions{strip: true, terminal: true, answer: how.answer, cursorKeys: how.cursorKeys}, io.Discard)
+	if options.answer != nil {
+		// Stripping is off, but the program's terminal queries still need answers, so a second
+		// cleaner parses the same bytes.
+		second := newCleaner(cleanOptions{
+			strip:      true,
+			terminal:   true,
+			answer:     options.answer,
+			cursorKeys: options.cursorKeys,
+		}, io.Discard)
 		c.Writer = io.MultiWriter(c.Writer, second)
-		c.shown = second.screen
+		c.display = second.screen
 	}
 	return c
 }
@@ -78,11 +88,12 @@ func newCleaner(how cleanOptions, writers ...io.Writer) *cleaner {
 // A preview is the text that a cleaner holds back from its first writer.
 type preview struct {
 	held []byte // what flush would pass on now
-	// blanks is how far a terminal's cursor is beyond the end of an unfinished last
-	// line. Windows sends a prompt's last space as such a move.
+	// blanks is the number of cells between the end of an unfinished last line and a terminal's
+	// cursor. Windows sends the space at the end of a prompt as a cursor movement, not as a
+	// character.
 	blanks int
-	// startsAnew is set if the text since the last flush does not continue the
-	// unfinished line with which that flush ended, as when the line was redrawn.
+	// startsAnew is set if the last flush ended in an unfinished line, and the text since then does
+	// not continue that line, for example because the line was redrawn.
 	startsAnew bool
 }
 
@@ -91,10 +102,11 @@ type rowFilter int
 
 const (
 	allRows rowFilter = iota
-	newRows           // those written since markAlternate; the others are blank
+	newRows           // only the rows written since markAlternate; the other rows appear blank
 )
 
-// preview returns what the cleaner holds back, and changes nothing that flush passes on.
+// preview returns the text that the cleaner holds back, without consuming it: a later flush still
+// passes that text on.
 func (c *cleaner) preview(rows rowFilter) preview {
 	c.decoder.decodePartialLine()
 	p := c.screen.preview(c.screen.printers[0], rows)
@@ -104,7 +116,8 @@ func (c *cleaner) preview(rows rowFilter) preview {
 	return p
 }
 
-// maskedNames returns the variables whose values have been masked so far. A name may be repeated.
+// maskedNames returns the names of the variables whose values have been masked so far. A name may
+// be repeated.
 func (c *cleaner) maskedNames() (names []string) {
 	for _, m := range c.maskers {
 		names = append(names, m.names...)
@@ -112,15 +125,16 @@ func (c *cleaner) maskedNames() (names []string) {
 	return names
 }
 
-// selection returns nil unless a terminal's alternate screen is shown.
+// selection returns the cursor position and the highlighted text of a terminal's alternate screen,
+// or nil if that screen is not shown.
 func (c *cleaner) selection() *selection {
-	// A highlight on part of a secret would show that part, so a row that has one is left out.
+	// Quoting a highlighted part of a secret would reveal that part, so rows with secrets are left out.
 	return c.screen.selection(func(row []byte) bool {
 		return c.maskers != nil && c.maskers[0].secrets.mask(string(row)) != string(row)
 	})
 }
 
-// A screenState is what a screen shows beside its text.
+// A screenState describes a screen, apart from the text that it has printed.
 type screenState struct {
 	cursorRow     string // the text of the cursor's row, such as a prompt
 	onAlternate   bool   // a full-screen program is using a terminal's alternate screen
@@ -131,22 +145,23 @@ type screenState struct {
 func (c *cleaner) screenState() screenState {
 	s := c.screen
 	return screenState{
-		cursorRow:     string(c.shown.rows[c.shown.y].text),
+		cursorRow:     string(c.display.rows[c.display.y].text),
 		onAlternate:   s.onAlternate(),
-		hasShownText:  c.shown.hasShownText,
+		hasShownText:  c.display.hasShownText,
 		wantsTerminal: s.wantsAlternate || s.jumpedDown && s.rows[s.y].number > 0,
 	}
 }
 
-// markAlternate marks all that is on the alternate screen now as old.
+// markAlternate marks the current rows of the alternate screen as old. The newRows filter hides
+// each of these rows until the program writes to it again.
 func (c *cleaner) markAlternate() {
 	for _, r := range c.screen.rows {
 		r.old = c.screen.onAlternate()
 	}
 }
 
-// flush passes on all the text that is new, an unfinished line included. More
-// may be written afterwards, and that text comes again only if it is redrawn.
+// flush passes on all new text, including an unfinished line. Writing may continue afterwards.
+// Flushed text is passed on a second time only if the program redraws it.
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
 	c.screen.flush()
@@ -155,7 +170,8 @@ func (c *cleaner) flush() {
 	}
 }
 
-// end is flush for a stream that has ended.
+// end is like flush, but for a stream that has ended. It also passes on the bytes that were waiting
+// for more input, such as an incomplete character.
 func (c *cleaner) end() {
 	c.decoder.end()
 	c.screen.flush()
@@ -167,31 +183,33 @@ func (c *cleaner) end() {
 	}
 }
 
-// decodeStats counts what a reader of the cleaned text should be told about.
+// decodeStats describes the input of a cleaner, so that a result can warn about binary data,
+// invalid bytes or CRLF line endings.
 type decodeStats struct {
-	bytes     int64
-	nuls      int64
-	undecoded int64 // bytes shown as \xe9
-	garbage   int64 // other invalid bytes: those passed on untouched, or decoded by a code page beside a NUL
-	crlf      bool  // a line that was not redrawn ended in CRLF
+	bytes        int64
+	nuls         int64
+	undecoded    int64 // invalid bytes that are shown as escapes such as \xe9
+	otherInvalid int64 // invalid bytes passed on untouched, or decoded by a code page in a line with a NUL
+	crlf         bool  // a line that was not redrawn ended in CRLF
 }
 
 // binary reports whether the bytes were data rather than text.
-func (o decodeStats) binary() bool {
+func (s decodeStats) binary() bool {
 	const percent = 30 // more than `find -print0` has, less than an executable
-	return o.nuls > 0 && (o.nuls+o.undecoded+o.garbage)*100 > o.bytes*percent
+	return s.nuls > 0 && (s.nuls+s.undecoded+s.otherInvalid)*100 > s.bytes*percent
 }
 
-// takeStats returns the counts since it was last called.
+// takeStats returns the stats of the input since the previous call, and resets them.
 func (c *cleaner) takeStats() decodeStats {
-	seen := c.decoder.stats
-	seen.crlf = c.screen.sawCRLF
+	stats := c.decoder.stats
+	stats.crlf = c.screen.sawCRLF
 	c.decoder.stats = decodeStats{}
 	c.screen.sawCRLF = false
-	return seen
+	return stats
 }
 
-// decode returns a whole text as UTF-8, by the rules for a command's output. oem may be nil.
+// decode converts a complete text to UTF-8, by the same rules as a command's output. oem may be
+// nil.
 func decode(text string, oem codePage) string {
 	var decoded strings.Builder
 	d := decoder{next: &decoded, oem: oem}
@@ -199,10 +217,11 @@ func decode(text string, oem codePage) string {
 	return decoded.String()
 }
 
-// A codePage converts a line to UTF-8, or reports that it is not in that page.
+// A codePage converts a line from a Windows code page to UTF-8. It reports false if the line is not
+// valid in that code page.
 type codePage func(line []byte) (text []byte, ok bool)
 
-// An encoding is how a stream spells its characters. The first bytes decide it.
+// An encoding is the character encoding of a stream. The stream's first bytes decide it.
 type encoding uint8
 
 const (
@@ -211,7 +230,7 @@ const (
 	encodingUTF16
 )
 
-// An inputState says whether the bytes in hand are all of a stream, or of a line.
+// An inputState says whether the given bytes reach the end of their stream or line.
 type inputState bool
 
 const (
@@ -219,19 +238,20 @@ const (
 	inputComplete   inputState = false
 )
 
-// A decoder passes on valid UTF-8, in whole characters.
+// A decoder converts its input to valid UTF-8, and writes only whole characters to next.
 type decoder struct {
 	next       io.Writer
 	oem        codePage
 	encoding   encoding
-	doubleByte bool   // a line was in a code page with two-byte characters, such as GBK
+	doubleByte bool   // an earlier line was in a code page with two-byte characters, such as GBK
 	partial    []byte // the end of the input, which cannot be decoded until more has come
-	isCounting bool   // its text is not used, and only its stats are
+	countOnly  bool   // the decoded text is discarded, and only stats is used
 	scratch    []byte
 	stats      decodeStats
 }
 
-// Write decodes p, and keeps its end for later if that cannot be decoded yet. It never fails.
+// Write decodes p. If the last bytes cannot be decoded yet, it keeps them for the next call. It
+// never fails.
 func (d *decoder) Write(p []byte) (int, error) {
 	rest := p
 	if len(d.partial) > 0 {
@@ -247,27 +267,26 @@ func (d *decoder) end() {
 	d.partial = d.decode(d.partial, inputComplete)
 }
 
-// decodePartialLine chooses between UTF-8 and the code page for a line that has
-// no newline yet. A reader needs such a line now, since it may be a prompt.
+// decodePartialLine decodes a line that has no newline yet, choosing between UTF-8 and the code
+// page from the bytes so far. A reader needs such a line at once, since it may be a prompt.
 func (d *decoder) decodePartialLine() {
 	if d.oem != nil && d.encoding == encodingUTF8 {
-		used := d.line(d.partial, inputUnfinished)
+		used := d.decodeLine(d.partial, inputUnfinished)
 		d.partial = d.partial[used:]
 	}
 }
 
-// decode passes on what it can of p, and returns the rest. The stream's first
-// bytes choose its encoding: UTF-16 after a little-endian byte-order mark, and
-// otherwise UTF-8.
+// decode passes on as much of p as it can, and returns the rest. The stream's first bytes choose
+// its encoding: UTF-16 after a little-endian byte-order mark (BOM), and otherwise UTF-8.
 func (d *decoder) decode(p []byte, stream inputState) []byte {
 	if d.encoding == encodingUnknown {
-		const mark = "\xff\xfe"
-		mayBeHalfAMark := stream == inputUnfinished && string(p) == mark[:1]
-		if len(p) == 0 || mayBeHalfAMark {
+		const bom = "\xff\xfe"
+		mayBeHalfOfBOM := stream == inputUnfinished && string(p) == bom[:1]
+		if len(p) == 0 || mayBeHalfOfBOM {
 			return p
 		}
 		d.encoding = encodingUTF8
-		if rest, ok := bytes.CutPrefix(p, []byte(mark)); ok {
+		if rest, ok := bytes.CutPrefix(p, []byte(bom)); ok {
 			d.encoding = encodingUTF16
 			p = rest
 		}
@@ -276,7 +295,7 @@ func (d *decoder) decode(p []byte, stream inputState) []byte {
 	case d.encoding == encodingUTF16:
 		return d.fromUTF16(p, stream)
 	case d.oem != nil:
-		return d.byLine(p, stream)
+		return d.decodeByLine(p, stream)
 	}
 	n := len(p)
 	if stream == inputUnfinished {
@@ -341,9 +360,10 @@ func (d *decoder) fromUTF16(p []byte, stream inputState) []byte {
 	return p
 }
 
-// byLine decodes a stream that may mix UTF-8 with the code page. ASCII is the
-// same in both, so only the rest of a line, from its first other byte, waits.
-func (d *decoder) byLine(p []byte, stream inputState) []byte {
+// decodeByLine decodes a stream in which each line may be in UTF-8 or in the code page, and returns
+// the bytes that must wait for the end of their line. ASCII is the same in both encodings, so a
+// line is held back only from its first non-ASCII byte.
+func (d *decoder) decodeByLine(p []byte, stream inputState) []byte {
 	for {
 		n := slices.IndexFunc(p, func(b byte) bool { return b >= utf8.RuneSelf })
 		if n < 0 {
@@ -356,11 +376,11 @@ func (d *decoder) byLine(p []byte, stream inputState) []byte {
 		var used int
 		switch end := bytes.IndexAny(line, "\r\n"); {
 		case end >= 0:
-			used = d.line(line[:end], inputComplete)
+			used = d.decodeLine(line[:end], inputComplete)
 		case len(line) == maxRowBytes: // too long to hold back
-			used = d.line(line, inputUnfinished)
+			used = d.decodeLine(line, inputUnfinished)
 		case stream == inputComplete:
-			used = d.line(line, inputComplete)
+			used = d.decodeLine(line, inputComplete)
 		default:
 			return p
 		}
@@ -368,15 +388,15 @@ func (d *decoder) byLine(p []byte, stream inputState) []byte {
 	}
 }
 
-// line decodes p as one encoding and returns how much it used: all of it, less
-// an incomplete last character if the line is unfinished.
-func (d *decoder) line(p []byte, state inputState) int {
+// decodeLine decodes p either as UTF-8 or by the code page, and returns the number of bytes used.
+// That is all of p, except for an incomplete last character if the line is unfinished.
+func (d *decoder) decodeLine(p []byte, state inputState) int {
 	n := len(p)
 	if state == inputUnfinished {
 		n = wholeCharacters(p)
 	}
-	// Some text in a double-byte page is also valid UTF-8, as 目录 is in GBK. It then
-	// reads as two-byte characters only, while Chinese in UTF-8 has three bytes.
+	// Some text in a double-byte code page is also valid UTF-8, such as 目录 in GBK. Read as UTF-8,
+	// such text has only two-byte characters, while real Chinese characters take three bytes.
 	const threeByteLead = 0xe0 // the lowest byte that starts a three-byte character
 	looksDoubleByte := d.doubleByte && n > 0 && slices.Max(p) < threeByteLead
 	if looksDoubleByte || !utf8.Valid(p[:n]) {
@@ -388,7 +408,7 @@ func (d *decoder) line(p []byte, state inputState) int {
 		if ok {
 			d.doubleByte = d.doubleByte || utf8.RuneCount(text) < len(p)
 			if nuls := d.count(p); nuls > 0 {
-				d.stats.garbage += int64(len(p) - len(bytes.ToValidUTF8(p, nil)))
+				d.stats.otherInvalid += int64(len(p) - len(bytes.ToValidUTF8(p, nil)))
 			}
 			d.next.Write(text)
 			return len(p)
@@ -398,7 +418,7 @@ func (d *decoder) line(p []byte, state inputState) int {
 	return n
 }
 
-// count adds p to the stats, and returns how many NULs it has.
+// count adds p to the stats, and returns the number of NUL bytes in p.
 func (d *decoder) count(p []byte) (nuls int) {
 	nuls = bytes.Count(p, []byte{0})
 	d.stats.bytes += int64(len(p))
@@ -406,21 +426,21 @@ func (d *decoder) count(p []byte) (nuls int) {
 	return nuls
 }
 
-// appendEscaped appends each invalid byte to text in the form \xe9, and counts it as undecoded.
+// appendEscaped appends each invalid byte to text in the form \xe9, and counts it in the stats.
 func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	const hexadecimal = digits + "abcdef"
 	for _, b := range invalid {
 		text = append(text, '\\', 'x', hexadecimal[b>>4], hexadecimal[b&15])
 	}
-	if d.isCounting {
-		d.stats.garbage += int64(len(invalid))
+	if d.countOnly {
+		d.stats.otherInvalid += int64(len(invalid))
 	} else {
 		d.stats.undecoded += int64(len(invalid))
 	}
 	return text
 }
 
-// The ASCII controls that the parser and the screen act on by name.
+// The ASCII control characters that the parser and the screen refer to by name.
 const (
 	bell       = 0x07
 	shiftOut   = 0x0e
@@ -431,7 +451,8 @@ const (
 	deleteByte = 0x7f
 )
 
-// A parserState says what the parser is in the middle of, which may span writes.
+// A parserState says which kind of sequence the parser is inside. A sequence may span several
+// writes.
 type parserState uint8
 
 const (
@@ -441,17 +462,18 @@ const (
 	inString             // in OSC, DCS, SOS, PM or APC, until BEL or ST
 )
 
-// maxSequenceParam clamps a parameter, so that it cannot overflow. No larger count or column is of use in a row.
+// maxSequenceParam is the largest value of a parameter. Larger values are clamped, so that they
+// cannot overflow. No row is long enough to need a larger count or column.
 const maxSequenceParam = maxRowBytes
 
-// A sequence is a parsed escape or control sequence. Its size is fixed however
-// long the input was: no function that we act on needs more parameters.
+// A sequence is a parsed escape or control sequence. Its size is fixed, however long the input was.
+// Extra parameters are dropped, because no function that the screen supports needs more.
 type sequence struct {
-	params       [8]int // 0 where one is left out
+	params       [8]int // an omitted parameter is 0
 	last         int    // index of the parameter being read
 	private      byte   // '?' in ESC [ ? 25 h
 	intermediate byte   // '(' in ESC ( B
-	final        byte
+	final        byte   // 'h' in ESC [ ? 25 h
 }
 
 // A parser splits whole UTF-8 characters into text and ECMA-48 control
@@ -463,18 +485,19 @@ type parser struct {
 	text   []byte // a buffer that joins the runs of text between colour codes
 }
 
-// eraseToEnd comes with each frame of a progress bar, so it has a fast path.
-const eraseToEnd = "\x1b[K"
+// eraseToEndCode erases from the cursor to the end of the row. Progress bars send it with each
+// frame, so the parser has a fast path for it.
+const eraseToEndCode = "\x1b[K"
 
-// Write applies b to the screen, and sends on what the screen printed as a result. A
-// sequence may be split across writes. It never fails.
+// Write applies b to the screen, and then sends the text that the screen printed to the next stage.
+// A sequence may be split across writes. Write never fails.
 func (p *parser) Write(b []byte) (int, error) {
 	for rest := b; len(rest) > 0; {
 		if p.state == inText {
 			rest = p.readText(rest)
-			if len(rest) >= len(eraseToEnd) && string(rest[:len(eraseToEnd)]) == eraseToEnd {
+			if len(rest) >= len(eraseToEndCode) && string(rest[:len(eraseToEndCode)]) == eraseToEndCode {
 				p.screen.eraseRestOfRow()
-				rest = rest[len(eraseToEnd):]
+				rest = rest[len(eraseToEndCode):]
 			} else if len(rest) > 0 {
 				p.control(rest[0])
 				rest = rest[1:]
@@ -489,11 +512,11 @@ func (p *parser) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// readText shows the text that b starts with, and returns the rest. It steps
-// over colour codes, and over the CR of a pipe's CRLF once the screen has noted
-// one. Those change nothing, and so the screen gets many lines at once.
+// readText writes the text at the start of b to the screen, and returns the rest of b. It skips
+// colour codes, and on a pipe it skips the CR of a CRLF once the screen has recorded a first CRLF.
+// Neither changes the text, and skipping them lets the screen take many lines in one call.
 func (p *parser) readText(b []byte) []byte {
-	if p.screen.onAlternate() { // where reverse video shows what is selected
+	if p.screen.onAlternate() { // colour codes matter here: reverse video shows what is selected
 		n := textLength(b)
 		p.screen.write(b[:n])
 		return b[n:]
@@ -524,10 +547,11 @@ func startsWithCRLF(b []byte) bool {
 	return len(b) >= 2 && b[0] == '\r' && b[1] == '\n'
 }
 
-// appendUncoloured appends the start of b to text without its colour codes, and
-// stops at any other control or near the end of b. The runs between codes are
-// short, so it copies eight bytes at a time and then steps back to the code.
-func appendUncoloured(text, b []byte) (longer, rest []byte) {
+// appendUncoloured appends the start of b to text, without its colour codes, and returns the
+// extended text and the rest of b. It stops at any other control character except tab and newline,
+// or near the end of b. The runs of text between codes are short, so it copies eight bytes at a
+// time and then steps back to the start of the code.
+func appendUncoloured(text, b []byte) (extended, rest []byte) {
 	to := len(text)
 	from := 0
 	text = slices.Grow(text, len(b))[:to+len(b)]
@@ -551,22 +575,25 @@ func appendUncoloured(text, b []byte) (longer, rest []byte) {
 	return text[:to], b[from:]
 }
 
-// Each byte of a word, for testing eight at a time.
+// These masks help to test the eight bytes of a uint64 at once. Multiplying a byte by eachByte
+// repeats it in all eight positions.
 const (
 	eachByte = 0x0101010101010101
 	highBits = 0x80 * eachByte
 )
 
-// controlsIn returns the high bit of each byte that is a control other than tab or newline.
+// controlsIn tests the eight bytes of word. In the result, a byte has its high bit set if that byte
+// of word is a control character other than tab or newline.
 func controlsIn(word uint64) uint64 {
-	// Adding one wraps DEL round to 0, and makes tab and newline differ in their lowest bit alone.
+	// Adding 1 to each byte turns DEL into 0, and makes tab and newline differ only in their lowest bit.
 	next := (word&^highBits + eachByte) &^ highBits
 	controls := ^((next + 0x5f*eachByte) | word) & highBits
-	others := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
-	return controls & others
+	notTabOrNewline := ((next | eachByte) ^ (('\n' + 1) * eachByte)) + 0x7f*eachByte
+	return controls & notTabOrNewline
 }
 
-// textLength returns how many bytes come before a control other than tab or newline.
+// textLength returns the number of bytes in b before the first control character other than tab or
+// newline.
 func textLength(b []byte) int {
 	n := 0
 	for ; n+8 <= len(b); n += 8 {
@@ -580,12 +607,13 @@ func textLength(b []byte) int {
 	return n
 }
 
-// isTextByte reports whether b is a tab, a newline, or no control at all.
+// isTextByte reports whether b is a tab, a newline, or not a control character.
 func isTextByte(b byte) bool {
 	return b >= ' ' && b != deleteByte || b == '\t' || b == '\n'
 }
 
-// colourLength returns the length of the whole colour code that b starts with, or 0.
+// colourLength returns the length of the colour code, such as ESC [ 31 m, at the start of b. It
+// returns 0 if b does not start with a complete colour code.
 func colourLength(b []byte) int {
 	if len(b) < 3 || b[0] != escape || b[1] != '[' {
 		return 0
@@ -601,7 +629,7 @@ func colourLength(b []byte) int {
 	return 0
 }
 
-// control begins a new sequence at ESC, and gives any other control to the screen.
+// control begins a new sequence if b is ESC, and gives any other control character to the screen.
 func (p *parser) control(b byte) {
 	if b == escape {
 		p.state = inEscape
@@ -611,15 +639,15 @@ func (p *parser) control(b byte) {
 	}
 }
 
-// readSequence takes the next byte of a sequence. It returns false if the byte
-// broke the sequence off and is text: a newline always does, so that a damaged
-// sequence cannot swallow the next line.
+// readSequence takes the next byte of a sequence. It returns false if the byte aborted the sequence
+// and must be read again as text. A newline always aborts a sequence, so that a damaged sequence
+// cannot swallow the next line.
 func (p *parser) readSequence(b byte) bool {
 	isString := p.state == inString
 	switch {
 	case b == '\n' || b >= utf8.RuneSelf && !isString:
 		if isString {
-			p.screen.moveTo(0, p.screen.y) // a terminal's CR was lost in the string
+			p.screen.moveTo(0, p.screen.y) // on a terminal, the CR of this CRLF was dropped with the string
 		}
 		p.state = inText
 		return false
@@ -627,7 +655,7 @@ func (p *parser) readSequence(b byte) bool {
 		p.control(b)
 	case b == cancelByte, b == substitute, b == bell && isString:
 		p.state = inText
-	case isString: // its contents are dropped
+	case isString: // the contents of a string are dropped
 	case b < ' ' || b == deleteByte:
 		p.control(b)
 	case b < '0':
@@ -650,8 +678,9 @@ func (p *parser) readSequence(b byte) bool {
 	return true
 }
 
-// endEscape takes the final byte of an escape sequence. That either opens a control
-// sequence or a string, or completes a function, which goes to the screen.
+// endEscape takes the final byte of an escape sequence. If the byte opens a control sequence or a
+// string, parsing continues in that state. Otherwise the sequence is complete and goes to the
+// screen.
 func (p *parser) endEscape(b byte) {
 	p.state = inText
 	p.seq.final = b
