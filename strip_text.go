@@ -9,14 +9,16 @@ import (
 	"unicode/utf8"
 )
 
-// This file has the small functions on text that every family uses.
+// This file has small text functions that are used throughout the program.
 
-// indentOf returns how many blanks a line starts with, or -1 if it has nothing else.
+// indentOf returns the number of blank bytes at the start of line, or -1 if the whole line is
+// blank.
 func indentOf(line []byte) int {
 	return slices.IndexFunc(line, func(b byte) bool { return b > ' ' })
 }
 
-// isBlank reports whether text has nothing but spaces and the controls below them.
+// isBlank reports whether text has only spaces and the ASCII control characters below space, such
+// as tab and newline.
 func isBlank(text []byte) bool {
 	return indentOf(text) < 0
 }
@@ -57,7 +59,7 @@ func wholeCharacters(p []byte) int {
 	return len(p)
 }
 
-// clip returns at most the first n bytes of text, ending between characters.
+// clip returns at most the first n bytes of text, without splitting a UTF-8 character.
 func clip(text []byte, n int) []byte {
 	if len(text) <= n {
 		return text
@@ -69,15 +71,16 @@ func countNewlines(text []byte) int64 {
 	return int64(bytes.Count(text, []byte{'\n'}))
 }
 
-// lineStart returns where the last, unfinished line of text begins.
+// lineStart returns the offset after the last newline in text, or 0 if there is no newline.
 func lineStart(text []byte) int {
 	return bytes.LastIndexByte(text, '\n') + 1
 }
 
-// maxQuote is the most bytes of a line, a command or a path that we quote.
+// maxQuote is the largest number of bytes of a line, a command or a path that a message quotes.
 const maxQuote = 240
 
-// shorten returns text, or its first size bytes and an ellipsis.
+// shorten returns text if it fits in size bytes. Otherwise it clips text to size bytes and adds an
+// ellipsis.
 func shorten(text string, size int) string {
 	if len(text) <= size {
 		return text
@@ -85,7 +88,7 @@ func shorten(text string, size int) string {
 	return string(clip([]byte(text[:size+1]), size)) + "…"
 }
 
-// A writerFunc is an io.Writer that cannot fail.
+// A writerFunc adapts a function to an io.Writer that never fails.
 type writerFunc func([]byte)
 
 func (f writerFunc) Write(p []byte) (int, error) {
@@ -93,22 +96,24 @@ func (f writerFunc) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// oneLine returns text with one space between its words.
+// oneLine returns the words of text, separated by single spaces.
 func oneLine(text string) string {
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// abridge returns a copy of text that is small enough to keep: a long text loses its middle.
+// abridge returns a version of text that is small enough to keep in memory. The middle of a long
+// text is replaced by a newline.
 func abridge(text string) string {
-	const kept = 16 << 10 // of each end
+	const kept = 16 << 10 // bytes at each end
 	if len(text) <= 2*kept {
 		return text
 	}
 	return text[:kept] + "\n" + text[len(text)-kept:]
 }
 
-// lazyPattern returns a regular expression that matches any of the alternatives.
-// It is compiled at its first use, so that a quick command does not pay for it.
+// lazyPattern returns a function that returns a regular expression matching any of the
+// alternatives. The expression is compiled on first use, so that a run that does not need it starts
+// sooner.
 func lazyPattern(alternatives ...string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(alternatives, "|")) })
 }
