@@ -11,11 +11,11 @@ import (
 	"unicode/utf8"
 )
 
-// This file edits one row of text by column, and knows how many cells a
-// character fills.
+// This file defines a row of the screen, and edits its text by column. It also measures how many
+// cells a character fills.
 
-// maxRowBytes is the longest row that can be rewritten. It bounds both the
-// memory of a screen and the cost of one edit.
+// maxRowBytes is the size of the longest row that can be rewritten. It bounds both the memory of a
+// screen and the cost of one edit.
 const maxRowBytes = 16 << 10
 
 // A row is one line of a screen. It is kept as the bytes that were written, not
@@ -23,19 +23,19 @@ const maxRowBytes = 16 << 10
 type row struct {
 	text []byte
 
-	// The place of the last edit, so that the next need not count from the
-	// start: text[:offset] fills column cells.
+	// offset and column are the row's position: text[:offset] fills column cells. The position
+	// stays at the last edit, so that the next edit need not count cells from the start of the row.
 	offset, column int
 
 	overwritten bool   // some text was replaced or erased
-	ended       bool   // a line feed left it
-	wrapped     bool   // its line goes on in the next row
-	tooLong     bool   // it outgrew maxRowBytes, and its text up to then has been printed
-	old         bool   // nothing was written to it since markAlternate
-	reversed    []bool // on the alternate screen, which of its first cells are in reverse video
-	number      int    // on a pipe, the row number that an absolute move gave it
+	ended       bool   // the cursor left the row by a line feed
+	wrapped     bool   // the line continues in the next row
+	tooLong     bool   // the row outgrew maxRowBytes, and its text up to then has been printed
+	old         bool   // nothing was written to the row since markAlternate
+	reversed    []bool // on the alternate screen, which cells are in reverse video; may be shorter than the row
+	number      int    // on a pipe, the row number (from 1) that an absolute move gave the row; otherwise 0
 
-	shown [2]shownRow // for each of the screen's printers
+	shown [2]shownRow // what each of the screen's printers has printed of the row
 }
 
 // markEdit records that the text from an offset on was replaced or erased.
@@ -48,8 +48,8 @@ func (r *row) markEdit(offset int) {
 	}
 }
 
-// setPlace records that text[:offset] fills column cells.
-func (r *row) setPlace(offset, column int) {
+// setPosition records that text[:offset] fills column cells.
+func (r *row) setPosition(offset, column int) {
 	r.offset = offset
 	r.column = column
 }
@@ -59,7 +59,8 @@ func (r *row) reset() {
 	*r = row{text: r.text[:0], shown: [2]shownRow{{text: r.shown[0].text[:0]}, {text: r.shown[1].text[:0]}}}
 }
 
-// visible returns the text as it is reported.
+// visible returns the text to print for the row. An overwritten row loses its trailing blanks,
+// unless its line continues in the next row.
 func (r *row) visible() []byte {
 	if r.overwritten && !r.wrapped {
 		return trimBlanks(r.text)
@@ -72,43 +73,45 @@ func trimBlanks(text []byte) []byte {
 	return bytes.TrimRight(text, " \t")
 }
 
-// seek moves the row's place to column x, or to the start of the character that
-// covers it, or to the row's end. It reports whether that is the end.
+// seek moves the row's position to column x. If a character spans x, it stops at the start of that
+// character; if the row is shorter than x, it stops at the end. It reports whether the new position
+// is the end of the row.
 func (r *row) seek(x int) (atEnd bool) {
-	if x != r.column || r.offset < len(r.text) { // most often it is there already
+	if x != r.column || r.offset < len(r.text) { // usually the position is already right
 		r.seekByCounting(x)
 	}
 	return r.offset == len(r.text)
 }
 
-// seekByCounting is the slow part of seek. It counts cells from the row's place, or
-// from the row's start.
+// seekByCounting is the slow part of seek. It counts cells from the row's current position, or from
+// the row's start.
 func (r *row) seekByCounting(x int) {
 	if x < r.column/2 { // the start is nearer
-		r.setPlace(0, 0)
+		r.setPosition(0, 0)
 	}
 	for r.column > x {
 		char, size := utf8.DecodeLastRune(r.text[:r.offset])
-		if char == '\t' { // it has no width when read backwards
-			r.setPlace(0, 0)
+		if char == '\t' { // a tab's width depends on the text before it, so count from the start
+			r.setPosition(0, 0)
 			break
 		}
-		r.setPlace(r.offset-size, r.column-cellWidth(char))
+		r.setPosition(r.offset-size, r.column-cellWidth(char))
 	}
 	if r.offset < len(r.text) {
 		n, column := fit(r.text[r.offset:], r.column, x)
-		r.setPlace(r.offset+n, column)
+		r.setPosition(r.offset+n, column)
 	}
 }
 
-// split makes a character start at column x and returns its offset. A wide
-// character or a tab that lies across x becomes spaces, as does a gap before x.
+// split ensures that a character starts at column x, and returns the offset of that column. A wide
+// character or a tab that spans x is replaced by spaces. A row that ends before x is padded with
+// spaces.
 func (r *row) split(x int) int {
 	atEnd := r.seek(x)
 	if r.column == x {
 		return r.offset
 	}
-	size := 0 // of the character that lies across x
+	size := 0 // the size in bytes of the character that spans x
 	end := x  // the column up to which spaces are needed
 	if !atEnd {
 		_, size = utf8.DecodeRune(r.text[r.offset:])
@@ -119,8 +122,8 @@ func (r *row) split(x int) int {
 	return r.offset
 }
 
-// write puts text at column x and returns the column after it. Only text that
-// goes at the row's end may hold a tab.
+// write puts text at column x and returns the column after it. text may contain a tab only if it is
+// written at the end of the row.
 func (r *row) write(x int, text []byte) int {
 	r.old = false
 	start := r.split(x)
@@ -136,30 +139,30 @@ func (r *row) write(x int, text []byte) int {
 	} else {
 		r.text = slices.Replace(r.text, start, r.offset, text...)
 	}
-	r.setPlace(start+len(text), end)
+	r.setPosition(start+len(text), end)
 	return end
 }
 
-// maxFrameBytes is the longest text that redraw takes. It is well below
-// maxRowBytes, so that a row near that limit is always left to write.
+// maxFrameBytes is the size of the longest text that redraw accepts. It is well below maxRowBytes,
+// so that a row near that limit always takes the ordinary path, through write.
 const maxFrameBytes = maxRowBytes / 2
 
-// redraw is a fast write at column 0 for a progress bar's next frame: ASCII that
-// covers the whole row. It reports false, and does nothing, for any other text.
+// redraw is a fast path of write at column 0, for the next frame of a progress bar. It accepts only
+// ASCII text that covers the whole row. For any other text it does nothing and reports false.
 func (r *row) redraw(text []byte) bool {
-	// The row's width is known only if its place is at its end.
+	// The row's width is known only if its position is at its end.
 	coversRow := len(r.text) > 0 && r.offset >= len(r.text) && r.column <= len(text)
 	if !coversRow || len(text) > maxFrameBytes {
 		return false
 	}
-	if asciiLength(r.text[:1]) == 0 { // the row may start with a mark, which write would keep
+	if asciiLength(r.text[:1]) == 0 { // the row may start with a combining mark, which write would keep
 		return false
 	}
 	if asciiLength(text) < len(text) {
 		return false
 	}
 	r.text = append(r.text[:0], text...)
-	r.setPlace(len(text), len(text))
+	r.setPosition(len(text), len(text))
 	r.markEdit(0)
 	return true
 }
@@ -169,7 +172,7 @@ func (r *row) eraseFrom(x int) {
 	switch {
 	case x == 0 && len(r.text) > 0:
 		r.text = r.text[:0]
-		r.setPlace(0, 0)
+		r.setPosition(0, 0)
 	case !r.seek(x):
 		end := r.split(x)
 		r.text = r.text[:end]
@@ -191,7 +194,8 @@ func (r *row) erase(x, n int) {
 	}
 }
 
-// shift deletes remove cells at column x and inserts insert blank ones.
+// shift deletes remove cells at column x, and then inserts insert blank cells there. The rest of
+// the row moves left or right.
 func (r *row) shift(x, remove, insert int) {
 	if r.seek(x + remove) {
 		if remove > 0 {
@@ -199,22 +203,22 @@ func (r *row) shift(x, remove, insert int) {
 		}
 		return
 	}
-	// What moves must keep its width, and a tab would not.
+	// The text that moves must keep its width, but a tab's width depends on its column.
 	if bytes.IndexByte(r.text, '\t') >= 0 {
 		r.text = expandTabs(r.text)
-		r.setPlace(0, 0)
+		r.setPosition(0, 0)
 	}
 	start := r.split(x)
 	end := r.split(x + remove)
 	r.text = slices.Replace(r.text, start, end, spaces(insert)...)
-	r.setPlace(start, x)
+	r.setPosition(start, x)
 	r.markEdit(start)
 	if x < len(r.reversed) {
 		r.reversed = slices.Replace(r.reversed, x, min(x+remove, len(r.reversed)), make([]bool, insert)...)
 	}
 }
 
-// setVideo records the video of the cells from column x up to end.
+// setVideo records whether the cells from column x up to end are in reverse video.
 func (r *row) setVideo(x, end int, v video) {
 	if v == reverseVideo && len(r.reversed) < end {
 		r.reversed = append(r.reversed, make([]bool, end-len(r.reversed))...)
@@ -230,7 +234,7 @@ func (r *row) reversedText() string {
 	x := 0
 	for _, char := range string(expandTabs(r.text)) {
 		cell := x
-		if cellWidth(char) == 0 { // a mark belongs to the character before it
+		if cellWidth(char) == 0 { // a combining mark belongs to the character before it
 			cell = max(0, x-1)
 		}
 		x += cellWidth(char)
@@ -251,20 +255,21 @@ func (r *row) characterBefore(x int) (char []byte, column int) {
 	return r.text[r.offset : r.offset+size], r.column
 }
 
-// piece returns as much of the start of text as surely fits in the row, up to
-// the first tab. Near maxRowBytes that is one character at a time, so that the
-// limit is reached at the same character however the input was split.
-func (r *row) piece(text []byte) []byte {
+// nextPiece returns a prefix of text that is sure to fit in the row, and that ends before the first
+// tab. Near maxRowBytes the prefix is a single character, so that the limit is reached at the same
+// character however the input was split.
+func (r *row) nextPiece(text []byte) []byte {
 	const slack = 2 * terminalColumns // for the spaces that split adds
-	_, first := utf8.DecodeRune(text)
-	text = clip(text, max(first, maxRowBytes-slack-len(r.text)))
+	_, firstSize := utf8.DecodeRune(text)
+	text = clip(text, max(firstSize, maxRowBytes-slack-len(r.text)))
 	if tab := bytes.IndexByte(text, '\t'); tab >= 0 {
 		return text[:tab]
 	}
 	return text
 }
 
-// expandTabs returns a copy of a row's text in which each tab is spaces up to the next tab stop.
+// expandTabs returns a copy of a row's text in which each tab is replaced by spaces up to the next
+// tab stop.
 func expandTabs(text []byte) []byte {
 	var out []byte
 	for column := 0; ; {
@@ -284,8 +289,8 @@ func spaces(n int) []byte {
 	return bytes.Repeat([]byte{' '}, n)
 }
 
-// fit lays text out from a column, up to the column limit. It returns how many
-// bytes fit, marks on the last character included, and the column after them.
+// fit measures how much of text fits between column and the column limit. It returns the number of
+// bytes that fit, including any combining marks on the last character, and the column after them.
 func fit(text []byte, column, limit int) (n, end int) {
 	for n < len(text) {
 		if b := text[n]; ' ' <= b && b < utf8.RuneSelf {
@@ -311,12 +316,14 @@ func fit(text []byte, column, limit int) (n, end int) {
 	return n, column
 }
 
-// asciiLength returns how many bytes come before one that is not from space to DEL.
+// asciiLength returns the length of the longest prefix of text whose bytes are all in the range
+// from space to DEL.
 func asciiLength(text []byte) int {
 	rest := text
 	for ; len(rest) >= 8; rest = rest[8:] {
 		word := binary.LittleEndian.Uint64(rest)
-		// A byte below space borrows, which sets its high bit and spoils only later ones.
+		// Subtracting a space from a smaller byte sets that byte's high bit. The borrow can corrupt
+		// only later bytes, so the first byte that is flagged is always right.
 		if others := ((word - ' '*eachByte) | word) & highBits; others != 0 {
 			return len(text) - len(rest) + bits.TrailingZeros64(others)/8
 		}
@@ -339,25 +346,25 @@ func cellWidth(char rune) int {
 	switch {
 	case char < ' ':
 		return 0
-	case char < 0x300, 0x2500 <= char && char <= 0x25fc: // Latin; lines and blocks
+	case char < 0x300, 0x2500 <= char && char <= 0x25fc: // Latin; box drawing and blocks
 		return 1
 	case 0x4e00 <= char && char <= 0x9fff: // Han
 		return 2
-	case unicode.In(char, unicode.Mn, unicode.Me, unicode.Cf): // marks
+	case unicode.In(char, unicode.Mn, unicode.Me, unicode.Cf): // combining marks and format characters
 		return 0
-	case 0x1160 <= char && char <= 0x11ff: // Hangul endings
+	case 0x1160 <= char && char <= 0x11ff: // Hangul vowels and final consonants, which join the letter before
 		return 0
 	}
-	i := sort.Search(len(wide), func(i int) bool { return wide[i].last >= char })
-	if i < len(wide) && wide[i].first <= char {
+	i := sort.Search(len(wideRanges), func(i int) bool { return wideRanges[i].last >= char })
+	if i < len(wideRanges) && wideRanges[i].first <= char {
 		return 2
 	}
 	return 1
 }
 
-// wide holds Unicode 14's East Asian Wide and Fullwidth characters, with ranges
-// joined across marks and unassigned code points.
-var wide = [...]struct{ first, last rune }{
+// wideRanges lists Unicode 14's East Asian Wide and Fullwidth characters, in order. Ranges that are
+// separated only by combining marks or unassigned code points are merged.
+var wideRanges = [...]struct{ first, last rune }{
 	{0x1100, 0x115f}, {0x231a, 0x231b}, {0x2329, 0x232a}, {0x23e9, 0x23ec}, {0x23f0, 0x23f0},
 	{0x23f3, 0x23f3}, {0x25fd, 0x25fe}, {0x2614, 0x2615}, {0x2648, 0x2653}, {0x267f, 0x267f},
 	{0x2693, 0x2693}, {0x26a1, 0x26a1}, {0x26aa, 0x26ab}, {0x26bd, 0x26be}, {0x26c4, 0x26c5},

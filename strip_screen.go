@@ -8,49 +8,51 @@ import (
 	"slices"
 )
 
-// This file holds the rows that a program can still redraw, and prints each one
-// once it is final or a reader asks for it.
+// This file defines the screen, the cleaner's third stage, which holds the rows that a program can
+// still redraw. It also defines the printer, which writes out each row once the row is final or a
+// reader asks for it.
 
 const (
-	// pipeRows is how many of a pipe's last rows can be rewritten: more than
-	// any progress display draws.
+	// pipeRows is the number of rows at the end of a pipe's output that can still be rewritten. It
+	// is more than any progress display draws.
 	pipeRows = 128
-	// maxNewRows clamps the rows that one sequence can add to a pipe's screen: as
-	// many as a terminal has.
+	// maxNewRows limits the rows that one sequence can add to a pipe's screen to the height of a
+	// terminal.
 	maxNewRows = terminalRows
-	// maxGap clamps the blank cells that one sequence can add to a row.
+	// maxGap limits the blank cells that one sequence can add to a row.
 	maxGap = 1000
 )
 
-// A page is rows and a cursor.
+// A page is a list of rows and a cursor, which is at column x of rows[y].
 type page struct {
 	rows []*row
 	x, y int
 }
 
-// A screen holds the rows that a program can still change, and passes each on
-// to its reader when it scrolls out of reach.
+// A screen holds the rows that a program can still change, and prints each row when it scrolls out
+// of the cursor's reach.
 //
-// Behind a pipe it has no width and grows to pipeRows. Behind a pseudo-terminal
-// it has a fixed size, and the extra state in tty.
+// On a pipe, the screen has no right edge and grows to pipeRows rows. On a pseudo-terminal, it has
+// a fixed size and keeps extra state in tty.
 type screen struct {
 	page
 	tty      *terminal  // nil on a pipe
 	printers []*printer // the first prints final text, and the second, if there is one, live text
 	spare    []*row     // discarded rows, for reuse
 
-	stopping func() bool
+	stopping func() bool // see cleanOptions
 
+	// saved is the position that saveCursor recorded.
 	saved struct {
-		x, y int // on a pipe y follows the text, and is negative once that has gone
+		x, y int // on a pipe, y moves with its row, and is negative once the row has left the screen
 		set  bool
 	}
 	previous       lastAction
-	returnedFrom   int  // the column that the last CR left
+	columnBeforeCR int  // the cursor's column before the last CR
 	streaming      bool // the cursor is at the end of a tooLong row, so text is printed directly
 	wantsAlternate bool // on a pipe, the program believes that it has the alternate screen
 	jumpedDown     bool // on a pipe, there was an absolute move to a row other than the first
-	hasShownText   bool // on a terminal: see cleaner.hasShownText
+	hasShownText   bool // see screenState
 	sawCRLF        bool // see decodeStats
 }
 
@@ -60,18 +62,18 @@ type lastAction uint8
 const (
 	didOther lastAction = iota
 	didBackspace
-	didReturn
-	didHome
+	didReturn // a carriage return
+	didHome   // an absolute move to the top left corner
 )
 
 // newScreen returns an empty screen that prints to writers, as newCleaner describes.
-func newScreen(how cleanOptions, writers []io.Writer) *screen {
-	s := &screen{stopping: how.stopping}
+func newScreen(options cleanOptions, writers []io.Writer) *screen {
+	s := &screen{stopping: options.stopping}
 	for i, next := range writers {
 		s.printers = append(s.printers, &printer{next: next, index: i})
 	}
-	if how.terminal {
-		s.tty = newTerminal(how.answer, how.cursorKeys)
+	if options.terminal {
+		s.tty = newTerminal(options.answer, options.cursorKeys)
 	}
 	s.rows = s.blankPage()
 	return s
@@ -81,7 +83,7 @@ func (s *screen) isStopping() bool {
 	return s.stopping != nil && s.stopping()
 }
 
-// blankPage returns the rows of an empty screen: one on a pipe, and all of a terminal's.
+// blankPage returns the rows of an empty screen: one row on a pipe, and terminalRows on a terminal.
 func (s *screen) blankPage() []*row {
 	if s.tty == nil {
 		return s.blankRows(1)
@@ -97,7 +99,7 @@ func (s *screen) blankRows(n int) []*row {
 	return rows
 }
 
-// blankRow returns an empty row, a discarded one if there is any.
+// blankRow returns an empty row. It reuses a discarded row if it can.
 func (s *screen) blankRow() *row {
 	n := len(s.spare) - 1
 	if n < 0 {
@@ -108,7 +110,7 @@ func (s *screen) blankRow() *row {
 	return r
 }
 
-// discard keeps rows that have left the screen for reuse.
+// discard empties rows that have left the screen, and keeps them for reuse.
 func (s *screen) discard(rows ...*row) {
 	for _, r := range rows {
 		for _, p := range s.printers {
@@ -121,7 +123,8 @@ func (s *screen) discard(rows ...*row) {
 	}
 }
 
-// write shows text, which may hold tabs and newlines but no other control.
+// write puts text on the screen at the cursor. Tabs and newlines move the cursor; any other byte is
+// stored as text.
 func (s *screen) write(text []byte) {
 	if len(text) == 0 {
 		return
@@ -130,10 +133,10 @@ func (s *screen) write(text []byte) {
 		s.overstrike(text)
 	} else if s.previous == didReturn && !s.rows[s.y].overwritten {
 		s.sawCRLF = s.sawCRLF || text[0] == '\n'
-		s.keepReturnInRecord(text[0])
+		s.keepCRAsData(text[0])
 	}
 	s.previous = didOther
-	for first := true; ; first = false {
+	for isFirstLine := true; ; isFirstLine = false {
 		end := bytes.IndexByte(text, '\n')
 		if end < 0 {
 			s.put(text)
@@ -146,42 +149,43 @@ func (s *screen) write(text []byte) {
 		} else {
 			s.put(text[:end])
 		}
-		grows := s.tty == nil && s.y == len(s.rows)-1
+		addsRow := s.tty == nil && s.y == len(s.rows)-1
 		s.lineFeed()
 		text = text[end+1:]
-		if first && grows {
+		if isFirstLine && addsRow {
 			text = s.passThrough(text)
 		}
 	}
 }
 
-// keepReturnInRecord undoes a CR that turns out to be data, and shows it as a symbol.
-// That is so if a separator follows it, as when sed adds a column to a CRLF file.
-// A row that starts with the same separator is being redrawn.
-func (s *screen) keepReturnInRecord(next byte) {
+// keepCRAsData undoes the last CR and shows it as ␍, if it was data and not the start of a redraw.
+// next is the byte after the CR. The CR counts as data if next is a field separator, as when sed
+// adds a column to a CRLF file. The exception is a row that starts with the same separator, which
+// is being redrawn.
+func (s *screen) keepCRAsData(next byte) {
 	r := s.rows[s.y]
 	isSeparator := next == ',' || next == ';' || next == ':' || next == '\t'
-	if isSeparator && s.tty == nil && len(r.text) > 0 && r.text[0] != next && r.seek(s.returnedFrom) {
-		s.x = s.returnedFrom
+	if isSeparator && s.tty == nil && len(r.text) > 0 && r.text[0] != next && r.seek(s.columnBeforeCR) {
+		s.x = s.columnBeforeCR
 		s.put([]byte("␍"))
 	}
 }
 
-// ignoresCRLF reports whether a CRLF now does no more than a newline: the screen
-// is behind a pipe, and has already noted one.
+// ignoresCRLF reports whether a CRLF now has the same effect as a plain newline. That is true on a
+// pipe, once sawCRLF is set.
 func (s *screen) ignoresCRLF() bool {
 	return s.tty == nil && s.sawCRLF
 }
 
-// passThrough is the fast path for many plain lines. All but the last pipeRows
-// of them could never be redrawn, so it prints those without making rows of
-// them, and returns the rest. The cursor must be at the start of a new last row.
+// passThrough is the fast path for many plain lines. Only the last pipeRows rows can ever be
+// redrawn, so it prints the earlier lines without making rows of them, and returns the rest of
+// text. The cursor must be at the start of a new last row.
 func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
 		return text
 	}
 	if len(s.printers) > 1 && len(s.preview(s.printers[1], allRows).held) > 0 {
-		return text // redrawn rows must come out between these lines, each in its turn
+		return text // live output must get each redrawn row at the point where it scrolls out
 	}
 	end := len(text)
 	for range pipeRows {
@@ -195,9 +199,9 @@ func (s *screen) passThrough(text []byte) []byte {
 	return text[end+1:]
 }
 
-// overstrike handles bold wide characters from man, which writes the character,
-// one backspace, and the character again. One backspace goes back only half of
-// it, so the cursor is moved to its first cell.
+// overstrike handles bold wide characters from man, which writes the character, one backspace, and
+// the character again. The backspace moves back over only one of the character's two cells, so
+// overstrike moves the cursor to the first cell.
 func (s *screen) overstrike(text []byte) {
 	char, column := s.rows[s.y].characterBefore(s.x + 1)
 	if column == s.x-1 && char[0] != '\t' && bytes.HasPrefix(text, char) {
@@ -205,7 +209,7 @@ func (s *screen) overstrike(text []byte) {
 	}
 }
 
-// put shows text that has no newline.
+// put is write for text that has no newline.
 func (s *screen) put(text []byte) {
 	if s.tty != nil {
 		s.putWrapping(text)
@@ -220,11 +224,11 @@ func (s *screen) put(text []byte) {
 		piece := text
 		if r.seek(s.x) {
 			if r.split(s.x)+len(text) > maxRowBytes {
-				s.passLongRow()
+				s.printLongRow()
 				break
 			}
 		} else {
-			piece = r.piece(text)
+			piece = r.nextPiece(text)
 		}
 		if len(piece) == 0 { // a tab, which moves over text without erasing it
 			s.x = nextTab(s.x)
@@ -234,9 +238,10 @@ func (s *screen) put(text []byte) {
 		s.x = r.write(s.x, piece)
 		text = text[len(piece):]
 		if len(r.text) > maxRowBytes {
-			s.passLongRow()
+			s.printLongRow()
 		}
 	}
+	// Any text that is left belongs to a row that is too long to keep, so print it directly.
 	for _, p := range s.printers {
 		if len(text) > 0 {
 			p.write(text)
@@ -245,21 +250,21 @@ func (s *screen) put(text []byte) {
 	}
 }
 
-// passLongRow prints everything up to the end of the cursor's row, which has
-// outgrown maxRowBytes and can no longer be redrawn. Further text is printed
-// directly after it, until the cursor moves; then text starts a new line.
-func (s *screen) passLongRow() {
+// printLongRow prints everything up to the end of the cursor's row, which has outgrown maxRowBytes
+// and can no longer be redrawn. Further text is printed directly after the row until the cursor
+// moves. Text after such a move starts a new line.
+func (s *screen) printLongRow() {
 	s.scrollOut(s.y)
 	r := s.rows[0]
-	r.overwritten = false // blanks at this end are not the line's last
+	r.overwritten = false // keep trailing blanks, since the line continues
 	for _, p := range s.printers {
 		if r.shown[p.index].state == shownWhole {
-			r.shown[p.index].state = notShown // it is about to differ
+			r.shown[p.index].state = notShown // the row is about to change, so it must be printed again
 		}
 		if r.tooLong {
 			p.endOpenLine()
 		}
-		p.row(r, r)
+		p.printRow(r, r)
 		p.openRow = r
 	}
 	r.reset()
@@ -268,7 +273,7 @@ func (s *screen) passLongRow() {
 	s.streaming = true
 }
 
-// moveTo puts the cursor as near to a place as the screen allows.
+// moveTo puts the cursor as near to column x of row y as the screen allows.
 func (s *screen) moveTo(x, y int) {
 	s.streaming = false
 	s.y = max(0, min(y, len(s.rows)-1))
@@ -319,9 +324,9 @@ func (s *screen) moveUp(n int) {
 	}
 }
 
-// jump moves to an absolute position. A pipe has no screen for that to refer to,
-// so there a move to another row starts a new line, and overwrites nothing.
-func (s *screen) jump(x, y int) {
+// moveAbsolute moves the cursor to an absolute position. On a pipe, row numbers refer to no real
+// screen, so a move to a different row starts a new line and overwrites nothing.
+func (s *screen) moveAbsolute(x, y int) {
 	if s.tty != nil {
 		s.moveTo(x, y)
 		return
@@ -336,14 +341,14 @@ func (s *screen) jump(x, y int) {
 
 // moveToNewLine puts the cursor at the start of the row below all the text.
 func (s *screen) moveToNewLine() {
-	s.moveTo(0, s.used()-1)
-	if s.used() > 0 {
+	s.moveTo(0, s.usedRows()-1)
+	if s.usedRows() > 0 {
 		s.lineFeed()
 	}
 }
 
-// restoreCursor goes back to the place that saveCursor noted, if any. If that row
-// has left a pipe's screen, it starts a new line instead.
+// restoreCursor returns to the position that saveCursor recorded, if any. If that row has left a
+// pipe's screen, it starts a new line instead.
 func (s *screen) restoreCursor() {
 	if s.tty != nil {
 		s.tty.charsets = s.tty.savedCharsets
@@ -357,7 +362,7 @@ func (s *screen) restoreCursor() {
 	}
 }
 
-// scrollOut passes on a pipe's first n rows, which are above the cursor.
+// scrollOut prints and removes the first n rows of a pipe's screen. They must be above the cursor.
 func (s *screen) scrollOut(n int) {
 	if n <= 0 {
 		return
@@ -371,14 +376,16 @@ func (s *screen) scrollOut(n int) {
 	s.saved.y = max(s.saved.y-n, -1)
 }
 
-// printFinal prints a row that is leaving the screen. next is as in printer.row.
+// printFinal prints a row that is leaving the screen. next is the row in which its line continues,
+// or nil if the line ends.
 func (s *screen) printFinal(r, next *row) {
 	for _, p := range s.printers {
-		p.row(r, next)
+		p.printRow(r, next)
 	}
 }
 
-// clear prints what is on the screen, so that it is not lost, and empties it.
+// clear empties the screen. Unless the alternate screen is shown, it first prints the text, so that
+// the text is not lost.
 func (s *screen) clear() {
 	for _, p := range s.printers {
 		if !s.onAlternate() {
@@ -394,7 +401,7 @@ func (s *screen) clear() {
 	}
 }
 
-// eraseRows blanks the rows from first up to end, where they stand.
+// eraseRows blanks the rows from first up to end, without removing them.
 func (s *screen) eraseRows(first, end int) {
 	for y := first; y < end; y++ {
 		s.eraseToEnd(0, y)
@@ -402,7 +409,8 @@ func (s *screen) eraseRows(first, end int) {
 	}
 }
 
-// eraseRestOfRow does what ESC [ K does.
+// eraseRestOfRow erases from the cursor to the end of its row. It is the parser's fast path for ESC
+// [ K.
 func (s *screen) eraseRestOfRow() {
 	s.previous = didOther
 	s.eraseToEnd(s.x, s.y)
@@ -419,16 +427,16 @@ func (s *screen) eraseToEnd(x, y int) {
 	}
 }
 
-// insertRows opens n blank rows at the cursor.
+// insertRows inserts n blank rows at the cursor.
 func (s *screen) insertRows(n int) {
 	s.moveTo(0, s.y)
 	if s.tty != nil {
 		s.shiftRegion(s.y, n)
 		return
 	}
-	end := max(s.used(), s.y+1)
+	end := max(s.usedRows(), s.y+1)
 	s.discard(s.rows[end:]...)
-	n = min(n, maxNewRows, pipeRows-(end-s.y)) // the cursor must stay within reach
+	n = min(n, maxNewRows, pipeRows-(end-s.y)) // the cursor's row must not scroll out
 	s.rows = slices.Insert(s.rows[:end], s.y, s.blankRows(n)...)
 	s.scrollOut(len(s.rows) - pipeRows)
 }
@@ -445,14 +453,14 @@ func (s *screen) deleteRows(n int) {
 	s.rows = append(slices.Delete(s.rows, s.y, end), s.blankRow())
 }
 
-// insertCells opens n blank cells at the cursor.
+// insertCells inserts n blank cells at the cursor.
 func (s *screen) insertCells(n int) {
 	r := s.rows[s.y]
 	r.shift(s.x, 0, min(n, maxGap))
 	if s.tty != nil {
 		r.eraseFrom(terminalColumns)
 	} else if len(r.text) > maxRowBytes {
-		s.passLongRow()
+		s.printLongRow()
 	}
 }
 
@@ -462,16 +470,16 @@ func (s *screen) repeat(n int) {
 	s.put(bytes.Repeat(char, min(n, maxGap)))
 }
 
-// printBatch is how much text is gathered for one write to the next stage.
+// printBatch is the number of bytes that a printer buffers for one write to the next stage.
 const printBatch = 16 << 10
 
-// shownState is how much of a row the reader has had.
+// A shownState says how much of a row a printer has printed.
 type shownState uint8
 
 const (
 	notShown   shownState = iota
-	shownOpen             // without its newline, so more of it can follow
-	shownWhole            // with its newline, so a change means printing all of it again
+	shownOpen             // printed without its newline, so more of the row can follow
+	shownWhole            // printed with its newline, so after a change the whole row is printed again
 )
 
 // A shownRow records what one printer has printed of a row.
@@ -481,70 +489,72 @@ type shownRow struct {
 	redrawn bool   // some of that text has since been replaced or erased
 }
 
-// A printer turns rows into text, and gives its reader nothing twice. Of a row
-// that grew it prints the new part; a row that was rewritten it prints again,
-// whole.
+// A printer turns rows into text, and never prints an unchanged row twice. If a row has grown, it
+// prints only the new part. If a row was rewritten, it prints the whole row again.
 type printer struct {
 	next    io.Writer // nil for a preview, which only fills batch and marks no row as shown
-	index   int       // of its record in row.shown
-	batch   []byte
-	rows    rowFilter
-	openRow *row // if the printed text ends within a line, the row that may continue that line
+	index   int       // the printer's index in row.shown
+	batch   []byte    // printed text that has not been sent to next yet
+	filter  rowFilter // which rows of the alternate screen to print
+	openRow *row      // if the printed text ends within a line, the row that may continue that line
 
 	flushedRow  *row // openRow as it was at the last flush, until more is printed
 	startedAnew bool // see preview.startsAnew
 }
 
-// begin is called before any text is printed. continued is the row whose line that text continues, or nil.
-func (p *printer) begin(continued *row) {
+// noteContinuation sets startedAnew for the first text after a flush. It is called before text is
+// printed. continued is the row whose line that text continues, or nil if the text starts a line.
+func (p *printer) noteContinuation(continued *row) {
 	if p.flushedRow != nil {
 		p.startedAnew = continued != p.flushedRow
 		p.flushedRow = nil
 	}
 }
 
-// row prints what is new in r. Its line goes on in the row next, which is r
-// itself if it is unfinished; with nil the line ends here.
-func (p *printer) row(r, next *row) {
+// printRow prints the part of r that has not been printed yet. next is the row in which the line
+// continues: r itself if the row is unfinished, the following row if it wrapped, or nil if the line
+// ends.
+func (p *printer) printRow(r, next *row) {
 	text := r.visible()
-	news := text    // the part that the reader has not had
-	silent := false // the reader has had the row and its newline, and needs no more
+	unprinted := text
+	alreadyPrinted := false // the row was printed with its newline, and has nothing new
 	shown := &r.shown[p.index]
 	switch shown.state {
 	case shownOpen:
 		if rest, grew := bytes.CutPrefix(text, shown.text); grew && !shown.redrawn {
-			news = rest
+			unprinted = rest
 		} else if bytes.Equal(trimBlanks(text), trimBlanks(shown.text)) {
-			news = nil
+			unprinted = nil
 		}
 	case shownWhole:
-		silent = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(shown.text))
+		alreadyPrinted = len(text) == 0 || bytes.Equal(trimBlanks(text), trimBlanks(shown.text))
 	}
-	followsLongLine := r.tooLong && len(news) > 0
-	continuesOpenLine := p.openRow == r && !silent && !followsLongLine
+	followsLongLine := r.tooLong && len(unprinted) > 0
+	continuesOpenLine := p.openRow == r && !alreadyPrinted && !followsLongLine
 	if !continuesOpenLine {
 		p.endOpenLine()
 	}
-	if silent {
+	if alreadyPrinted {
 		return
 	}
-	comesAgainWhole := shown.state == shownOpen && len(shown.text) > 0 && len(news) == len(text)
-	if len(news) > 0 && comesAgainWhole {
-		p.begin(nil)
-	} else if len(news) > 0 || next == nil {
-		p.begin(r)
+	reprintsWholeRow := shown.state == shownOpen && len(shown.text) > 0 && len(unprinted) == len(text)
+	if len(unprinted) > 0 && reprintsWholeRow {
+		p.noteContinuation(nil)
+	} else if len(unprinted) > 0 || next == nil {
+		p.noteContinuation(r)
 	}
-	p.write(news)
+	p.write(unprinted)
 	if next == nil {
 		p.endLine()
-	} else if len(news) > 0 || p.openRow != nil {
+	} else if len(unprinted) > 0 || p.openRow != nil {
 		p.openRow = next
 	}
 }
 
-// show prints a row that stays on the screen, and remembers what it said.
-func (p *printer) show(r, next *row) {
-	p.row(r, next)
+// printAndRecord prints a row that stays on the screen, and records its text in row.shown so that
+// the text is not repeated. next has the same meaning as for printRow.
+func (p *printer) printAndRecord(r, next *row) {
+	p.printRow(r, next)
 	shown := &r.shown[p.index]
 	if p.next == nil || shown.state == shownWhole && len(r.visible()) == 0 {
 		return
@@ -568,8 +578,8 @@ func (p *printer) endLine() {
 	p.openRow = nil
 }
 
-// write adds text to the batch, which it sends first if text would not fit. Text
-// larger than a batch is passed on directly. A preview only gathers.
+// write adds text to the batch. If text would not fit, it sends the batch first, and text that is
+// larger than a batch is passed on directly. A preview never sends, so its batch has no limit.
 func (p *printer) write(text []byte) {
 	if p.next != nil && len(p.batch)+len(text) > printBatch {
 		p.send()
@@ -589,9 +599,9 @@ func (p *printer) send() {
 	}
 }
 
-// used returns how many rows count as text: blank ones at the end do only if a
-// line feed made them, and the cursor has not gone back over them.
-func (g *page) used() int {
+// usedRows returns the number of rows that count as output. A blank row at the end counts only if a
+// line feed ended it and the cursor is still below it.
+func (g *page) usedRows() int {
 	for y := len(g.rows) - 1; y >= 0; y-- {
 		r := g.rows[y]
 		hasText := len(r.visible()) > 0 || r.tooLong
@@ -610,16 +620,16 @@ func (g *page) continuation(y int) *row {
 	return nil
 }
 
-// print shows what is new on the page.
+// print prints the text on the page that p has not printed yet.
 func (g *page) print(p *printer) {
-	used := g.used()
+	used := g.usedRows()
 	for y, r := range g.rows[:used] {
 		next := g.continuation(y)
 		unfinished := y == used-1 && y >= g.y && !r.ended
 		if next == nil && unfinished {
 			next = r
 		}
-		p.show(r, next)
+		p.printAndRecord(r, next)
 	}
 }
 
@@ -634,25 +644,24 @@ func (s *screen) printLive(p *printer) {
 		first--
 	}
 	for y := first; y <= s.y; y++ {
-		p.show(s.rows[y], s.continuation(y))
+		p.printAndRecord(s.rows[y], s.continuation(y))
 	}
 }
 
-// printNew prints all that the reader has not had. The alternate screen is
-// printed whole every time, since a part of an editor or a menu would make no
-// sense.
+// printNew prints all the text that p has not printed yet. The alternate screen is printed whole
+// every time, since a part of an editor or a menu would make no sense.
 func (s *screen) printNew(p *printer) {
 	if !s.onAlternate() {
 		s.page.print(p)
 		return
 	}
-	s.tty.normal.print(p)
+	s.tty.normalPage.print(p)
 	p.endOpenLine()
 	var text []byte
 	for y, r := range s.rows {
-		if !r.old || p.rows == allRows {
+		if !r.old || p.filter == allRows {
 			text = append(text, trimBlanks(r.text)...)
-			if y == s.y && p.next == nil { // see preview.blanks
+			if y == s.y && p.next == nil { // a preview includes the blanks up to the cursor; see preview.blanks
 				text = append(text, spaces(s.blanksAfter(trimBlanks(r.text)))...)
 			}
 		}
@@ -660,27 +669,30 @@ func (s *screen) printNew(p *printer) {
 	}
 	text = bytes.TrimRight(text, "\n")
 	if len(text) > 0 {
-		p.begin(nil)
+		p.noteContinuation(nil)
 		p.write(text)
 		p.endLine()
 	}
 }
 
-// preview returns what flush would print through a printer, without marking it as shown.
-func (s *screen) preview(real *printer, rows rowFilter) preview {
-	trial := *real
+// preview returns what flush would print through source, without marking any row as shown.
+func (s *screen) preview(source *printer, rows rowFilter) preview {
+	trial := *source
 	trial.next = nil
 	trial.batch = nil
-	trial.rows = rows
+	trial.filter = rows
 	s.printNew(&trial)
 	held := preview{held: trial.batch, startsAnew: trial.startedAnew}
-	if r := s.rows[s.y]; s.tty != nil && !s.onAlternate() && s.y == s.used()-1 && !r.ended {
+	r := s.rows[s.y]
+	isOnUnfinishedLine := s.tty != nil && !s.onAlternate() && s.y == s.usedRows()-1 && !r.ended
+	if isOnUnfinishedLine {
 		held.blanks = s.blanksAfter(r.visible())
 	}
 	return held
 }
 
-// blanksAfter returns how many cells lie between the text of the cursor's row, if it has any, and the cursor.
+// blanksAfter returns the number of cells between the end of text, which is the text of the
+// cursor's row, and the cursor. It returns 0 if text is empty.
 func (s *screen) blanksAfter(text []byte) int {
 	if len(text) == 0 {
 		return 0
@@ -689,7 +701,8 @@ func (s *screen) blanksAfter(text []byte) int {
 	return max(0, s.x-width)
 }
 
-// flush prints all that is new. The reader's next text starts afresh.
+// flush prints and sends all new text, including an unfinished line. If the next text does not
+// continue that line, no newline is printed to end it, since the next text goes to a separate read.
 func (s *screen) flush() {
 	for _, p := range s.printers {
 		s.printNew(p)

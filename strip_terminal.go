@@ -6,8 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// This file says what each control and sequence does to a screen, and has the
-// extra state of a screen behind a pseudo-terminal.
+// This file applies control characters and escape sequences to a screen. It also defines the extra
+// state that a screen has on a pseudo-terminal, such as the alternate screen.
 
 // The size of a pseudo-terminal: wide enough for most tables, and small enough
 // to return whole with every read.
@@ -16,23 +16,24 @@ const (
 	terminalRows    = 40
 )
 
-// A terminal is the state that a screen has only behind a pseudo-terminal. The
-// cursor's column may then be terminalColumns: the next character will wrap.
+// A terminal is the state that a screen has only on a pseudo-terminal. On such a screen the
+// cursor's column may equal terminalColumns, which means that the next character will wrap.
 type terminal struct {
-	top, bottom int // the scroll region, both rows included
-	wraps       bool
-	inserting   bool
-	video       video // followed only on the alternate screen
+	top, bottom int   // the scroll region, both rows included
+	wraps       bool  // auto-wrap mode: text continues on the next row at the right edge
+	inserting   bool  // insert mode: new text moves the rest of the row to the right
+	video       video // tracked only on the alternate screen
 	charsets
-	normal *page // put aside while the alternate screen is shown
-	// The character sets are saved with the cursor, and on entering the alternate screen.
+	normalPage *page // the normal screen, saved while the alternate screen is shown; otherwise nil
+	// savedCharsets is saved with the cursor, and normalCharsets on entering the alternate screen.
 	savedCharsets, normalCharsets charsets
 
 	answer     func(string) // see cleanOptions
 	cursorKeys func(bool)
 }
 
-// A video is how text stands out, as far as we follow that.
+// A video says whether text is in reverse video, with its foreground and background colours
+// swapped. Menus use that to show the selected item. No other text attribute is tracked.
 type video uint8
 
 const (
@@ -40,12 +41,17 @@ const (
 	reverseVideo
 )
 
-// after returns the video that a colour code leaves.
+// after returns the video that is in effect after the colour code seq.
 func (v video) after(seq *sequence) video {
 	const (
-		reset, reverse, notReverse = 0, 7, 27
-		// These are followed by 5 and a colour's number, or by 2 and its three parts.
-		foreground, background, underline = 38, 48, 58
+		reset      = 0
+		reverse    = 7
+		notReverse = 27
+
+		// These are followed by 5 and a palette index, or by 2 and the red, green and blue values.
+		foreground = 38
+		background = 48
+		underline  = 58
 	)
 	params := seq.params[:min(seq.last+1, len(seq.params))]
 	for i := 0; i < len(params); i++ {
@@ -64,16 +70,19 @@ func (v video) after(seq *sequence) video {
 	return v
 }
 
-// A selection is where a person would look on the alternate screen.
+// A selection is the cursor position and the highlighted text on the alternate screen. Together
+// they show what a full-screen program has selected.
 type selection struct {
-	row, column int      // of the cursor, from 1
-	reversed    []string // the text in reverse video, of the rows nearest to the cursor
+	row, column int      // the cursor's position, counted from 1
+	reversed    []string // the text in reverse video, for each of the highlighted rows nearest to the cursor
 }
 
-// maxReversedRows is enough for a title, a menu's choice and a status line.
+// maxReversedRows is the largest number of highlighted rows in a selection. It is enough for a
+// title, a menu's selected item and a status line.
 const maxReversedRows = 3
 
-// selection returns nil unless the alternate screen is shown. It quotes no row that isPrivate.
+// selection returns the current selection, or nil if the alternate screen is not shown. It leaves
+// out the rows for which isPrivate returns true.
 func (s *screen) selection(isPrivate func(row []byte) bool) *selection {
 	if !s.onAlternate() {
 		return nil
@@ -84,7 +93,7 @@ func (s *screen) selection(isPrivate func(row []byte) bool) *selection {
 			rows = append(rows, y)
 		}
 	}
-	for len(rows) > maxReversedRows {
+	for len(rows) > maxReversedRows { // drop the row that is farthest from the cursor
 		if s.y-rows[0] > rows[len(rows)-1]-s.y {
 			rows = rows[1:]
 		} else {
@@ -98,7 +107,8 @@ func (s *screen) selection(isPrivate func(row []byte) bool) *selection {
 	return found
 }
 
-// charsets says whether letters are letters, or draw lines.
+// charsets records which of a terminal's two character sets is in use, and whether each set shows
+// letters as line-drawing characters.
 type charsets struct {
 	lineDrawing [2]bool // for the character sets G0 and G1
 	shifted     bool    // G1 is in use
@@ -112,7 +122,7 @@ func (c charsets) drawsLines() bool {
 	return c.lineDrawing[0]
 }
 
-// newTerminal returns a terminal as it is after a reset, and tells cursorKeys so.
+// newTerminal returns a terminal in its reset state, and calls cursorKeys with the initial mode.
 // Either function may be nil.
 func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 	if answer == nil {
@@ -128,23 +138,23 @@ func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
 
 // onAlternate reports whether the alternate screen is shown. A pipe has none.
 func (s *screen) onAlternate() bool {
-	return s.tty != nil && s.tty.normal != nil
+	return s.tty != nil && s.tty.normalPage != nil
 }
 
-// enterAlternate puts the normal page aside and shows a blank one, as a
-// full-screen program asks. It does nothing if that has been done already.
+// enterAlternate saves the normal page and switches to a blank alternate screen, as full-screen
+// programs request. It does nothing if the alternate screen is already shown.
 func (s *screen) enterAlternate() {
 	if s.onAlternate() {
 		return
 	}
 	normal := s.page
-	s.tty.normal = &normal
+	s.tty.normalPage = &normal
 	s.tty.normalCharsets = s.tty.charsets
 	s.rows = s.blankPage()
 }
 
-// leaveAlternate brings the normal page back, if it was put aside. The text of
-// the alternate screen is dropped, unless the program is being stopped.
+// leaveAlternate restores the normal page, if the alternate screen is shown. The text of the
+// alternate screen is dropped, unless the program is being stopped.
 func (s *screen) leaveAlternate() {
 	if !s.onAlternate() {
 		return
@@ -155,13 +165,13 @@ func (s *screen) leaveAlternate() {
 		}
 	}
 	s.discard(s.rows...)
-	s.page = *s.tty.normal
+	s.page = *s.tty.normalPage
 	s.tty.charsets = s.tty.normalCharsets
-	s.tty.normal = nil
+	s.tty.normalPage = nil
 	s.tty.video = normalVideo
 }
 
-// putWrapping is put for a screen with a width.
+// putWrapping is put for a terminal, where text wraps at the right edge.
 func (s *screen) putWrapping(text []byte) {
 	t := s.tty
 	s.hasShownText = s.hasShownText || !isBlank(text)
@@ -177,7 +187,7 @@ func (s *screen) putWrapping(text []byte) {
 			}
 			continue
 		}
-		piece := r.piece(clip(text, terminalColumns*utf8.UTFMax))
+		piece := r.nextPiece(clip(text, terminalColumns*utf8.UTFMax))
 		n, end := fit(piece, s.x, terminalColumns)
 		switch {
 		case len(piece) == 0:
@@ -192,7 +202,7 @@ func (s *screen) putWrapping(text []byte) {
 			text = text[n:]
 		case t.wraps:
 			s.wrap()
-		default:
+		default: // auto-wrap is off, so overwrite the end of the row
 			s.x--
 		}
 	}
@@ -216,7 +226,8 @@ func (s *screen) wrap() {
 	s.index()
 }
 
-// index moves down one row, and scrolls at the bottom of the region.
+// index moves the cursor down one row, or scrolls if the cursor is at the bottom of the scroll
+// region. DEC terminals call this function Index (IND).
 func (s *screen) index() {
 	if s.y == s.tty.bottom {
 		s.scrollUp(1)
@@ -226,7 +237,8 @@ func (s *screen) index() {
 	}
 }
 
-// moveWithinRegion moves down n rows, or up, and stops at the region's edge.
+// moveWithinRegion moves the cursor down n rows, or up if n is negative. It stops at the edge of
+// the scroll region.
 func (s *screen) moveWithinRegion(n int) {
 	y := s.y + n
 	if s.y >= s.tty.top {
@@ -238,7 +250,8 @@ func (s *screen) moveWithinRegion(n int) {
 	s.moveTo(s.x, y)
 }
 
-// scrollUp scrolls the region. What leaves by the screen's top is history.
+// scrollUp scrolls the scroll region up n rows. Rows that leave by the top of the normal screen are
+// printed, just as a real terminal keeps them in its scrollback.
 func (s *screen) scrollUp(n int) {
 	t := s.tty
 	for range min(n, t.bottom+1-t.top) {
@@ -249,14 +262,14 @@ func (s *screen) scrollUp(n int) {
 	}
 }
 
-// shiftRegion moves the region's rows from first on down by n, or up. Those that
-// are pushed out are lost, and blank ones fill the gap.
+// shiftRegion moves the rows from first to the bottom of the scroll region down n rows, or up if n
+// is negative. Rows that are pushed out are lost, and blank rows fill the gap.
 func (s *screen) shiftRegion(first, n int) {
 	if first < s.tty.top || first > s.tty.bottom {
 		return
 	}
 	rows := s.rows[first : s.tty.bottom+1]
-	if n > 0 {
+	if n > 0 { // shifting down is shifting up with the rows in reverse order
 		slices.Reverse(rows)
 		defer slices.Reverse(rows)
 	}
@@ -268,7 +281,7 @@ func (s *screen) shiftRegion(first, n int) {
 	}
 }
 
-// drawLines reads text in the DEC special graphics set.
+// drawLines converts text from the DEC special graphics set to UTF-8. For example, lqk becomes ┌─┐.
 func drawLines(text []byte) []byte {
 	graphics := []rune(" ◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·") // for '_' to '~'
 	var out []byte
@@ -282,8 +295,8 @@ func drawLines(text []byte) []byte {
 	return out
 }
 
-// control applies a control character. Here, in escape and in csi, a function
-// that is not listed (colours, titles, most modes) changes no text, and vanishes.
+// control applies a control character. A character that has no effect on a screen is kept as text,
+// except for BEL and DEL, which are dropped.
 func (s *screen) control(b byte) {
 	switch b {
 	case bell, deleteByte:
@@ -293,7 +306,7 @@ func (s *screen) control(b byte) {
 		}
 	case '\r':
 		if s.previous != didReturn {
-			s.returnedFrom = s.x
+			s.columnBeforeCR = s.x
 		}
 		s.moveTo(0, s.y)
 		s.previous = didReturn
@@ -307,14 +320,14 @@ func (s *screen) control(b byte) {
 	}
 }
 
-// moveLeft moves the cursor n columns to the left, and stops at the first.
+// moveLeft moves the cursor n columns to the left, and stops at the first column.
 func (s *screen) moveLeft(n int) {
 	s.moveTo(s.x, s.y) // back onto the screen, if the last column was written
 	s.moveTo(s.x-n, s.y)
 }
 
-// escape applies an escape sequence that is neither a control sequence nor a string,
-// such as ESC 7.
+// escape applies an escape sequence that is neither a control sequence nor a string, such as ESC 7.
+// A sequence that is not listed changes no text, and is dropped.
 func (s *screen) escape(seq *sequence) {
 	s.previous = didOther
 	if seq.intermediate != 0 {
@@ -351,7 +364,7 @@ func (s *screen) escape(seq *sequence) {
 	}
 }
 
-// saveCursor notes the cursor's place, and a terminal's character sets, for restoreCursor.
+// saveCursor records the cursor's position, and a terminal's character sets, for restoreCursor.
 func (s *screen) saveCursor() {
 	s.saved.x = s.x
 	s.saved.y = s.y
@@ -361,13 +374,14 @@ func (s *screen) saveCursor() {
 	}
 }
 
-// csi applies a control sequence: ESC [, parameters, and a final byte that names the function.
+// csi applies a control sequence: ESC [, parameters, and a final byte that names the function. A
+// function that is not listed, such as most modes, changes no text, and is dropped.
 func (s *screen) csi(seq *sequence) {
 	if seq.final == 'm' {
 		if s.onAlternate() && seq.private == 0 && seq.intermediate == 0 {
 			s.tty.video = s.tty.video.after(seq)
 		}
-		return // a colour changes no text, and not even previous, as on the parser's fast path
+		return // leave s.previous unchanged, to agree with the parser's fast path, which skips colour codes
 	}
 	previous := s.previous
 	s.previous = didOther
@@ -387,29 +401,29 @@ func (s *screen) csi(seq *sequence) {
 		s.moveUp(n)
 	case 'B', 'e':
 		s.moveDown(n)
-	case 'C', 'a':
+	case 'C', 'a': // right
 		s.moveTo(s.x+n, s.y)
 	case 'D':
 		s.moveLeft(n)
-	case 'E':
+	case 'E': // to the start of a row below
 		s.x = 0
 		s.moveDown(n)
-	case 'F':
+	case 'F': // to the start of a row above
 		s.x = 0
 		s.moveUp(n)
-	case 'G', '`':
+	case 'G', '`': // to a column
 		s.moveTo(n-1, s.y)
 	case 'I': // forward by tab stops
 		s.moveTo((s.x/tabWidth+n)*tabWidth, s.y)
 	case 'Z': // back by tab stops
 		s.moveTo(nextTab(s.x-1)-n*tabWidth, s.y)
-	case 'H', 'f':
-		s.jump(max(seq.params[1], 1)-1, n-1)
+	case 'H', 'f': // to a row and a column
+		s.moveAbsolute(max(seq.params[1], 1)-1, n-1)
 		if s.x == 0 && s.y == 0 {
 			s.previous = didHome
 		}
-	case 'd':
-		s.jump(s.x, n-1)
+	case 'd': // to a row
+		s.moveAbsolute(s.x, n-1)
 	case 's':
 		s.saveCursor()
 	case 'u':
@@ -418,9 +432,9 @@ func (s *screen) csi(seq *sequence) {
 		s.eraseInDisplay(mode, previous)
 	case 'K':
 		s.eraseInLine(mode)
-	case 'X':
+	case 'X': // erase cells
 		r.erase(s.x, n)
-	case 'P':
+	case 'P': // delete cells
 		r.shift(s.x, n, 0)
 	case '@':
 		s.insertCells(n)
@@ -433,15 +447,15 @@ func (s *screen) csi(seq *sequence) {
 	}
 }
 
-// The parameter of erase in line and erase in display.
+// The modes of Erase in Line (ESC [ K) and Erase in Display (ESC [ J), relative to the cursor.
 const (
 	eraseAfter = iota
 	eraseBefore
 	eraseAll
 )
 
-// eraseInLine erases the cursor's row from the cursor on, up to the cursor, or
-// whole. The cursor stays where it is.
+// eraseInLine erases the cursor's row after the cursor, before it, or entirely, as mode says. The
+// cursor does not move.
 func (s *screen) eraseInLine(mode int) {
 	switch mode {
 	case eraseAfter:
@@ -453,9 +467,9 @@ func (s *screen) eraseInLine(mode int) {
 	}
 }
 
-// eraseInDisplay erases the screen from the cursor on, up to the cursor, or whole. A
-// screen that is erased whole goes through clear, so that its text is not lost.
-// previous is the action just before this one.
+// eraseInDisplay erases the screen after the cursor, before it, or entirely, as mode says. Erasing
+// the entire screen goes through clear, so that the text is not lost. previous is the action just
+// before this sequence.
 func (s *screen) eraseInDisplay(mode int, previous lastAction) {
 	erasesFromHome := mode == eraseAfter && previous == didHome && s.tty != nil
 	switch {
@@ -486,7 +500,8 @@ const (
 	queryCursorPosition = 6
 )
 
-// terminalCSI does the functions that need a screen of a fixed size.
+// terminalCSI applies the control sequences that work only on a terminal: scrolling, modes and
+// queries.
 func (s *screen) terminalCSI(seq *sequence) {
 	if seq.intermediate != 0 {
 		return
@@ -496,7 +511,7 @@ func (s *screen) terminalCSI(seq *sequence) {
 	n := max(first, 1)
 	type function struct{ private, final byte }
 	switch (function{seq.private, seq.final}) {
-	case function{0, 'r'}:
+	case function{0, 'r'}: // set the scroll region
 		bottom := min(seq.params[1], terminalRows)
 		if bottom == 0 {
 			bottom = terminalRows
@@ -506,30 +521,30 @@ func (s *screen) terminalCSI(seq *sequence) {
 			t.bottom = bottom - 1
 			s.moveTo(0, 0)
 		}
-	case function{0, 'S'}:
+	case function{0, 'S'}: // scroll up
 		s.scrollUp(n)
-	case function{0, 'T'}:
+	case function{0, 'T'}: // scroll down
 		s.shiftRegion(t.top, n)
-	case function{0, 'h'}, function{0, 'l'}:
+	case function{0, 'h'}, function{0, 'l'}: // set or reset an ANSI mode
 		if first == ansiInsertMode {
 			t.inserting = seq.final == 'h'
 		}
-	case function{'?', 'h'}, function{'?', 'l'}:
+	case function{'?', 'h'}, function{'?', 'l'}: // set or reset DEC private modes
 		on := seq.final == 'h'
 		for _, mode := range seq.params {
 			s.setMode(mode, on)
 		}
-	case function{0, 'n'}:
+	case function{0, 'n'}: // status query
 		if first == queryDeviceStatus {
 			t.answer("\x1b[0n") // in working order
 		} else if first == queryCursorPosition {
 			t.answer(fmt.Sprintf("\x1b[%d;%dR", s.y+1, min(s.x+1, terminalColumns)))
 		}
-	case function{0, 'c'}:
+	case function{0, 'c'}: // query for the terminal's type
 		if first == 0 {
 			t.answer("\x1b[?1;2c") // a VT100
 		}
-	case function{'>', 'c'}:
+	case function{'>', 'c'}: // query for the terminal's version
 		if first == 0 && seq.last == 0 { // not the echo of our own answer
 			t.answer("\x1b[>0;0;0c") // version 0, so that the program asks nothing more
 		}
