@@ -17,39 +17,42 @@ import (
 	"unicode/utf8"
 )
 
-// This file is the MCP protocol: JSON-RPC messages on lines, and the methods of each
-// revision. It knows nothing of shells. It ends with the helpers by which goroutines
-// wait for each other, which the later families use too.
+// This file implements the MCP protocol: JSON-RPC messages, one per line, and the methods of each
+// protocol revision. It knows nothing about shells. It ends with helpers for JSON and for waiting
+// on goroutines, which the rest of the program also uses.
 
 const (
 	// maxMessage bounds the memory that one line can take.
 	maxMessage = 16 << 20
-	// maxBatch keeps a batch of tiny mistakes from growing into a huge reply.
+	// maxBatch limits the messages in a batch, so that many tiny invalid messages cannot cause a
+	// huge reply.
 	maxBatch = 1024
-	// maxQueued is how many bytes of messages wait in each direction. A client may
-	// write this much before it reads, and we still see the end of its input.
+	// maxQueued is how many bytes of messages can wait in each direction. A client can write this
+	// much without reading any reply, and the server still notices the end of its input.
 	maxQueued = 16 << 20
-	// idReach is how near to the start or the end of an oversized message its id must be.
-	idReach = 1 << 10
-	// listLifetimeMS is how long a client may cache our descriptions. They name the
-	// working directory, which the next server may not share.
+	// idSearchBytes is how many bytes at each end of an oversized message are searched for its id.
+	idSearchBytes = 1 << 10
+	// listLifetimeMS is how long, in milliseconds, a client may cache the results of tools/list and
+	// server/discover. It is short because the tool descriptions name the working directory, which
+	// may be different for the next server.
 	listLifetimeMS = 60_000
 )
 
-// revisions are the versions of MCP that we serve, newest first. The first is stateless:
-// it has no handshake, and each request names it.
+// revisions are the supported versions of MCP, newest first. revisions[0] is stateless: it has no
+// handshake, and each request names the revision in its _meta.
 var revisions = []string{"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
 
 // The error codes of JSON-RPC, and one that MCP adds.
 const (
-	codeParse       = -32700
-	codeRequest     = -32600
-	codeMethod      = -32601
-	codeParams      = -32602
-	codeInternal    = -32603
-	codeUnsupported = -32022
+	codeParseError         = -32700
+	codeInvalidRequest     = -32600
+	codeMethodNotFound     = -32601
+	codeInvalidParams      = -32602
+	codeInternalError      = -32603
+	codeUnsupportedVersion = -32022
 )
 
+// An rpcError is the error object of a JSON-RPC response.
 type rpcError struct {
 	Code    int             `json:"code"`
 	Message string          `json:"message"`
@@ -66,7 +69,7 @@ type message struct {
 	JSONRPC, ID, Method, Params, Result, Error json.RawMessage
 }
 
-// params has the parameters of every method that we serve.
+// params holds the parameters of all supported methods.
 type params struct {
 	ProtocolVersion string
 	Name            string
@@ -78,6 +81,7 @@ type params struct {
 	} `json:"_meta"`
 }
 
+// A response answers one request. It has either a Result or an Error.
 type response struct {
 	Version string          `json:"jsonrpc"`
 	ID      json.RawMessage `json:"id"`
@@ -85,7 +89,7 @@ type response struct {
 	Error   *rpcError       `json:"error,omitempty"`
 }
 
-// A methodResult has the fields of every method's result. Each method sets only its own.
+// A methodResult has the fields of every method's result. Each method sets only its own fields.
 type methodResult struct {
 	ProtocolVersion   string          `json:"protocolVersion,omitempty"`
 	SupportedVersions []string        `json:"supportedVersions,omitempty"`
@@ -97,7 +101,7 @@ type methodResult struct {
 	Structured        json.RawMessage `json:"structuredContent,omitempty"`
 	IsError           *bool           `json:"isError,omitempty"`
 
-	// The stateless revision adds these.
+	// Only the stateless revision has these fields.
 	ResultType string `json:"resultType,omitempty"`
 	Meta       struct {
 		ServerInfo implementation `json:"io.modelcontextprotocol/serverInfo"`
@@ -118,6 +122,7 @@ type service struct {
 	tools        []tool
 }
 
+// An implementation identifies the server to its client.
 type implementation struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
@@ -131,13 +136,14 @@ type tool struct {
 	InputSchema schema      `json:"inputSchema"`
 	Annotations annotations `json:"annotations"`
 
-	unlisted bool // it can be called, but tools/list leaves it out
+	unlisted bool // the tool can be called, but tools/list leaves it out
 
 	// run serves a call. Calls start in the order of their arrival, and only one runs
 	// at a time, so run must do anything slow through call.suspend.
 	run func(*call) toolResult
 }
 
+// A schema is the JSON Schema of a tool's arguments.
 type schema struct {
 	Type       string              `json:"type"`
 	Properties map[string]property `json:"properties"`
@@ -150,6 +156,7 @@ type property struct {
 	Enum        []string `json:"enum,omitempty"`
 }
 
+// annotations are hints to the client about a tool's side effects.
 type annotations struct {
 	ReadOnly    bool `json:"readOnlyHint"`
 	Destructive bool `json:"destructiveHint"`
@@ -165,41 +172,43 @@ type toolResult struct {
 
 // A call is one request, from its arrival until its response is sent.
 //
-// Its method runs as a coroutine, so that a tool can be written as one function that
-// starts something, waits, and replies. The session runs the method until it suspends
-// itself, then runs the slow work beside other calls, and then resumes the method.
+// The request's method runs as a coroutine, so that a tool can be written as one function that
+// starts something, waits, and replies. The session runs the method until it calls suspend, then
+// runs the slow work concurrently with other calls, and then resumes the method.
 type call struct {
-	// A tool uses these.
+	// These fields are for the tool.
 	ctx       context.Context // ends if the client cancels the call, and in any case after the response
 	arguments map[string]json.RawMessage
-	// suspend runs work while other calls go on, and may be called once. work must return
-	// soon after ctx has ended. If suspend returns true, the reply is sure to be sent. If it
-	// returns false, the call was cancelled.
+	// suspend runs work while other calls continue. It may be called at most once, and work must
+	// return soon after ctx ends. If suspend returns true, the reply is sure to be sent. If it
+	// returns false, the call was cancelled or work panicked, and the reply is discarded.
 	suspend func(work func()) bool
-	// progress sends a notification, and only work may call it. It is nil if the client wants none.
+	// progress sends a progress notification. Only the work passed to suspend may call it. It is
+	// nil if the client did not ask for progress.
 	progress func(message string)
 
-	// The session uses these.
+	// These fields are for the session.
 	response
 	cancel  context.CancelFunc
-	work    func()                // what the method passed to suspend; nil if it did not call that
+	work    func()                // the function that the method passed to suspend; nil if it did not suspend
 	resume  func() (func(), bool) // runs the method until it suspends itself or returns
 	abandon func()                // makes suspend return false
 }
 
-// A session serves one client. Its methods read, answer and write each run in a
-// goroutine of their own, and so does the slow work of each call.
+// A session serves one client. Its methods read, answer and write each run in a goroutine of their
+// own, and so does the slow work of each call.
 //
-// All other work is done in turns, one at a time. A message that finds the outbox full keeps
-// the turn until there is room. That holds all work back from a client that does not read.
+// All other work runs under a lock called the turn; see inTurn. A goroutine that finds the outbox
+// full keeps the turn until there is room. So if the client stops reading, the session stops
+// starting and finishing calls, and replies do not pile up in memory.
 type session struct {
 	service service
-	inbox   *queue[[]byte]
-	outbox  *queue[[]byte]
-	turn    chan struct{} // holds a value during a turn; unlike a mutex, it goes to whoever has waited longest
+	inbox   *queue[[]byte] // lines from the client
+	outbox  *queue[[]byte] // messages for the client
+	turn    chan struct{}  // holds a value while locked; unlike a mutex, it serves waiters in order
 
 	mu          sync.Mutex
-	cancellable map[*call]bool
+	cancellable map[*call]bool // the calls that the client can still cancel; guarded by mu
 }
 
 func newSession(s service) *session {
@@ -212,8 +221,8 @@ func newSession(s service) *session {
 	}
 }
 
-// read takes lines until in ends. Of an oversized line it keeps only enough to tell
-// that it is oversized, and the end, where the id may be.
+// read puts the lines of in into the inbox until in ends. If a line is oversized, it keeps only the
+// first maxMessage bytes and the last idSearchBytes, where the id may be.
 func (s *session) read(in io.Reader) {
 	defer s.stopReading()
 	lines := bufio.NewReader(in)
@@ -221,8 +230,8 @@ func (s *session) read(in io.Reader) {
 	for {
 		part, err := lines.ReadSlice('\n')
 		line = append(line, part...)
-		if len(line) > maxMessage+idReach {
-			line = slices.Delete(line, maxMessage, len(line)-idReach)
+		if len(line) > maxMessage+idSearchBytes {
+			line = slices.Delete(line, maxMessage, len(line)-idSearchBytes)
 		}
 		if err == bufio.ErrBufferFull {
 			continue
@@ -244,26 +253,27 @@ func (s *session) stopReading() {
 	s.inbox.close()
 }
 
-// answer returns once reading has stopped, and every request has been answered.
+// answer serves the requests in the inbox. It returns once reading has stopped and every request
+// has been answered.
 func (s *session) answer() {
 	defer s.outbox.close()
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	for line := range s.inbox.all {
 		calls, isBatch := s.beginLine(line)
-		var working []<-chan struct{}
+		var workDone []<-chan struct{}
 		for _, c := range calls {
 			if c.work != nil {
-				working = append(working, spawn(func() { c.try(c.work) }))
+				workDone = append(workDone, spawn(func() { c.runRecovering(c.work) }))
 			}
 		}
-		if working == nil {
+		if workDone == nil {
 			s.finish(calls, isBatch)
 			continue
 		}
 		waiting.Add(1)
 		go func() {
-			for _, done := range working {
+			for _, done := range workDone {
 				<-done
 			}
 			s.finish(calls, isBatch)
@@ -272,27 +282,29 @@ func (s *session) answer() {
 	}
 }
 
-// write sends messages to the client, until answer has returned and all are sent.
+// write sends the messages in the outbox to the client. It returns once answer has returned and the
+// outbox is empty.
 func (s *session) write(out io.Writer) {
 	for text := range s.outbox.all {
 		out.Write(text)
 	}
 }
 
-// inTurn runs work when no other work has the turn.
+// inTurn waits for the turn, and holds it while work runs.
 func (s *session) inTurn(work func()) {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	work()
 }
 
-// send queues a message, or a part of one. The caller must have the turn.
+// send queues a message, or a part of a batch, for the client. The caller must hold the turn.
 func (s *session) send(text []byte) {
 	s.outbox.put(text, cap(text))
 }
 
-// edgeIDPattern matches a message's id, if only strings come before it or after it.
-// Some clients put the id last, and hang up on an error that lacks it.
+// edgeIDPattern finds the id of an oversized message without parsing the message. It matches an id
+// that has only string fields between it and the start or the end of the message. Some clients put
+// the id last, and disconnect if an error response has no id.
 var edgeIDPattern = lazyPattern(
 	`^\W*\{(?:\s*"\w+"\s*:\s*"[^"]*"\s*,)*\s*"id"\s*:\s*(-?\d+|"[^"]*")`,
 	`"id"\s*:\s*(-?\d+|"[^"]*")(?:\s*,\s*"\w+"\s*:\s*"[^"]*")*\s*\}\s*$`,
@@ -309,27 +321,29 @@ func (s *session) beginLine(line []byte) (calls []*call, isBatch bool) {
 	case len(line) == 0:
 		return nil, false
 	case len(line) > maxMessage:
-		if found := edgeIDPattern().FindSubmatch(slices.Concat(line[:idReach], line[len(line)-idReach:])); found != nil {
+		edges := slices.Concat(line[:idSearchBytes], line[len(line)-idSearchBytes:])
+		if found := edgeIDPattern().FindSubmatch(edges); found != nil {
 			m.ID = slices.Concat(found[1], found[2])
 		}
-		return refuse(m.ID, rpcErrorf(codeRequest, "the message is over %d MiB; pass large data in a file", maxMessage>>20))
+		return refuse(m.ID, rpcErrorf(codeInvalidRequest,
+			"the message is over %d MiB; pass large data in a file", maxMessage>>20))
 	case !json.Valid(line):
-		return refuse(nil, rpcErrorf(codeParse, "the line is not JSON: %v", json.Unmarshal(line, &m)))
-	case !utf8.Valid(line): // decoding would change the command
+		return refuse(nil, rpcErrorf(codeParseError, "the line is not JSON: %v", json.Unmarshal(line, &m)))
+	case !utf8.Valid(line): // decoding would replace the invalid bytes, and so change the command
 		json.Unmarshal(line, &m)
-		return refuse(m.ID, rpcErrorf(codeParse, "the line is not UTF-8"))
+		return refuse(m.ID, rpcErrorf(codeParseError, "the line is not UTF-8"))
 	case line[0] == '[':
 		members = nil
 		json.Unmarshal(line, &members)
 		if len(members) == 0 || len(members) > maxBatch {
-			return refuse(nil, rpcErrorf(codeRequest, "a batch must have from 1 to %d messages", maxBatch))
+			return refuse(nil, rpcErrorf(codeInvalidRequest, "a batch must have from 1 to %d messages", maxBatch))
 		}
 	}
 	for _, member := range members {
 		var m message
-		json.Unmarshal(member, &m) // what is not an object has no fields, and handle refuses it
+		json.Unmarshal(member, &m) // if member is not an object, m stays empty and handle refuses it
 		switch method, _ := stringText(m.Method); {
-		case m.Method == nil && (m.Result != nil || m.Error != nil): // a response, though we send no requests
+		case m.Method == nil && (m.Result != nil || m.Error != nil): // ignore responses: we send no requests
 		case method == "" || m.ID != nil:
 			calls = append(calls, s.begin(m.ID, func(c *call) { c.Result, c.Error = s.handle(c, m) }))
 		case method == "notifications/cancelled":
@@ -339,7 +353,7 @@ func (s *session) beginLine(line []byte) (calls []*call, isBatch bool) {
 	return calls, line[0] == '['
 }
 
-// begin runs a call's method until that suspends itself or returns.
+// begin creates a call, and runs its method until the method suspends itself or returns.
 func (s *session) begin(id json.RawMessage, method func(*call)) *call {
 	c := &call{response: response{Version: "2.0"}}
 	if idKey(id) != "" {
@@ -348,7 +362,7 @@ func (s *session) begin(id json.RawMessage, method func(*call)) *call {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.resume, c.abandon = iter.Pull(func(suspend func(func()) bool) {
 		c.suspend = suspend
-		c.try(func() { method(c) })
+		c.runRecovering(func() { method(c) })
 	})
 	s.inTurn(func() { c.work, _ = c.resume() })
 	s.mu.Lock()
@@ -357,19 +371,21 @@ func (s *session) begin(id json.RawMessage, method func(*call)) *call {
 	return c
 }
 
-// try runs one part of a call. A panic becomes the call's error, and so fails this call alone.
-func (c *call) try(part func()) {
+// runRecovering runs one part of a call. A panic becomes the call's error, so it fails only this
+// call.
+func (c *call) runRecovering(part func()) {
 	defer func() {
-		if fault := recover(); fault != nil {
-			c.Error = rpcErrorf(codeInternal, "internal error: %v", fault)
+		if panicValue := recover(); panicValue != nil {
+			c.Error = rpcErrorf(codeInternalError, "internal error: %v", panicValue)
 		}
 	}()
 	part()
 }
 
-// finish resumes the calls of one line, and sends the responses of those that were not
-// cancelled. A reply takes output away from a job, and so must be sent. That is why no
-// call of a batch is resumed until the work of all of them is done.
+// finish resumes the calls of one line, and sends the response of each call that was not cancelled.
+//
+// Building a reply consumes a job's output, so a reply that has been built must be sent. For that
+// reason, no call of a batch is resumed until the slow work of every call in the batch is done.
 func (s *session) finish(calls []*call, isBatch bool) {
 	if len(calls) == 0 {
 		return
@@ -391,14 +407,14 @@ func (s *session) finish(calls []*call, isBatch bool) {
 				c.response = response{Version: c.Version, ID: c.ID, Error: failure}
 			}
 			text := encodeJSON(c.response, "")
-			c.Result = nil // a batch is sent piece by piece, since the whole may be huge
+			c.Result = nil // free the result now, since all the results of a batch together may be huge
 			if isBatch {
 				text = append([]byte(separator), bytes.TrimSpace(text)...)
 				separator = ","
 			}
 			s.send(text)
 		}
-		if separator == "," {
+		if separator == "," { // a batch had at least one response
 			s.send([]byte("]\n"))
 		}
 	})
@@ -412,6 +428,7 @@ func (s *session) commit(c *call) bool {
 	return c.ctx.Err() == nil
 }
 
+// cancel handles a notifications/cancelled message. An unknown request id is ignored.
 func (s *session) cancel(params json.RawMessage) {
 	var p struct{ RequestID json.RawMessage }
 	json.Unmarshal(params, &p)
@@ -429,7 +446,7 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 	version, _ := stringText(m.JSONRPC)
 	method, _ := stringText(m.Method)
 	if version != "2.0" || method == "" || c.ID == nil {
-		return nil, rpcErrorf(codeRequest,
+		return nil, rpcErrorf(codeInvalidRequest,
 			`a request is an object with "jsonrpc": "2.0", a "method", and an "id" that is a string or an integer`)
 	}
 	p, err := parseParams(m.Params)
@@ -452,13 +469,15 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 			break
 		}
 		res.ServerInfo = s.service.info
+		// Accept the client's revision if it is supported and has a handshake. Otherwise offer the
+		// newest revision that has a handshake.
 		res.ProtocolVersion = revisions[max(1, slices.Index(revisions, p.ProtocolVersion))]
 	case "tools/list":
 		res.Tools = slices.DeleteFunc(slices.Clone(s.service.tools), func(t tool) bool { return t.unlisted })
 	case "tools/call":
 		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
 		if i < 0 {
-			return nil, rpcErrorf(codeParams, "unknown tool %.80q; tools/list has the names", p.Name)
+			return nil, rpcErrorf(codeInvalidParams, "unknown tool %.80q; tools/list has the names", p.Name)
 		}
 		c.arguments = p.Arguments
 		c.progress = s.progress(c.ctx, p.Meta.ProgressToken)
@@ -467,7 +486,7 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 		res.Structured = reply.structured
 		res.IsError = &reply.isError
 	default:
-		return nil, rpcErrorf(codeMethod, "unknown method %.80q", method)
+		return nil, rpcErrorf(codeMethodNotFound, "unknown method %.80q", method)
 	}
 	if isStateless && (method == "server/discover" || method == "tools/list") {
 		res.TTL = listLifetimeMS
@@ -479,15 +498,17 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 // parseParams returns a request's parameters, and checks the revision that they name.
 func parseParams(raw json.RawMessage) (p params, err *rpcError) {
 	if !isNull(raw) && json.Unmarshal(raw, &p) != nil {
-		return p, rpcErrorf(codeParams, "params, arguments and _meta must be objects, and name and protocolVersion strings")
+		return p, rpcErrorf(codeInvalidParams,
+			"params, arguments and _meta must be objects, and name and protocolVersion strings")
 	}
 	switch revision := p.Meta.Revision; {
 	case revision == nil:
 	case !slices.Contains(revisions, *revision):
-		err = rpcErrorf(codeUnsupported, "unsupported protocol version")
-		err.Data = fmt.Appendf(nil, `{"supported":%s,"requested":%s}`, encodeJSON(revisions, ""), encodeJSON(revision, ""))
+		err = rpcErrorf(codeUnsupportedVersion, "unsupported protocol version")
+		err.Data = fmt.Appendf(nil, `{"supported":%s,"requested":%s}`,
+			encodeJSON(revisions, ""), encodeJSON(revision, ""))
 	case *revision == revisions[0] && p.Meta.Capabilities == nil:
-		err = rpcErrorf(codeParams, "_meta lacks io.modelcontextprotocol/clientCapabilities")
+		err = rpcErrorf(codeInvalidParams, "_meta lacks io.modelcontextprotocol/clientCapabilities")
 	}
 	return p, err
 }
@@ -497,13 +518,14 @@ func (s *session) progress(ctx context.Context, token json.RawMessage) func(stri
 	if idKey(token) == "" {
 		return nil
 	}
-	const form = `{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":%s,"progress":%d,"message":%s}}` + "\n"
+	const format = `{"jsonrpc":"2.0","method":"notifications/progress",` +
+		`"params":{"progressToken":%s,"progress":%d,"message":%s}}` + "\n"
 	count := 0
 	return func(message string) {
 		count++
 		s.inTurn(func() {
 			if ctx.Err() == nil {
-				s.send(fmt.Appendf(nil, form, token, count, bytes.TrimSpace(encodeJSON(message, ""))))
+				s.send(fmt.Appendf(nil, format, token, count, bytes.TrimSpace(encodeJSON(message, ""))))
 			}
 		})
 	}
@@ -538,6 +560,7 @@ func scalarText(value json.RawMessage) (string, error) {
 	return string(value), nil
 }
 
+// stringText returns the text of a JSON string.
 func stringText(value json.RawMessage) (text string, err error) {
 	if json.Unmarshal(value, &text) != nil {
 		return "", errors.New("it must be a string")
@@ -545,24 +568,25 @@ func stringText(value json.RawMessage) (text string, err error) {
 	return text, nil
 }
 
-// encodeJSON returns one JSON value and a newline, with text left readable.
+// encodeJSON returns value as JSON, followed by a newline. Unlike json.Marshal, it does not escape
+// <, > and &.
 func encodeJSON[T any](value T, indent string) []byte {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", indent)
 	if err := encoder.Encode(value); err != nil {
-		panic(err) // all our types encode
+		panic(err) // every type that the program passes can be encoded
 	}
 	return text.Bytes()
 }
 
-// spawn runs work in a goroutine, and returns a channel that its end closes.
+// spawn runs work in a goroutine, and returns a channel that is closed when work returns.
 func spawn(work func()) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		work()
-		close(done) // not deferred: after a panic, whoever waits must not go on to exit normally
+		close(done) // not deferred: after a panic, a waiting goroutine must not continue and exit normally
 	}()
 	return done
 }
@@ -576,7 +600,7 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// closesWithin waits for c to be closed, but for no longer than limit.
+// closesWithin waits up to limit for c to be closed, and reports whether it was.
 func closesWithin(c <-chan struct{}, limit time.Duration) bool {
 	select {
 	case <-c:
@@ -586,7 +610,8 @@ func closesWithin(c <-chan struct{}, limit time.Duration) bool {
 	}
 }
 
-// after is time.After, for a limit in which 0 means none.
+// after is like time.After, but a limit of 0 means no limit: the result is nil, which blocks
+// forever.
 func after(limit time.Duration) <-chan time.Time {
 	if limit == 0 {
 		return nil
@@ -594,14 +619,15 @@ func after(limit time.Duration) <-chan time.Time {
 	return time.After(limit)
 }
 
-// A queue passes items from some goroutines to another, in bounded memory.
+// A queue passes items from any number of goroutines to one receiver, in order and in bounded
+// memory.
 type queue[T any] struct {
-	limit int // put waits while the items have more bytes than this
+	limit int // put waits while size is greater than limit
 
 	mu      sync.Mutex
 	changed sync.Cond
 	items   []queued[T]
-	size    int
+	size    int // the bytes of all items, including itemOverhead for each
 	closed  bool
 }
 
@@ -610,8 +636,8 @@ type queued[T any] struct {
 	size int
 }
 
-// itemMemory is what an item costs beside its bytes, so that tiny ones are bounded too.
-const itemMemory = 128
+// itemOverhead is added to the size of each item, so that the number of tiny items is bounded too.
+const itemOverhead = 128
 
 func newQueue[T any](limit int) *queue[T] {
 	q := &queue[T]{limit: limit}
@@ -627,8 +653,8 @@ func (q *queue[T]) put(item T, size int) bool {
 		q.changed.Wait()
 	}
 	if !q.closed {
-		q.items = append(q.items, queued[T]{item, size + itemMemory})
-		q.size += size + itemMemory
+		q.items = append(q.items, queued[T]{item, size + itemOverhead})
+		q.size += size + itemOverhead
 		q.changed.Broadcast()
 	}
 	return !q.closed
@@ -658,7 +684,7 @@ func (q *queue[T]) take() (item T, ok bool) {
 	return first.item, true
 }
 
-// close lets no more items in. Those that are there can still be taken.
+// close makes put refuse further items. Items that are already in the queue can still be taken.
 func (q *queue[T]) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
