@@ -9,7 +9,10 @@ import (
 	"unicode/utf8"
 )
 
-// converse returns the replies of a session whose tools run nothing.
+// This file tests the MCP session with fake tools: invalid messages, panics, and clients that do
+// not read.
+
+// converse sends input to a session with fake tools, and returns the lines of its output.
 func converse(input string) []string {
 	s := newSession(service{tools: []tool{
 		{Name: "echo", run: func(c *call) toolResult { return toolResult{text: string(c.arguments["a"])} }},
@@ -32,14 +35,21 @@ const ping = `{"jsonrpc":"2.0","id":"next","method":"ping"}`
 func TestMCPServesTheNextRequest(t *testing.T) {
 	huge := strings.Repeat("x", maxMessage)
 	for _, c := range []struct{ name, line, want string }{
-		{"panic", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic"}}`, `"id":1,"error":{"code":-32603`},
-		{"panic in a wait", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic later"}}`, `"id":1,"error":{"code":-32603`},
-		{"oversized", `{"params":{"id":7,"a":"\"},\"id\":8,` + huge + `"},"id":"last"}`, `"id":"last","error":{"code":-32600`},
-		{"oversized, with its id first", `{"jsonrpc":"2.0", "id":5,"params":{"a":"` + huge + `","id":7}}`, `"id":5,"error":{"code":-32600`},
-		{"oversized, with no id", `{"params":{"id":6,"a":"` + huge + `","id":7}}`, `"id":null,"error":{"code":-32600`},
-		{"the largest size", `{"jsonrpc":"2.0","id":4,"method":"ping","a":"` + huge[47:] + "\"}\r", `"id":4,"result":{}`},
+		{"panic", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic"}}`,
+			`"id":1,"error":{"code":-32603`},
+		{"panic in a wait", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"panic later"}}`,
+			`"id":1,"error":{"code":-32603`},
+		{"oversized", `{"params":{"id":7,"a":"\"},\"id\":8,` + huge + `"},"id":"last"}`,
+			`"id":"last","error":{"code":-32600`},
+		{"oversized, with its id first", `{"jsonrpc":"2.0", "id":5,"params":{"a":"` + huge + `","id":7}}`,
+			`"id":5,"error":{"code":-32600`},
+		{"oversized, with no id", `{"params":{"id":6,"a":"` + huge + `","id":7}}`,
+			`"id":null,"error":{"code":-32600`},
+		{"the largest size", `{"jsonrpc":"2.0","id":4,"method":"ping","a":"` + huge[47:] + "\"}\r",
+			`"id":4,"result":{}`},
 		{"not UTF-8", "{\"jsonrpc\":\"2.0\",\"id\":2,\"method\":\"\xff\"}", `"id":2,"error":{"code":-32700`},
-		{"byte-order mark and CRLF", "\ufeff" + `{"jsonrpc":"2.0","id":3,"method":"ping"}` + "\r", `"id":3,"result":{}`},
+		{"byte-order mark and CRLF", "\ufeff" + `{"jsonrpc":"2.0","id":3,"method":"ping"}` + "\r",
+			`"id":3,"result":{}`},
 		{"huge batch", "[" + strings.Repeat("1,", maxBatch) + "1]", `"id":null,"error":{"code":-32600`},
 	} {
 		replies := converse(c.line + "\n" + ping)
@@ -48,11 +58,14 @@ func TestMCPServesTheNextRequest(t *testing.T) {
 	}
 }
 
-// Whatever comes in, only JSON-RPC goes out, and the next request is served.
+// For any input, the output is valid JSON-RPC, and the next request is still served.
 func FuzzMCP(f *testing.F) {
-	f.Add(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":"b"},"_meta":{"progressToken":1}}}`)
-	f.Add(`[{"jsonrpc":"2.0","id":"a","method":"initialize"},{"method":"notifications/cancelled","params":{"requestId":"a"}},7]`)
-	f.Add(`{"jsonrpc":"2.0","id":1e2,"method":"tools/list","params":{"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}`)
+	f.Add(`{"jsonrpc":"2.0","id":1,"method":"tools/call",` +
+		`"params":{"name":"echo","arguments":{"a":"b"},"_meta":{"progressToken":1}}}`)
+	f.Add(`[{"jsonrpc":"2.0","id":"a","method":"initialize"},` +
+		`{"method":"notifications/cancelled","params":{"requestId":"a"}},7]`)
+	f.Add(`{"jsonrpc":"2.0","id":1e2,"method":"tools/list",` +
+		`"params":{"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}`)
 	f.Fuzz(func(t *testing.T, input string) {
 		replies := converse(input + "\n" + ping)
 		contains(t, strings.Join(replies, "\n"), `"id":"next","result":{}`)
@@ -61,9 +74,11 @@ func FuzzMCP(f *testing.F) {
 			if line[0] != '[' {
 				line = "[" + line + "]"
 			}
-			equal(t, line+" is JSON in UTF-8", json.Unmarshal([]byte(line), &batch) == nil && utf8.ValidString(line), true)
+			err := json.Unmarshal([]byte(line), &batch)
+			equal(t, line+" is JSON in UTF-8", err == nil && utf8.ValidString(line), true)
 			for _, r := range batch {
-				equal(t, line+" has a result or an error", r.Version == "2.0" && (r.Result == nil) != (r.Error == nil), true)
+				hasOneOutcome := (r.Result == nil) != (r.Error == nil)
+				equal(t, line+" has a result or an error", r.Version == "2.0" && hasOneOutcome, true)
 			}
 		}
 	})
@@ -78,22 +93,23 @@ func awaitFull[T any](t *testing.T, q *queue[T]) {
 	})
 }
 
-// Whatever is asked, a client that does not read stops the work, and loses nothing by it.
+// For every kind of request, the session pauses while the client does not read, and no reply is
+// lost.
 func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
 	const (
-		form     = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s"}}`
-		requests = 400
-		room     = 4 << 10
+		callFormat  = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s"}}`
+		requests    = 400
+		outboxLimit = 4 << 10
 	)
 	list := `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`
 	for name, line := range map[string]string{
 		"a method":          list,
 		"a batch":           "[" + list + "," + list + "]",
-		"a tool":            fmt.Sprintf(form, "quick"),
-		"a tool that waits": fmt.Sprintf(form, "slow"),
+		"a tool":            fmt.Sprintf(callFormat, "quick"),
+		"a tool that waits": fmt.Sprintf(callFormat, "slow"),
 	} {
 		var begun, built atomic.Int32
-		long := strings.Repeat("x", 2*room)
+		long := strings.Repeat("x", 2*outboxLimit)
 		s := newSession(service{tools: []tool{
 			{Name: "quick", Description: long, run: func(*call) toolResult {
 				begun.Add(1)
@@ -105,12 +121,12 @@ func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
 				return toolResult{text: long}
 			}},
 		}})
-		s.outbox.limit = room
+		s.outbox.limit = outboxLimit
 		s.read(strings.NewReader(strings.Repeat(line+"\n", requests)))
 		answered := spawn(s.answer)
 		awaitFull(t, s.outbox)
 
-		// Each message that is taken makes room for one more, and no other.
+		// Taking one message from the outbox lets the session produce only one more.
 		var out strings.Builder
 		for taken := 0; ; taken++ {
 			s.outbox.mu.Lock()

@@ -13,15 +13,17 @@ import (
 	"unicode/utf8"
 )
 
+// This file tests the cleaner: decoding, escape sequences, redraws and masking.
+
 var (
 	onPipe     = cleanOptions{strip: true}
 	onTerminal = cleanOptions{strip: true, terminal: true}
 )
 
-// clean returns the text that the pieces come to, written one by one.
-func clean(how cleanOptions, pieces ...string) string {
+// clean writes the pieces to a cleaner one by one, and returns the cleaned text.
+func clean(options cleanOptions, pieces ...string) string {
 	var text strings.Builder
-	c := newCleaner(how, &text)
+	c := newCleaner(options, &text)
 	for _, piece := range pieces {
 		c.Write([]byte(piece))
 	}
@@ -29,19 +31,20 @@ func clean(how cleanOptions, pieces ...string) string {
 	return text.String()
 }
 
-// cleanLive is clean, but returns the live text. It checks that the final text is the same as without live text.
-func cleanLive(t *testing.T, how cleanOptions, pieces ...string) string {
+// cleanLive is like clean, but returns the live text. It also checks that asking for live text does
+// not change the final text.
+func cleanLive(t *testing.T, options cleanOptions, pieces ...string) string {
 	var final, live strings.Builder
-	c := newCleaner(how, &final, &live)
+	c := newCleaner(options, &final, &live)
 	for _, piece := range pieces {
 		c.Write([]byte(piece))
 	}
 	c.end()
-	equal(t, "the final text", final.String(), clean(how, strings.Join(pieces, "")))
+	equal(t, "the final text", final.String(), clean(options, strings.Join(pieces, "")))
 	return live.String()
 }
 
-// bytewise splits input so finely that no fast path applies.
+// bytewise splits input into single bytes, so that no fast path applies.
 func bytewise(input string) []string {
 	pieces := make([]string, len(input))
 	for i := range pieces {
@@ -50,17 +53,17 @@ func bytewise(input string) []string {
 	return pieces
 }
 
-// A cleanCase is a program's bytes, and the text that they must come to.
+// A cleanCase is a program's bytes, and the text that the cleaner must produce from them.
 type cleanCase struct{ name, input, want string }
 
 // testCleaning runs each case twice: written whole, and byte by byte.
-func testCleaning(t *testing.T, how cleanOptions, cases []cleanCase) {
+func testCleaning(t *testing.T, options cleanOptions, cases []cleanCase) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
-			if got := clean(how, c.input); got != c.want {
+			if got := clean(options, c.input); got != c.want {
 				t.Errorf("got %.300q, want %.300q", got, c.want)
 			}
-			if got := clean(how, bytewise(c.input)...); got != c.want {
+			if got := clean(options, bytewise(c.input)...); got != c.want {
 				t.Errorf("byte by byte, got %.300q, want %.300q", got, c.want)
 			}
 		})
@@ -115,8 +118,8 @@ func TestStripRedraws(t *testing.T) {
 		{"absolute moves", "one\x1b[5;1Htwo\x1b[5;2HX\x1b[1;1Hthree\n", "one\ntXo\nthree\n"},
 		{"clamped count", "\x1b[99999999999Cx", strings.Repeat(" ", maxGap) + "x"},
 		{"long line", "a\n" + long + " \nb", "a\n" + long + " \nb"},
-		{"frozen twice", long + "\r" + long, long + "\n" + long},
-		{"frozen line", long + "\rend\n", long + "\nend\n"},
+		{"long line written twice", long + "\r" + long, long + "\n" + long},
+		{"long line cannot be redrawn", long + "\rend\n", long + "\nend\n"},
 	})
 }
 
@@ -132,7 +135,7 @@ func TestStripTerminal(t *testing.T) {
 		{"reverse index", "b\r\x1bMa\r\n\n", "a\nb\n"},
 		{"line drawing", "\x1b(0lqk\x1b(Bq\x1b)0\x0ex\x0fx", "┌─┐q│x"},
 		{"restoring the cursor restores the letters", "\x1b7\x1b(0\x1b8hello\x1b(0\x1b7\x1b(B\x1b8q", "hello─"},
-		{"so does leaving the alternate screen", "\x1b[?1049h\x1b)0\x0e\x1b[?1049lhello", "hello"},
+		{"leaving the alternate screen restores the letters", "\x1b[?1049h\x1b)0\x0e\x1b[?1049lhello", "hello"},
 		{"alternate screen left", "a\r\n\x1b[?1049hmenu\x1b[?1049lb\r\n", "a\nb\n"},
 		{"alternate screen kept", "a\r\n\x1b[?1049h\x1b[Hmenu", "a\nmenu\n"},
 		{"inserting after a mark", "\x1b[4h\u0301a", "\u0301a"},
@@ -142,9 +145,9 @@ func TestStripTerminal(t *testing.T) {
 
 func TestStripAnswersQueries(t *testing.T) {
 	var answers string
-	how := onTerminal
-	how.answer = func(reply string) { answers += reply }
-	clean(how, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
+	options := onTerminal
+	options.answer = func(reply string) { answers += reply }
+	clean(options, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
 	if want := "\x1b[2;3R\x1b[?1;2c\x1b[>0;0;0c"; answers != want {
 		t.Errorf("got %q, want %q", answers, want)
 	}
@@ -162,7 +165,7 @@ func TestStripLive(t *testing.T) {
 	}
 }
 
-func TestStripTellsCRLFFromARedraw(t *testing.T) {
+func TestStripDistinguishesCRLFFromRedraw(t *testing.T) {
 	for input, want := range map[string]bool{
 		"a,b\r\n": true, "a\n\x1b[41m\r\x1b[m\n": true, "1%\r2%\nb\r\n": true,
 		"1%\r2%\n": false, "1%\r2%\r\n": false, "1%\r\x1b[K\n": false, "a\r": false,
@@ -226,15 +229,15 @@ func TestStripDecoding(t *testing.T) {
 	})
 }
 
-// twoWordsOfGBK stands in for a code page on any system.
-func twoWordsOfGBK(line []byte) ([]byte, bool) {
+// fakeGBK is a codePage that works on any system. It knows only four characters of GBK.
+func fakeGBK(line []byte) ([]byte, bool) {
 	page := strings.NewReplacer("\xb4\xed", "错", "\xce\xf3", "误", "\xc4\xbf", "目", "\xc2\xbc", "录")
 	text := page.Replace(string(line))
 	return []byte(text), strings.ToValidUTF8(text, "") == text
 }
 
 func TestStripCodePage(t *testing.T) {
-	testCleaning(t, cleanOptions{strip: true, oem: twoWordsOfGBK}, []cleanCase{
+	testCleaning(t, cleanOptions{strip: true, oem: fakeGBK}, []cleanCase{
 		{"line by line", "a \xb4\xed\xce\xf3\r\n成功\r\n\xb4\xed", "a 错误\n成功\n错"},
 		{"GBK that is also UTF-8", "\xc4\xbf\xc2\xbc\n\xb4\xed\n\xc4\xbf\xc2\xbc\n成功 ¼\n", "Ŀ¼\n错\n目录\n成功 ¼\n"},
 		{"not in the page", "\x81\n", `\x81` + "\n"},
@@ -251,8 +254,9 @@ func TestStripSingleByteCodePageLeavesUTF8Alone(t *testing.T) {
 	equal(t, "text", clean(cleanOptions{strip: true, oem: latin1}, "caf\xe9\ncafé\n"), "café\ncafé\n")
 }
 
-// asSeen returns text as the eye compares it: tabs expanded, no trailing blanks.
-func asSeen(text string) string {
+// normalizeBlanks expands tabs and removes trailing blanks, so that texts that look the same
+// compare equal.
+func normalizeBlanks(text string) string {
 	var seen []byte
 	for line := range strings.SplitSeq(text, "\n") {
 		seen = append(append(seen, trimBlanks(expandTabs([]byte(line)))...), '\n')
@@ -270,7 +274,7 @@ func readFile(t testing.TB, path string) string {
 }
 
 func TestStripRecordings(t *testing.T) {
-	for family, how := range map[string]cleanOptions{"pipe": onPipe, "pty": onTerminal} {
+	for family, options := range map[string]cleanOptions{"pipe": onPipe, "pty": onTerminal} {
 		paths, _ := filepath.Glob(filepath.Join("testdata", "recordings", family+"-*.raw"))
 		if len(paths) == 0 {
 			t.Fatalf("no %s recordings", family)
@@ -278,12 +282,12 @@ func TestStripRecordings(t *testing.T) {
 		for _, path := range paths {
 			t.Run(filepath.Base(path), func(t *testing.T) {
 				raw := readFile(t, path)
-				want := asSeen(readFile(t, strings.TrimSuffix(path, ".raw")+".txt"))
-				got := clean(how, raw)
-				if asSeen(got) != want {
-					t.Errorf("got:\n%s\nwant:\n%s", asSeen(got), want)
+				want := normalizeBlanks(readFile(t, strings.TrimSuffix(path, ".raw")+".txt"))
+				got := clean(options, raw)
+				if normalizeBlanks(got) != want {
+					t.Errorf("got:\n%s\nwant:\n%s", normalizeBlanks(got), want)
 				}
-				if clean(how, bytewise(raw)...) != got {
+				if clean(options, bytewise(raw)...) != got {
 					t.Error("byte by byte, the text differs")
 				}
 			})
@@ -342,24 +346,25 @@ func randomSplit(random *rand.Rand, input string) (pieces []string) {
 	return pieces
 }
 
-// checkCleaning tests what holds of any input. Written whole it takes every fast
-// path, and byte by byte none.
+// checkCleaning checks the properties that hold for any input: the output is clean UTF-8, and does
+// not depend on how the input is split. Input that is written whole takes the fast paths, and input
+// that is written byte by byte does not, so this also compares the fast paths with the plain ones.
 func checkCleaning(t *testing.T, random *rand.Rand, input string) {
 	t.Helper()
-	for _, how := range []cleanOptions{
+	for _, options := range []cleanOptions{
 		onPipe, onTerminal, {},
-		{strip: true, oem: twoWordsOfGBK},
+		{strip: true, oem: fakeGBK},
 	} {
-		whole := clean(how, input)
-		if !utf8.ValidString(whole) || how.strip && strings.ContainsAny(whole, "\x1b\r\b\a\x00") {
-			t.Fatalf("%+v: %.500q gives %.500q, which is not clean", how, input, whole)
+		whole := clean(options, input)
+		if !utf8.ValidString(whole) || options.strip && strings.ContainsAny(whole, "\x1b\r\b\a\x00") {
+			t.Fatalf("%+v: %.500q gives %.500q, which is not clean", options, input, whole)
 		}
-		if how.strip && how.oem == nil {
-			equal(t, "the live text", cleanLive(t, how, bytewise(input)...), cleanLive(t, how, input))
+		if options.strip && options.oem == nil {
+			equal(t, "the live text", cleanLive(t, options, bytewise(input)...), cleanLive(t, options, input))
 		}
 		for _, pieces := range [][]string{bytewise(input), randomSplit(random, input)} {
-			if split := clean(how, pieces...); split != whole {
-				t.Fatalf("%+v: %.500q gives %.500q whole, but %.500q in pieces", how, input, whole, split)
+			if split := clean(options, pieces...); split != whole {
+				t.Fatalf("%+v: %.500q gives %.500q whole, but %.500q in pieces", options, input, whole, split)
 			}
 		}
 	}
@@ -410,7 +415,7 @@ func TestStripKeepsPlainText(t *testing.T) {
 	}
 }
 
-func TestStripWordTestsAgreeWithByteTests(t *testing.T) {
+func TestStripTextLengthAgreesWithByteLoop(t *testing.T) {
 	for b := range 256 {
 		for at := range 9 {
 			text := []byte("0123456789")
@@ -426,7 +431,7 @@ func TestStripWordTestsAgreeWithByteTests(t *testing.T) {
 	}
 }
 
-func TestStripMeasuresAsCharacterByCharacter(t *testing.T) {
+func TestStripFitAgreesWithCellWidth(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 5))
 	for range 500 {
 		text := ""
@@ -455,7 +460,7 @@ func (c *cleaner) bytesInMemory() int {
 	return n
 }
 
-func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
+func TestStripBoundsMemoryOnEndlessInput(t *testing.T) {
 	if underRaceDetector() {
 		t.Skip("megabytes through one goroutine: slow here, and there is no race to find")
 	}
@@ -463,8 +468,8 @@ func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
 		{"", "x"}, {"e", "\u0301"}, {"\x1b]52;", "A"}, {"\x1b[", "1;"}, {"", "\x1b[999C."},
 		{"x", "\r\x1b[999@"}, {"", "\x1b[999B"}, {"x", "\x1b[999L"}, {"", "\xb4\xed"}, {"", "\r\x01"},
 	} {
-		for _, how := range []cleanOptions{onPipe, onTerminal, {strip: true, oem: twoWordsOfGBK}} {
-			cleaner := newCleaner(how, new(strings.Builder))
+		for _, options := range []cleanOptions{onPipe, onTerminal, {strip: true, oem: fakeGBK}} {
+			cleaner := newCleaner(options, new(strings.Builder))
 			cleaner.Write([]byte(c.start))
 			chunk := []byte(strings.Repeat(c.unit, maxRowBytes/len(c.unit)))
 			for range 64 {
@@ -477,7 +482,7 @@ func TestStripHoldsLittleOfEndlessInput(t *testing.T) {
 	}
 }
 
-func TestStripTellsWhetherALineGoesOn(t *testing.T) {
+func TestStripReportsWhetherALineContinues(t *testing.T) {
 	for more, wantAnew := range map[string]bool{
 		"": false, " ready\n": false, "\nnext": false, "\rover it all": true, "\x1b[Aabove": true,
 		" ready\n" + numberedLines(2*pipeRows): false, "\rover it all\n" + numberedLines(2*pipeRows): true,
@@ -491,11 +496,12 @@ func TestStripTellsWhetherALineGoesOn(t *testing.T) {
 	}
 }
 
-func TestStripTellsWhatIsSecret(t *testing.T) {
+func TestStripFindsSecrets(t *testing.T) {
 	const value = "made-up-4f9a1c77"
 	for variable, want := range map[string]string{
-		"GITHUB_TOKEN=" + value: value, "secret_of_app=" + value: value, "PGPASSWORD=" + value: value, "DB_PASSWD_2=" + value: value,
-		"API_KEY=" + value: value, "AZURE_PAT=" + value: value, "AWS_SECRET=/Ab+9xY2kkQ7zz0Pw": "/Ab+9xY2kkQ7zz0Pw",
+		"GITHUB_TOKEN=" + value: value, "secret_of_app=" + value: value, "PGPASSWORD=" + value: value,
+		"DB_PASSWD_2=" + value: value,
+		"API_KEY=" + value:     value, "AZURE_PAT=" + value: value, "AWS_SECRET=/Ab+9xY2kkQ7zz0Pw": "/Ab+9xY2kkQ7zz0Pw",
 		"MYSQL_PWD=" + value: value, "authToken=" + value: value, "APIToken=" + value: value, "API_KEY_2=" + value: value,
 		"URL=postgres://app:p@" + value + "@db/app":    "p@" + value,
 		"REPO=https://Made4up9f1c77d2e0@example.com/a": "Made4up9f1c77d2e0",
@@ -503,6 +509,7 @@ func TestStripTellsWhatIsSecret(t *testing.T) {
 		"TLS_KEY=short\r\n " + value + "\r\n":          value,
 		"A_KEY=a'Made4up9f1c77d2e0":                    "a'Made4up9f1c77d2e0" + "Made4up9f1c77d2e0",
 
+		// These variables have no secret.
 		"KEYBOARD=" + value: "", "MAX_TOKENS=" + value: "", "A_TOKEN=a1b2c3d": "", "PWD=" + value: "",
 		"GIT_CONFIG_KEY_0=" + value: "", "TOKEN_FILE=" + value: "", "SECRET_NAME=" + value: "",
 		"SORT_KEY=created_at": "", "A_TOKEN=10000000": "", "A_KEY=shop-config": "", "DB_PASSWORD=Password": "",
@@ -519,13 +526,14 @@ func TestStripTellsWhatIsSecret(t *testing.T) {
 	}
 }
 
-// One of these begins another, one overlaps itself, and one is not ASCII.
+// In testSecrets, A_KEY is a prefix of B_KEY, C_KEY overlaps itself, and D_KEY is not ASCII.
 var testSecrets = []string{"A_KEY=tok-12345678", "B_KEY=tok-12345678-9abc", "C_KEY=a1a1a1a1a2", "D_KEY=密码-0123"}
 
-// maskSlowly is the obvious way: at each place, the longest secret that starts there.
+// maskSlowly is a simple reference for the masker. At each offset, it replaces the longest of
+// testSecrets that starts there.
 func maskSlowly(text string) string {
 	var pairs []string
-	for _, i := range []int{1, 0, 2, 3} {
+	for _, i := range []int{1, 0, 2, 3} { // B_KEY must be tried before its prefix A_KEY
 		name, value, _ := strings.Cut(testSecrets[i], "=")
 		pairs = append(pairs, value, "[masked:"+name+"]")
 	}
@@ -537,12 +545,14 @@ func randomTextWithSecrets(random *rand.Rand) string {
 	for range random.IntN(200) {
 		_, value, _ := strings.Cut(pick(random, testSecrets...), "=")
 		start := string(clip([]byte(value), random.IntN(len(value))))
-		text.WriteString(pick(random, value, start, "\n", "x", "a1", "\nerror: ", strings.Repeat("filler ", random.IntN(30))))
+		text.WriteString(pick(random, value, start, "\n", "x", "a1", "\nerror: ",
+			strings.Repeat("filler ", random.IntN(30))))
 	}
 	return text.String()
 }
 
-// No split of the bytes, no format and no limit lets a value through.
+// A secret is never revealed, whatever the split of the bytes, the output format and the size
+// limit.
 func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 	random := rand.New(rand.NewPCG(13, 13))
 	files := newStore(t.TempDir())
@@ -552,7 +562,11 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 		clean.terminal = clean.strip && round%5 == 0
 		clean.untouched = !clean.strip && round%2 == 0
 		var texts [3]strings.Builder
-		options := outputOptions{keeps: [3]bool{true, true, true}, live: true, tee: func(s stream, text []byte) { texts[s].Write(text) }}
+		options := outputOptions{
+			keeps: [3]bool{true, true, true},
+			live:  true,
+			tee:   func(s stream, text []byte) { texts[s].Write(text) },
+		}
 		o := newOutput(options, clean, files)
 		raw := text
 		if clean.terminal {
@@ -579,7 +593,8 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 	}
 }
 
-// Wherever a read or a stop falls, it shows less than minSecret bytes of a secret.
+// Wherever the output is read or the command is stopped, fewer than minSecret bytes of a secret are
+// shown.
 func TestStripMasksAcrossReadsAndStops(t *testing.T) {
 	random := rand.New(rand.NewPCG(14, 14))
 	const value = "Zk-4f9a1c77d2e0Qx"
@@ -590,9 +605,9 @@ func TestStripMasksAcrossReadsAndStops(t *testing.T) {
 			whole = whole[:random.IntN(len(whole))]
 		}
 		var shown strings.Builder
-		how := cleanOptions{strip: round%3 > 0, secrets: findSecrets([]string{"A_KEY=" + value})}
-		how.stopping = func() bool { return isStopped }
-		c := newCleaner(how, &shown)
+		options := cleanOptions{strip: round%3 > 0, secrets: findSecrets([]string{"A_KEY=" + value})}
+		options.stopping = func() bool { return isStopped }
+		c := newCleaner(options, &shown)
 		for _, piece := range randomSplit(random, whole) {
 			io.WriteString(c, piece)
 			if random.IntN(2) == 0 {
