@@ -29,8 +29,8 @@ const (
 	minGap = 150
 	// longLine is the length above which a line may be shown in part.
 	longLine = 512
-	// shownCopies is how many lines of a run of identical lines are shown.
-	shownCopies = 3
+	// shownDuplicates is how many lines of a run of identical lines are shown.
+	shownDuplicates = 3
 	// scanWindow is how much of each end of a huge text is searched for lines to leave out.
 	scanWindow = 4 << 20
 	// chunkSize is how much of a text is read at once.
@@ -88,7 +88,7 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		// The rules parse whatever a command writes, and a bug in them must not lose the result.
 		if recover() != nil {
 			room := cmp.Or(o.limit, briefCut) - e.gapCost
-			shown = excerpt{pieces: e.ends([]span{e.whole()}, room/3, room-room/3), incomplete: true}
+			shown = excerpt{pieces: e.headAndTail([]span{e.whole()}, room/3, room-room/3), incomplete: true}
 		}
 		cutBetweenCharacters(e.text, shown.pieces)
 	}()
@@ -99,19 +99,19 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 	case e.text.Size() <= cmp.Or(o.limit, briefSmall):
 		return excerpt{pieces: []span{e.whole()}}
 	case o.limit == 0:
-		return e.cutBriefly(o)
+		return e.cutForBrief(o)
 	}
 	return e.cutToLimit(o, nil)
 }
 
-// cutBriefly leaves out the routine lines, and chooses among the others only if they do not fit.
-func (e *excerpter) cutBriefly(o excerptOptions) excerpt {
+// cutForBrief leaves out the routine lines, and chooses among the others only if they do not fit.
+func (e *excerpter) cutForBrief(o excerptOptions) excerpt {
 	o.limit = briefCut
 	routine, repeats := e.findRoutine(e.windows(o.limit))
-	copies, _ := e.findCopiesAndLongLines(e.windows(o.limit))
+	copies, _ := e.findDuplicatesAndLongLines(e.windows(o.limit))
 	shown := excerpt{pieces: e.without(slices.Concat(routine, copies), o), onlyRoutine: true}
 	size := e.cost(shown.pieces)
-	if size > briefSmall && o.ending == failed && e.rank(failed).statesFailure {
+	if size > briefSmall && o.ending == failed && e.rank(failed).reportsFailure {
 		o.limit = briefSmall
 	}
 	if size > briefLarge || o.limit == briefSmall {
@@ -128,9 +128,9 @@ func (e *excerpter) cutToLimit(o excerptOptions, routine []span) excerpt {
 	if o.ending == noFailure || ranked.isDocument {
 		return excerpt{pieces: e.cutByPosition(o, routine, ranked.best), incomplete: ranked.incomplete}
 	}
-	pieces := e.add(e.firstAndLast(o), ranked.closingCounts, o.limit)
-	pieces = e.add(pieces, ranked.firstFailure, min(o.limit, e.cost(pieces)+o.limit/3))
-	pieces = e.add(pieces, ranked.best, o.limit)
+	pieces := e.addWhileFits(e.firstAndLast(o), ranked.summaryLines, o.limit)
+	pieces = e.addWhileFits(pieces, ranked.firstFailure, min(o.limit, e.cost(pieces)+o.limit/3))
+	pieces = e.addWhileFits(pieces, ranked.best, o.limit)
 	if joined := joinSpans(pieces, minGap); e.cost(joined) <= o.limit {
 		pieces = joined
 	}
@@ -141,8 +141,8 @@ func (e *excerpter) cutToLimit(o excerptOptions, routine []span) excerpt {
 // a quarter of the limit. The beginning gets a third of the rest, and the end two thirds.
 func (e *excerpter) cutByPosition(o excerptOptions, routine, blocks []span) []span {
 	windows := e.windows(o.limit)
-	copies, long := e.findCopiesAndLongLines(windows)
-	omitted := slices.Concat(routine, copies, e.outside(windows))
+	copies, long := e.findDuplicatesAndLongLines(windows)
+	omitted := slices.Concat(routine, copies, e.complement(windows))
 	keeping := func(lineSize int) []span {
 		return e.without(slices.Concat(omitted, e.middles(long, int64(lineSize))), o)
 	}
@@ -153,11 +153,11 @@ func (e *excerpter) cutByPosition(o excerptOptions, routine, blocks []span) []sp
 	}
 	kept := keeping(max(int(o.limit)/4, longLine))
 	room := o.limit - e.gapCost
-	least := e.ends(kept, max(room/4, o.printed), room/2)
-	pieces := e.add(least, blocks, min(o.limit, e.cost(least)+o.limit/4))
+	least := e.headAndTail(kept, max(room/4, o.printed), room/2)
+	pieces := e.addWhileFits(least, blocks, min(o.limit, e.cost(least)+o.limit/4))
 	room -= e.cost(pieces) - e.cost(least)
 	head := max(room/3, o.printed)
-	if wider := joinSpans(append(e.ends(kept, head, room-head), pieces...), e.gapCost); e.cost(wider) <= o.limit {
+	if wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.gapCost); e.cost(wider) <= o.limit {
 		return wider
 	}
 	return pieces
@@ -173,11 +173,11 @@ func (e *excerpter) windows(limit int64) []span {
 	if e.text.Size() <= 2*size {
 		return []span{e.whole()}
 	}
-	return e.ends([]span{e.whole()}, size, size)
+	return e.headAndTail([]span{e.whole()}, size, size)
 }
 
-// findCopiesAndLongLines returns each run of identical lines without its first few, and each long line.
-func (e *excerpter) findCopiesAndLongLines(parts []span) (copies, long []span) {
+// findDuplicatesAndLongLines returns each run of identical lines without its first few, and each long line.
+func (e *excerpter) findDuplicatesAndLongLines(parts []span) (copies, long []span) {
 	var previous []byte
 	var run span
 	endRun := func() {
@@ -194,7 +194,7 @@ func (e *excerpter) findCopiesAndLongLines(parts []span) (copies, long []span) {
 		}
 		if !bytes.Equal(text, previous) || !endsWith(text, "\n") {
 			endRun()
-			run.start = line.start + shownCopies*line.size()
+			run.start = line.start + shownDuplicates*line.size()
 			previous = append(previous[:0], text...)
 		}
 		run.end = line.end
@@ -213,8 +213,8 @@ func (e *excerpter) middles(long []span, size int64) (middles []span) {
 	return middles
 }
 
-// outside returns the parts of the text that spans do not cover.
-func (e *excerpter) outside(spans []span) []span {
+// complement returns the parts of the text that spans do not cover.
+func (e *excerpter) complement(spans []span) []span {
 	rest := []span{e.whole()}
 	for _, s := range joinSpans(spans, 0) {
 		rest[len(rest)-1].end = s.start
@@ -226,7 +226,7 @@ func (e *excerpter) outside(spans []span) []span {
 // without returns the text without the omitted spans, except for its first and
 // last lines and for gaps that would save little.
 func (e *excerpter) without(omitted []span, o excerptOptions) []span {
-	return joinSpans(append(e.outside(omitted), e.firstAndLast(o)...), minGap)
+	return joinSpans(append(e.complement(omitted), e.firstAndLast(o)...), minGap)
 }
 
 // firstAndLast returns the pieces that every excerpt has: the first line that is not blank, and the last line.
@@ -241,14 +241,14 @@ func (e *excerpter) firstAndLast(o excerptOptions) []span {
 	return []span{{0, head}, {e.text.Size() - tail, e.text.Size()}}
 }
 
-// ends returns as much of kept as fits in head bytes from its beginning, and in
+// headAndTail returns as much of kept as fits in head bytes from its beginning, and in
 // tail bytes from its end. It cuts between lines where a line ends nearby.
-func (e *excerpter) ends(kept []span, head, tail int64) (pieces []span) {
+func (e *excerpter) headAndTail(kept []span, head, tail int64) (pieces []span) {
 	for i, part := range kept {
 		if part.size() > head {
 			part.end = lineEndNear(e.text, span{part.start, part.start + max(head, 0)})
 		}
-		if i == 0 || head >= lineReach || startsLine(e.text, part.end) {
+		if i == 0 || head >= maxCutShift || startsLine(e.text, part.end) {
 			pieces = append(pieces, part)
 		}
 		head -= kept[i].size() + e.gapCost
@@ -260,7 +260,7 @@ func (e *excerpter) ends(kept []span, head, tail int64) (pieces []span) {
 		if part.size() > tail {
 			part.start = lineStartNear(e.text, span{part.end - max(tail, 0), part.end})
 		}
-		if i == len(kept)-1 || tail >= lineReach || startsLine(e.text, part.start) {
+		if i == len(kept)-1 || tail >= maxCutShift || startsLine(e.text, part.start) {
 			pieces = append(pieces, part)
 		}
 		tail -= kept[i].size() + e.gapCost
@@ -271,13 +271,13 @@ func (e *excerpter) ends(kept []span, head, tail int64) (pieces []span) {
 	return joinSpans(pieces, e.gapCost)
 }
 
-// add adds candidates to pieces in their order, until a candidate does not fit in limit.
-func (e *excerpter) add(pieces, candidates []span, limit int64) []span {
+// addWhileFits adds candidates to pieces in their order, until a candidate does not fit in limit.
+func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span {
 	pieces = joinSpans(pieces, e.gapCost)
 	cost := e.cost(pieces)
 	for _, joined := range candidates {
 		// The candidate is joined to pieces[first:end], since markers would be longer than the gaps.
-		first := firstReaching(pieces, joined.start-e.gapCost)
+		first := searchByEnd(pieces, joined.start-e.gapCost)
 		end := first
 		for ; end < len(pieces) && pieces[end].start <= joined.end+e.gapCost; end++ {
 			joined = span{min(joined.start, pieces[end].start), max(joined.end, pieces[end].end)}
@@ -339,8 +339,8 @@ func (e *excerpter) lines(parts []span, longest int) iter.Seq2[span, []byte] {
 	}
 }
 
-// content returns a line without the margin. It is never empty.
-func (e *excerpter) content(line []byte) []byte {
+// trimMargin returns a line without the margin. It is never empty.
+func (e *excerpter) trimMargin(line []byte) []byte {
 	return line[min(e.margin, len(line)-1):]
 }
 
@@ -364,15 +364,15 @@ func joinSpans(spans []span, gap int64) (joined []span) {
 	return joined
 }
 
-// firstReaching returns the index of the first piece that ends at offset or later. The pieces must be in order.
-func firstReaching(pieces []span, offset int64) int {
+// searchByEnd returns the index of the first piece that ends at offset or later. The pieces must be in order.
+func searchByEnd(pieces []span, offset int64) int {
 	return sort.Search(len(pieces), func(i int) bool { return pieces[i].end >= offset })
 }
 
 // countOmitted returns how many of the lines are not wholly inside a piece.
 func countOmitted(lines, pieces []span) (n int) {
 	for _, line := range lines {
-		if i := firstReaching(pieces, line.end); i == len(pieces) || pieces[i].start > line.start {
+		if i := searchByEnd(pieces, line.end); i == len(pieces) || pieces[i].start > line.start {
 			n++
 		}
 	}
@@ -392,14 +392,14 @@ func startsLine(text io.ReaderAt, offset int64) bool {
 
 // lineEndNear returns the last end of a line in room, if there is one near the end of room. Otherwise it returns room.end.
 func lineEndNear(text io.ReaderAt, room span) int64 {
-	from := max(room.start, room.end-lineReach)
+	from := max(room.start, room.end-maxCutShift)
 	near := readSpan(text, span{from, room.end})
 	return from + int64(cmp.Or(lineStart(near), len(near)))
 }
 
 // lineStartNear returns the first start of a line in room, if there is one near the start of room. Otherwise it returns room.start.
 func lineStartNear(text io.ReaderAt, room span) int64 {
-	near := readSpan(text, span{room.start - 1, min(room.end-1, room.start+lineReach)})
+	near := readSpan(text, span{room.start - 1, min(room.end-1, room.start+maxCutShift)})
 	return room.start + int64(max(0, bytes.IndexByte(near, '\n')))
 }
 
@@ -413,5 +413,5 @@ func cutBetweenCharacters(text io.ReaderAt, pieces []span) {
 	}
 }
 
-// lineReach is how far a cut moves in order to fall between lines.
-const lineReach = 1024
+// maxCutShift is how far a cut moves in order to fall between lines.
+const maxCutShift = 1024

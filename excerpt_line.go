@@ -15,26 +15,26 @@ import (
 type lineClass uint8
 
 const (
-	plainLine     lineClass = iota
-	hintLine                // it has a word that may explain a failure: "expected", "not found"
-	mentionLine             // it mentions a failure: "the build failed"
-	complaintLine           // one thing failed, perhaps of many: "cp: cannot stat", "GET /a 500"
-	passLine                // it is a pass, whatever failure it mentions
-	skipLine                // it is a skip, whatever failure it mentions
-	warningLine             // it is a warning, whatever failure it mentions
-	failureLine             // it states a failure: "error:", "FAIL", "KeyError:"
+	plainLine        lineClass = iota
+	hintLine                   // it has a word that may explain a failure: "expected", "not found"
+	mentionLine                // it mentions a failure: "the build failed"
+	minorFailureLine           // one thing failed, perhaps of many: "cp: cannot stat", "GET /a 500"
+	passLine                   // it is a pass, whatever failure it mentions
+	skipLine                   // it is a skip, whatever failure it mentions
+	warningLine                // it is a warning, whatever failure it mentions
+	failureLine                // it states a failure: "error:", "FAIL", "KeyError:"
 )
 
 // A lineInfo is what can be told from one line by itself.
 type lineInfo struct {
-	class      lineClass
-	isEmphatic bool // its failure is a symbol, or a word for which word.isEmphatic is true
-	hasPlace   bool // it names a place in a file, such as file.c:12
+	class       lineClass
+	isEmphatic  bool // its failure is a symbol, or a word for which word.isEmphatic is true
+	hasLocation bool // it names a place in a file, such as file.c:12
 }
 
 // needsContext reports whether the line is worth finding, however long the text is.
 func (info lineInfo) needsContext() bool {
-	return info.class == failureLine || info.class == complaintLine
+	return info.class == failureLine || info.class == minorFailureLine
 }
 
 // classify reads one line, which must not be empty. "warning: error: x" is a warning.
@@ -56,8 +56,8 @@ func classify(line []byte) (info lineInfo) {
 			class = w.class()
 			isEmphatic = class == failureLine && w.isEmphatic()
 			sawWord = true
-			if i+1 < len(line) && isDigit(line[i+1]) && endsWithPlace(line[:i+1]) {
-				info.hasPlace = true
+			if i+1 < len(line) && isDigit(line[i+1]) && precedesLineNumber(line[:i+1]) {
+				info.hasLocation = true
 			}
 		case line[i] == escape: // colours are still there if stripping is off
 			i += max(1, colourLength(line[i:]))
@@ -83,9 +83,9 @@ func classify(line []byte) (info lineInfo) {
 	return info
 }
 
-// endsWithPlace reports whether a number after text would be a line's number, as
+// precedesLineNumber reports whether a number after text would be a line's number, as
 // in "file.c:", "file.ts(" and "line ".
-func endsWithPlace(text []byte) bool {
+func precedesLineNumber(text []byte) bool {
 	const longestExtension = 8
 	hasExtension := bytes.IndexByte(text[max(0, len(text)-longestExtension):], '.') >= 0
 	return hasExtension && endsWith(text, ":", "(") || endsWith(text, " line ")
@@ -162,16 +162,16 @@ func (w word) keywordClass() lineClass {
 		}
 	case "no":
 		if endsWith(w.before, ": ") && startsWith(w.after, " such ") {
-			return complaintLine
+			return minorFailureLine
 		}
 	case "get", "post", "put", "patch", "delete": // a request in a server's log
 		if w.text[1] < 'a' && bytes.Contains(w.after, []byte(" 50")) && serverErrorPattern().Match(w.after) {
-			return complaintLine
+			return minorFailureLine
 		}
 	case "cannot", "denied":
 		followsProgram := endsWith(w.before, ": ") && bytes.Count(w.before, []byte{' '}) == 1
 		if followsProgram || endsWith(w.before, ": Permission ") {
-			return complaintLine
+			return minorFailureLine
 		}
 		return hintLine
 	case "not", "undefined":
@@ -210,7 +210,7 @@ var serverErrorPattern = lazyPattern(`^ \S+( \S*\D\S*)* 50\d(\s|$)`)
 
 // failureClass returns the class of a word such as "error".
 func (w word) failureClass() lineClass {
-	if w.isCountOfNone() {
+	if w.isZeroCount() {
 		return plainLine
 	}
 	isLowerCase := w.text[0] >= 'a'
@@ -218,17 +218,17 @@ func (w word) failureClass() lineClass {
 	isTitle := isLowerCase && len(w.before) > 0 && isBlank(w.before) || endsWith(w.before, "## ")
 	opensLine := w.isFirst && !isTitle
 	isLevel := endsWith(w.before, "level=", `level":"`) // of a line in a structured log
-	followsPlace := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
+	followsLocation := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
 	isMarked := string(w.text) == "Error" && endsWith(w.before, "] ")
-	if opensLine || isLevel || followsPlace || isMarked || w.isLabel() {
+	if opensLine || isLevel || followsLocation || isMarked || w.isLabel() {
 		return failureLine
 	}
 	return mentionLine
 }
 
-// isCountOfNone reports whether the word is counted at zero, as in "0 failed",
+// isZeroCount reports whether the word is counted at zero, as in "0 failed",
 // "FAIL:  0" and "ERROR SUMMARY: 0 errors".
-func (w word) isCountOfNone() bool {
+func (w word) isZeroCount() bool {
 	if endsWith(w.before, " 0 ", "(0 ", " no ", "No ") || string(w.before) == "0 " {
 		return true
 	}
@@ -304,7 +304,7 @@ func isSource(line []byte) bool {
 
 // isFrame reports whether a line is a frame of a stack trace.
 func isFrame(line []byte, info lineInfo) bool {
-	if info.hasPlace && info.class != failureLine && bytes.Contains(line, []byte(":in ")) {
+	if info.hasLocation && info.class != failureLine && bytes.Contains(line, []byte(":in ")) {
 		return true
 	}
 	text := bytes.TrimLeft(line, " \t│|")
@@ -312,14 +312,14 @@ func isFrame(line []byte, info lineInfo) bool {
 		return false
 	}
 	if startsWith(text, "at ") {
-		return info.hasPlace || bytes.ContainsAny(text, "(/")
+		return info.hasLocation || bytes.ContainsAny(text, "(/")
 	}
 	isNumbered := len(text) > 1 && text[0] == '#' && isDigit(text[1])
-	return isNumbered || info.hasPlace && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
+	return isNumbered || info.hasLocation && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
 }
 
-// libraryMarks are the folders and packages in which installed code usually is.
-var libraryMarks = []string{
+// libraryMarkers are the folders and packages in which installed code usually is.
+var libraryMarkers = []string{
 	"/usr/lib", "/usr/local/lib", "/usr/local/go/", "/usr/include/",
 	"-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
 	"/rustc/", "/.cargo/", "/sysdeps/", ".so.", ".so+", ".so)",
@@ -329,7 +329,7 @@ var libraryMarks = []string{
 
 // isLibraryFrame reports whether a frame is outside the project's own files.
 func isLibraryFrame(frame []byte) bool {
-	return slices.ContainsFunc(libraryMarks, func(mark string) bool { return bytes.Contains(frame, []byte(mark)) })
+	return slices.ContainsFunc(libraryMarkers, func(mark string) bool { return bytes.Contains(frame, []byte(mark)) })
 }
 
 // reportsExit reports whether a line gives an exit code other than 0.
@@ -425,39 +425,39 @@ var (
 		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
 		`^ +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
 	)
-	// namedFigurePattern matches a result in any line: loss=0.31, "size: 12" or "(12 tests)".
-	namedFigurePattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\(\d+ tests?\b`)
-	// figurePattern matches what may be a result in a line of progress, though not in a
+	// namedNumberPattern matches a result in any line: loss=0.31, "size: 12" or "(12 tests)".
+	namedNumberPattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\(\d+ tests?\b`)
+	// resultNumberPattern matches what may be a result in a line of progress, though not in a
 	// test's name: 0.93, "412 rows" or "order 7: total 12".
-	figurePattern = lazyPattern(`\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`, `:.*\s-?\d+$`)
+	resultNumberPattern = lazyPattern(`\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`, `:.*\s-?\d+$`)
 	// warningDetailPattern matches the lines with which compilers follow a warning.
 	warningDetailPattern = lazyPattern(`^\s*(\d* *[|│]|--> |= |\^|\.\.\.|(\S+ )?(note|help): |$)`, `^ {10}`)
 )
 
 const (
-	// minRoutine is how many lines of one kind a text must have for them to be routine.
-	minRoutine = 8
+	// minRoutineLines is how many lines of one kind a text must have for them to be routine.
+	minRoutineLines = 8
 	// maxRepeats is how often the same warning or skip is shown, and the same failure at different places.
 	maxRepeats = 20
-	// maxMatched and maxRoutine bound the work on a huge text: how many distinct lines
+	// maxMatchedLines and maxRoutineLines bound the work on a huge text: how many distinct lines
 	// are matched against the patterns, and how many routine lines are remembered.
-	maxMatched = 40_000
-	maxRoutine = 200_000
+	maxMatchedLines = 40_000
+	maxRoutineLines = 200_000
 )
 
-// A routineKind describes a line that is routine if there are many like it.
-type routineKind struct {
+// A routineInfo describes a line that is routine if there are many like it.
+type routineInfo struct {
 	kind     uint32 // a hash of what such lines have in common; 0 for a line that is never routine
 	lastWord uint32 // a hash of its last word, if that may be a result
 	class    lineClass
 }
 
-// routineKindOf returns the kind of a line.
-func routineKindOf(line []byte) routineKind {
-	found := routineKind{class: classify(line).class}
+// routineInfoOf returns the kind of a line.
+func routineInfoOf(line []byte) routineInfo {
+	found := routineInfo{class: classify(line).class}
 	line = bytes.TrimRight(line, " \r\n")
 	switch found.class {
-	case hintLine, mentionLine, complaintLine, failureLine:
+	case hintLine, mentionLine, minorFailureLine, failureLine:
 		return found
 	case skipLine, warningLine:
 		// Names, places and quoted words differ between the repeats of one message.
@@ -469,20 +469,20 @@ func routineKindOf(line []byte) routineKind {
 	start := passPattern().Find(line)
 	switch {
 	case echoPattern().Match(line):
-		return routineKind{kind: echo}
+		return routineInfo{kind: echo}
 	case start != nil:
-		found = routineKind{kind: pass, class: passLine}
+		found = routineInfo{kind: pass, class: passLine}
 	default:
 		start = progressPattern().Find(line)
-		found = routineKind{kind: mixHash(lineHash(start, nil), progress)}
+		found = routineInfo{kind: mixHash(lineHash(start, nil), progress)}
 		if last := line[bytes.LastIndexAny(line, " \t")+1:]; !bytes.ContainsAny(last, "/'") {
 			found.lastWord = lineHash(last, nil)
 		}
 	}
 	rest := line[max(0, len(start)-1):]
-	hasFigure := found.class != passLine && (isCount(rest) || figurePattern().Match(rest))
-	if start == nil || hasFigure || namedFigurePattern().Match(rest) {
-		return routineKind{}
+	hasResult := found.class != passLine && (isCount(rest) || resultNumberPattern().Match(rest))
+	if start == nil || hasResult || namedNumberPattern().Match(rest) {
+		return routineInfo{}
 	}
 	return found
 }
@@ -497,27 +497,27 @@ func isName(field []byte) bool {
 func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
 	type candidate struct {
 		span
-		routineKind
+		routineInfo
 	}
 	var candidates []candidate
-	kinds := map[uint32]routineKind{} // by shapeHash, since matching the patterns is slow
-	counts := map[routineKind]int{}
+	kinds := map[uint32]routineInfo{} // by shapeHash, since matching the patterns is slow
+	counts := map[routineInfo]int{}
 	totals := map[uint32]int{}
 	commonest := map[uint32]int{} // the count of each kind's most frequent last word
 	inWarning := false            // the last line belongs to a warning that is left out
 	for line, text := range e.lines(parts, chunkSize) {
-		text = clip(e.content(text), longLine)
+		text = clip(e.trimMargin(text), longLine)
 		if inWarning && warningDetailPattern().Match(text) && classify(text).class < passLine {
 			routine[len(routine)-1].end = line.end
 			continue
 		}
-		if len(kinds) > maxMatched || len(candidates)+len(routine) > maxRoutine {
+		if len(kinds) > maxMatchedLines || len(candidates)+len(routine) > maxRoutineLines {
 			break
 		}
 		shape := shapeHash(text)
 		k, known := kinds[shape]
 		if !known {
-			k = routineKindOf(text)
+			k = routineInfoOf(text)
 			kinds[shape] = k
 		}
 		inWarning = false
@@ -536,11 +536,11 @@ func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
 	}
 	for i, c := range candidates {
 		// Where many lines end alike, another last word is a result: DOWN among up.
-		hasRareEnd := commonest[c.kind]*3 > totals[c.kind] && counts[c.routineKind] < commonest[c.kind]
+		hasRareEnd := commonest[c.kind]*3 > totals[c.kind] && counts[c.routineInfo] < commonest[c.kind]
 		// The last line of a run names the step or the test that printed what follows.
 		endsRun := i+1 == len(candidates) || candidates[i+1].start > c.end+1
 		isHeading := endsRun && c.class != passLine && c.size() < minGap
-		if totals[c.kind] >= minRoutine && !hasRareEnd && !isHeading {
+		if totals[c.kind] >= minRoutineLines && !hasRareEnd && !isHeading {
 			routine = append(routine, c.span)
 		}
 	}

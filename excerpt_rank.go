@@ -14,13 +14,13 @@ import (
 
 // The score that a line has by itself.
 const (
-	failureScore = 1
-	mentionScore = 0.5
-	hintScore    = 0.25
-	placeScore   = 0.25 // added if it names a place
-	newWordScore = 0.06 // added if its words are new to the text
-	oddScore     = 0.9  // it is the oddest line of a uniform list
-	endScore     = 0.7  // it is at the end of the text or of a step, where tools sum up
+	failureScore  = 1
+	mentionScore  = 0.5
+	hintScore     = 0.25
+	locationScore = 0.25 // added if it names a place
+	newWordScore  = 0.06 // added if its words are new to the text
+	outlierScore  = 0.9  // it is the oddest line of a uniform list
+	endScore      = 0.7  // it is at the end of the text or of a step, where tools sum up
 
 	// priorityScore is added to each distinct failure. The score of any context is lower.
 	priorityScore = 2
@@ -31,13 +31,13 @@ const (
 // A line passes on a fraction of its score to the next line, so that a failure comes
 // with its block. Explanations mostly follow a failure, so a score fades more slowly downwards.
 const (
-	fadeDown      = 0.94
-	fadeInBlock   = 0.97 // into an indented or blank line, a place, a hint or a stack
-	fadeUp        = 0.85
-	fadeUpFromEnd = 0.93 // a summary is read from the end backwards
-	fadeNoise     = 0.7  // into noise, in either direction
-	fadeOverNoise = 0.6  // from the end, across a whole run of noise
-	fadeLibrary   = 0.8  // from one library frame to the next
+	decayDown      = 0.94
+	decayInBlock   = 0.97 // into an indented or blank line, a place, a hint or a stack
+	decayUp        = 0.85
+	decayUpFromEnd = 0.93 // a summary is read from the end backwards
+	decayNoise     = 0.7  // into noise, in either direction
+	decayOverNoise = 0.6  // from the end, across a whole run of noise
+	decayLibrary   = 0.8  // from one library frame to the next
 )
 
 // In some lines only a fraction of a score counts.
@@ -50,27 +50,27 @@ const (
 const (
 	// A word is common after commonCount uses. A line is noise if nearly all its words are common.
 	commonCount = 20
-	// A line is odd among at least minUniform others. Only the maxOdd oddest lines count.
-	minUniform = 16
-	maxOdd     = 5
-	// placeReach is how many lines from a failure its place may be.
-	placeReach = 3
-	// valueReach is how many lines below a failure its expected and actual values may be.
-	valueReach = 10
-	// closingLines is how many of the last lines may hold the closing count.
-	closingLines = 12
+	// A line is odd among at least minUniform others. Only the maxOutliers oddest lines count.
+	minUniform  = 16
+	maxOutliers = 5
+	// maxLocationDistance is how many lines from a failure its place may be.
+	maxLocationDistance = 3
+	// maxValueDistance is how many lines below a failure its expected and actual values may be.
+	maxValueDistance = 10
+	// maxSummaryDistance is how many of the last lines may hold the closing count.
+	maxSummaryDistance = 12
 )
 
 // These bound the time and the memory for a huge text. Its end is scored, and so
 // are the lines around the distinct failures before that.
 const (
-	maxScoredEnd    = 3 << 19 // bytes at the end
-	maxScoredLines  = 30_000  // lines at the end
-	maxScoredBefore = 1 << 20 // bytes around the earlier failures
+	maxTailBytes    = 3 << 19 // bytes at the end
+	maxTailLines    = 30_000  // lines at the end
+	maxContextBytes = 1 << 20 // bytes around the earlier failures
 	contextBefore   = 2 << 10 // bytes before one such failure
 	contextAfter    = 6 << 10 // and after it
-	// maxSearched is how many bytes of lines are classified in the search for those failures.
-	maxSearched = 24 << 20
+	// maxClassifiedBytes is how many bytes of lines are classified in the search for those failures.
+	maxClassifiedBytes = 24 << 20
 )
 
 // timestampBytes are those with which a line's date and time are written.
@@ -78,14 +78,14 @@ const timestampBytes = "[]0123456789:.,/-TZ"
 
 // A ranking lists the lines that are worth showing of a text.
 type ranking struct {
-	closingCounts []span // counts of results at the end
-	firstFailure  []span // the lines of the first failure's block
-	best          []span // by falling score
-	failures      []span // each distinct failure, once for each of its places
+	summaryLines []span // counts of results at the end
+	firstFailure []span // the lines of the first failure's block
+	best         []span // by falling score
+	failures     []span // each distinct failure, once for each of its places
 
-	statesFailure bool // the text has a failure, and is not a document
-	isDocument    bool // it is source code, a diff or a manual page, and is best cut by position
-	incomplete    bool // a bound ended the search for failures
+	reportsFailure bool // the text has a failure, and is not a document
+	isDocument     bool // it is source code, a diff or a manual page, and is best cut by position
+	incomplete     bool // a bound ended the search for failures
 }
 
 // A scoredLine is a line, or a part of a long line, with all that the rules know of it.
@@ -94,7 +94,7 @@ type scoredLine struct {
 	lineInfo
 	hash   uint32    // lineHash, which is the same for lines that say the same
 	exact  uint32    // a hash of all its bytes after any timestamp
-	traits [3]uint32 // see traitsOf
+	traits [3]uint32 // see featuresOf
 	indent int       // -1 if it is blank
 
 	score  float32
@@ -127,7 +127,7 @@ func (e *excerpter) rank(how ending) *ranking {
 	}
 	searched := e.whole()
 	if how != noFailure {
-		searched.end = e.scoredEnd()
+		searched.end = e.tailStart()
 	}
 	var parts []span
 	parts, r.incomplete = e.aroundFailures(searched)
@@ -139,19 +139,19 @@ func (e *excerpter) rank(how ending) *ranking {
 		lines.keepOnlyFailures()
 		lines.spread()
 	} else {
-		lines.promoteOdd()
+		lines.promoteOutliers()
 		lines.spread()
 		lines.spreadFromEnd()
 	}
 	lines.demoteLibraryFrames()
 	r.firstFailure = lines.firstFailure()
 	r.failures = lines.promoteFailures()
-	hasFailure := slices.ContainsFunc(lines, scoredLine.isSureFailure)
-	r.statesFailure = hasFailure && !r.isDocument
+	hasFailure := slices.ContainsFunc(lines, scoredLine.isDefiniteFailure)
+	r.reportsFailure = hasFailure && !r.isDocument
 	r.isDocument = r.isDocument && !hasFailure
-	for _, line := range lines[max(0, len(lines)-closingLines):] {
+	for _, line := range lines[max(0, len(lines)-maxSummaryDistance):] {
 		if line.isCount {
-			r.closingCounts = append(r.closingCounts, line.span)
+			r.summaryLines = append(r.summaryLines, line.span)
 		}
 	}
 	r.best = lines.byScore()
@@ -187,7 +187,7 @@ func (e *excerpter) isDocument() bool {
 	var total, quoted, reports int
 	var inHunk, inReport bool
 	for _, line := range e.lines(joinSpans(parts, 0), longLine) {
-		line = e.content(line)
+		line = e.trimMargin(line)
 		inHunk = startsWith(line, "@@ -") || inHunk && startsWith(line, "+", "-", " ", "\n")
 		if isBlank(line) {
 			continue
@@ -204,11 +204,11 @@ func (e *excerpter) isDocument() bool {
 	return quoted*5 > total && quoted > reports || manualPattern().Match(readSpan(e.text, span{0, longLine}))
 }
 
-// scoredEnd returns where the end of the text begins, in which every line is scored.
-func (e *excerpter) scoredEnd() int64 {
-	end := readSpan(e.text, span{max(0, e.text.Size()-maxScoredEnd), e.text.Size()})
+// tailStart returns where the end of the text begins, in which every line is scored.
+func (e *excerpter) tailStart() int64 {
+	end := readSpan(e.text, span{max(0, e.text.Size()-maxTailBytes), e.text.Size()})
 	start := len(end)
-	for n := 0; n <= maxScoredLines && start > 0; n++ {
+	for n := 0; n <= maxTailLines && start > 0; n++ {
 		start = max(0, bytes.LastIndexByte(end[:start], '\n'))
 	}
 	if start == 0 && int64(len(end)) == e.text.Size() {
@@ -228,10 +228,10 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 			start := offset + int64(from)
 			from = filter.firstLine(chunk, from+len(line)+1)
 			searched += int64(max(len(line), minGap/2))
-			if searched > maxSearched || found > maxScoredBefore {
+			if searched > maxClassifiedBytes || found > maxContextBytes {
 				return parts, true
 			}
-			if len(line) == 0 || !classify(e.content(line)).needsContext() {
+			if len(line) == 0 || !classify(e.trimMargin(line)).needsContext() {
 				continue
 			}
 			hash := lineHash(line, nil)
@@ -296,13 +296,13 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
 		if startsLine {
-			text = e.content(text)
+			text = e.trimMargin(text)
 		}
 		line := scoredLine{span: s, lineInfo: classify(text), indent: indentOf(text), startsLine: startsLine}
 		line.exact = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
-		line.traits = traitsOf(text)
+		line.traits = featuresOf(text)
 		line.isFrame = isFrame(text, line.lineInfo)
-		line.inLibrary = (line.isFrame || line.hasPlace) && isLibraryFrame(text)
+		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
 		line.isSource = isSource(text)
 		line.isValue = line.indent > 0 && (line.class == hintLine || startsWith(text[line.indent:], "+ ", "- "))
 		line.isCount = isCount(text)
@@ -331,16 +331,16 @@ func (l *scoredLine) scoreWords(text []byte, counts []uint16) {
 	l.hash = mixHash(l.hash, uint32(l.class))
 	novelty /= max(words, 1)
 	l.isNoise = common > 0.8*words
-	l.score = [...]float32{hintLine: hintScore, mentionLine: mentionScore, complaintLine: mentionScore, failureLine: failureScore}[l.class]
-	if l.hasPlace {
-		l.score += placeScore
+	l.score = [...]float32{hintLine: hintScore, mentionLine: mentionScore, minorFailureLine: mentionScore, failureLine: failureScore}[l.class]
+	if l.hasLocation {
+		l.score += locationScore
 	}
 	l.score = l.score*(1+novelty)/2 + newWordScore*novelty
 }
 
-// traitsOf returns hashes of what the lines of a list have in common, in any
+// featuresOf returns hashes of what the lines of a list have in common, in any
 // language: the first plain word, the last field, and the pattern of the fields.
-func traitsOf(line []byte) (traits [3]uint32) {
+func featuresOf(line []byte) (traits [3]uint32) {
 	const firstWord, lastField, pattern = 0, 1, 2
 	var previous uint32
 	for field := range bytes.FieldsSeq(line) {
@@ -399,32 +399,32 @@ func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
 	}
 }
 
-// isSureFailure reports whether the line states a failure beyond doubt. An indented
+// isDefiniteFailure reports whether the line states a failure beyond doubt. An indented
 // line must be emphatic, since it is most often prose or a test's own log.
-func (l scoredLine) isSureFailure() bool {
+func (l scoredLine) isDefiniteFailure() bool {
 	return l.class == failureLine && (l.indent <= 1 || l.isEmphatic)
 }
 
 // keepOnlyFailures is for a command that did not fail. It takes the score from all lines but failures and complaints.
 func (lines scoredLines) keepOnlyFailures() {
 	for i, line := range lines {
-		if !line.isSureFailure() && (line.class != complaintLine || line.indent > 0) {
+		if !line.isDefiniteFailure() && (line.class != minorFailureLine || line.indent > 0) {
 			lines[i].class = min(line.class, warningLine)
 			lines[i].score = 0
 		}
 	}
 }
 
-// promoteOdd finds causes that have no keyword. Such a line has a rare trait,
+// promoteOutliers finds causes that have no keyword. Such a line has a rare trait,
 // amid many lines in which that trait is common.
-func (lines scoredLines) promoteOdd() {
+func (lines scoredLines) promoteOutliers() {
 	uniformAround := make([]int, len(lines))
 	for trait := range lines[0].traits {
 		counts := map[uint32]int{}
 		for _, line := range lines {
 			counts[line.traits[trait]]++
 		}
-		isCommon := func(i int) bool { return counts[lines[i].traits[trait]] > minRoutine }
+		isCommon := func(i int) bool { return counts[lines[i].traits[trait]] > minRoutineLines }
 		before := 0
 		for i := 0; i < len(lines); {
 			start := i
@@ -451,8 +451,8 @@ func (lines scoredLines) promoteOdd() {
 	}
 	oddness := func(i int) float64 { return math.Sqrt(float64(uniformAround[i])) * float64(lines[i].score) }
 	slices.SortStableFunc(odd, func(a, b int) int { return cmp.Compare(oddness(b), oddness(a)) })
-	for rank, i := range odd[:min(len(odd), maxOdd)] {
-		lines[i].score = max(lines[i].score, oddScore/float32(rank+1))
+	for rank, i := range odd[:min(len(odd), maxOutliers)] {
+		lines[i].score = max(lines[i].score, outlierScore/float32(rank+1))
 		lines[i].isNoise = false
 	}
 }
@@ -460,7 +460,7 @@ func (lines scoredLines) promoteOdd() {
 // spread gives each line the highest score that reaches it from a neighbour.
 func (lines scoredLines) spread() {
 	var carried float32
-	lastFailure := -valueReach - 1
+	lastFailure := -maxValueDistance - 1
 	for i := range lines {
 		line := &lines[i]
 		// Later lines count up to twice as much: a command stops soon after its cause.
@@ -474,17 +474,17 @@ func (lines scoredLines) spread() {
 			carried = 0
 		case line.isFrame, !line.startsLine:
 		case line.isNoise:
-			carried *= fadeNoise
-		case line.indent != 0 && !line.isSource, line.hasPlace, line.class == hintLine, lines.inStack(i):
-			carried *= fadeInBlock
+			carried *= decayNoise
+		case line.indent != 0 && !line.isSource, line.hasLocation, line.class == hintLine, lines.inStack(i):
+			carried *= decayInBlock
 		default:
-			carried *= fadeDown
+			carried *= decayDown
 		}
 		carried = max(carried, line.source)
 		line.receive(carried)
 		if line.class == failureLine {
 			lastFailure = i
-		} else if line.isValue && i-lastFailure <= valueReach {
+		} else if line.isValue && i-lastFailure <= maxValueDistance {
 			line.receive(lines[lastFailure].score)
 		}
 	}
@@ -495,11 +495,11 @@ func (lines scoredLines) spread() {
 			carried = 0
 		case line.inLibrary, !line.startsLine:
 		case line.isNoise:
-			carried *= fadeNoise
+			carried *= decayNoise
 		case lines.inStack(i):
-			carried *= fadeInBlock
+			carried *= decayInBlock
 		default:
-			carried *= fadeUp
+			carried *= decayUp
 		}
 		carried = max(carried, line.source)
 		line.receive(carried)
@@ -528,10 +528,10 @@ func (lines scoredLines) spreadFromEnd() {
 		switch {
 		case !lines[i].isNoise:
 			lines[i].receive(carried)
-			carried *= fadeUpFromEnd
+			carried *= decayUpFromEnd
 		case i+1 == len(lines) || !lines[i+1].isNoise:
 			lines[i].receive(carried)
-			carried *= fadeOverNoise
+			carried *= decayOverNoise
 		}
 		if !lines.follows(i) {
 			carried = 0
@@ -541,15 +541,15 @@ func (lines scoredLines) spreadFromEnd() {
 
 // demoteLibraryFrames lowers the score of each further frame in a run of libraries' frames.
 func (lines scoredLines) demoteLibraryFrames() {
-	const linesOfAFrame = 3 // its place, its source and a row of carets
+	const linesPerFrame = 3 // its place, its source and a row of carets
 	fraction := float32(1)
-	lastFrame := -linesOfAFrame
+	lastFrame := -linesPerFrame
 	for i, line := range lines {
 		switch {
 		case line.inLibrary:
-			fraction = max(fraction*fadeLibrary, libraryFraction)
+			fraction = max(fraction*decayLibrary, libraryFraction)
 			lastFrame = i
-		case line.isFrame, line.hasPlace, line.class == failureLine, i-lastFrame >= linesOfAFrame:
+		case line.isFrame, line.hasLocation, line.class == failureLine, i-lastFrame >= linesPerFrame:
 			fraction = 1
 		}
 		lines[i].score *= fraction
@@ -559,7 +559,7 @@ func (lines scoredLines) demoteLibraryFrames() {
 // firstFailure returns the lines of the first failure's block, the highest score first.
 func (lines scoredLines) firstFailure() []span {
 	const linesBefore, linesAfter = 8, 100
-	first := slices.IndexFunc(lines, scoredLine.isSureFailure)
+	first := slices.IndexFunc(lines, scoredLine.isDefiniteFailure)
 	if first < 0 {
 		return nil
 	}
@@ -587,7 +587,7 @@ func (lines scoredLines) promoteFailures() (failures []span) {
 		if line.class != failureLine {
 			continue
 		}
-		group := [...]int{i, lines.placeOf(i), heading}
+		group := [...]int{i, lines.locationOf(i), heading}
 		var identity uint32
 		for _, member := range group {
 			identity = mixHash(identity, lines[member].exact)
@@ -608,11 +608,11 @@ func (lines scoredLines) promoteFailures() (failures []span) {
 	return failures
 }
 
-// placeOf returns the nearest line that names the place of line i, or else i.
-func (lines scoredLines) placeOf(i int) int {
-	for distance := 1; distance <= placeReach && !lines[i].hasPlace; distance++ {
+// locationOf returns the nearest line that names the place of line i, or else i.
+func (lines scoredLines) locationOf(i int) int {
+	for distance := 1; distance <= maxLocationDistance && !lines[i].hasLocation; distance++ {
 		for _, near := range [2]int{i + distance, i - distance} {
-			if near >= 0 && near < len(lines) && lines[near].hasPlace && lines[near].class < passLine && !lines[near].inLibrary {
+			if near >= 0 && near < len(lines) && lines[near].hasLocation && lines[near].class < passLine && !lines[near].inLibrary {
 				return near
 			}
 		}

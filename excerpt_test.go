@@ -70,7 +70,7 @@ func cutText(t testing.TB, whole string, options excerptOptions, margin int) (st
 		limit = briefLarge
 	}
 	equal(t, "it fits, and is UTF-8", len(got) <= limit && utf8.ValidString(got), true)
-	equal(t, "a bound or a panic ended the search", shown.incomplete && len(whole) < maxScoredBefore, false)
+	equal(t, "a bound or a panic ended the search", shown.incomplete && len(whole) < maxContextBytes, false)
 	if got != whole {
 		checkExcerpt(t, got, whole)
 		equal(t, "it may be cut", len(whole) > briefSmall || len(whole) > limit, true)
@@ -130,7 +130,7 @@ func FuzzExcerpt(f *testing.F) {
 type panickingReader struct{ *strings.Reader }
 
 func (r panickingReader) ReadAt(p []byte, offset int64) (int, error) {
-	if len(p) > 2*lineReach {
+	if len(p) > 2*maxCutShift {
 		panic("a bug")
 	}
 	return r.Reader.ReadAt(p, offset)
@@ -195,7 +195,7 @@ func TestExcerptShowsAllThatIsNotRoutineIfItFits(t *testing.T) {
 		var text strings.Builder
 		var others []string
 		for n := range 1 + random.IntN(20) {
-			text.WriteString(expand(minRoutine+random.IntN(200), pick(random, routineLines...)))
+			text.WriteString(expand(minRoutineLines+random.IntN(200), pick(random, routineLines...)))
 			other := pick(random, "region %s: 12 orders\n", "error: no %s\n", "    debug %s\n", "%s\n", "CONFLICT in %s\n", "12 passed in %s\n")
 			others = append(others, fmt.Sprintf(other, letters(n)))
 			text.WriteString(others[n])
@@ -272,12 +272,12 @@ func TestExcerptClassifiesLines(t *testing.T) {
 			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
 			"make: *** [all] Error 1", "a.go:3:2: undefined: total", "Pass 2: error: x", "GET /a OK, then error: x",
 		},
-		mentionLine:   {"the build failed", "    x = error", "  error handling"},
-		complaintLine: {"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied", `::1 - "GET /a HTTP/1.1" 500 -`},
-		hintLine:      {"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once"},
-		warningLine:   {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
-		skipLine:      {"--- SKIP: TestError", "ok 3 - a # SKIP"},
-		passLine:      {"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
+		mentionLine:      {"the build failed", "    x = error", "  error handling"},
+		minorFailureLine: {"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied", `::1 - "GET /a HTTP/1.1" 500 -`},
+		hintLine:         {"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once"},
+		warningLine:      {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
+		skipLine:         {"--- SKIP: TestError", "ok 3 - a # SKIP"},
+		passLine:         {"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
 		plainLine: {
 			"// error: none", "GET /a 200 503", "00a4 T sqlite3CantopenError", "0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
 			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
