@@ -11,29 +11,35 @@ import (
 	"unicode/utf8"
 )
 
-// This file chooses which pieces of a long text to show. The choice depends only
-// on the text and the options, so its work is bounded by counts and never by time.
-// excerpt_line.go classifies single lines, and excerpt_rank.go scores them.
+// This file chooses which pieces of a long text to show. The pieces form an excerpt, in which a
+// marker line stands for each gap. The choice depends only on the text and the options, so the work
+// is limited by counts of bytes and lines, and never by time.
+//
+// excerpt_line.go classifies single lines, and finds the routine lines, such as passing tests and
+// build progress. excerpt_rank.go scores the lines against each other.
 
-// The sizes of a brief reply.
+// These are the size limits of a brief reply.
 const (
-	briefSmall = 8 << 10  // any text comes whole up to this size, and a failure is cut to it
-	briefLarge = 24 << 10 // the most that comes otherwise; no known client spoils a reply of this size
-	briefCut   = 16 << 10 // what is left of a text that does not fit in briefLarge
+	briefSmall = 8 << 10  // a text up to this size is shown whole; a failure report is cut to this size
+	briefLarge = 24 << 10 // the largest brief reply; no known client damages a reply of this size
+	briefCut   = 16 << 10 // a text that does not fit in briefLarge is cut to this size
 )
 
 const (
-	// minExcerpt is the smallest limit in which a gap's marker leaves room for text.
+	// minExcerpt is the smallest limit that leaves room for text beside a gap marker.
 	minExcerpt = 128
-	// minGap is the smallest number of bytes for which a gap is better than the text.
+	// minGap is the size up to which text is shown rather than replaced with a gap marker, because
+	// the gap would save too little.
 	minGap = 150
 	// longLine is the length above which a line may be shown in part.
 	longLine = 512
-	// shownDuplicates is how many lines of a run of identical lines are shown.
+	// shownDuplicates is how many lines are shown from a run of identical lines.
 	shownDuplicates = 3
-	// scanWindow is how much of each end of a huge text is searched for lines to leave out.
+	// maxCutShift is how many bytes a cut may move in order to fall between lines.
+	maxCutShift = 1024
+	// scanWindow is how many bytes at each end of a huge text are searched for lines to omit.
 	scanWindow = 4 << 20
-	// chunkSize is how much of a text is read at once.
+	// chunkSize is how many bytes of a text are read at once.
 	chunkSize = 64 << 10
 )
 
@@ -48,36 +54,38 @@ const (
 
 // excerptOptions say how to cut a text.
 type excerptOptions struct {
-	// limit is the most bytes to show, markers included. It is at least minExcerpt,
-	// or 0 for the sizes of a brief reply.
+	// limit is the maximum number of bytes to show, including markers. It must be at minimal
+	// minExcerpt, or 0 to use the size limits of a brief reply.
 	limit  int64
 	ending ending
-	// keepRoutine makes a brief reply treat the text as data that the caller asked to read.
+	// keepRoutine makes a brief reply keep the routine lines, because the text is data that the
+	// caller asked to read.
 	keepRoutine bool
-	// printed is the length of a beginning that has already been shown. It is at most a third of limit.
+	// printed is the length of the prefix of the text that has already been shown. It must be at
+	// most a third of limit.
 	printed int64
 }
 
-// An excerpt is the choice of what to show.
+// An excerpt says which pieces of a text to show, and describes what was omitted.
 type excerpt struct {
-	pieces []span // in order, always with the beginning and the end of the text
+	pieces []span // in order; they always include the beginning and the end of the text
 
-	onlyRoutine     bool // every line that was left out is routine
-	omittedFailures int  // distinct failures that had no room
-	omittedRepeats  int  // repeats of a warning or a skip that were left out
-	incomplete      bool // the text was too long to search all of it
+	onlyRoutine     bool // every omitted line is routine
+	omittedFailures int  // the number of distinct failures that did not fit
+	omittedRepeats  int  // the number of repeated warnings and skips that were omitted
+	incomplete      bool // not all of the text was searched for failures
 }
 
-// An excerpter cuts one text. It remembers what it has found, so that a second
-// cut with another limit is quick.
+// An excerpter makes excerpts of one text. It caches its rankings, so that a second cut with a
+// different limit is fast.
 type excerpter struct {
 	text    *io.SectionReader
-	margin  int              // how many bytes at the start of each line are ignored when it is classified
-	gapCost int64            // the most bytes that one gap's marker can take
-	ranked  [failed]*ranking // by ending; interrupted stands for failed too
+	margin  int              // the length of the label that starts each line, which classification ignores
+	gapCost int64            // the maximum size of one gap marker, in bytes
+	ranked  [failed]*ranking // the cache, indexed by ending; failed shares the entry of interrupted
 }
 
-// gapMarker returns the line that stands in a gap.
+// gapMarker returns the line that is shown in place of omitted text.
 func gapMarker(size, firstLine, lastLine int64) string {
 	return fmt.Sprintf("[... %d bytes omitted (lines %d-%d) ...]\n", size, firstLine, lastLine)
 }
@@ -85,7 +93,8 @@ func gapMarker(size, firstLine, lastLine int64) string {
 // cut chooses the pieces to show. A text that fits is one piece.
 func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 	defer func() {
-		// The rules parse whatever a command writes, and a bug in them must not lose the result.
+		// The code below parses arbitrary command output. A bug in it must not lose the
+		// command's result, so after a panic, show just the beginning and the end.
 		if recover() != nil {
 			room := cmp.Or(o.limit, briefCut) - e.gapCost
 			shown = excerpt{pieces: e.headAndTail([]span{e.whole()}, room/3, room-room/3), incomplete: true}
@@ -104,25 +113,27 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 	return e.cutToLimit(o, nil)
 }
 
-// cutForBrief leaves out the routine lines, and chooses among the others only if they do not fit.
+// cutForBrief makes the excerpt for a brief reply. It omits routine and duplicate lines, and
+// chooses among the remaining lines only if they do not fit.
 func (e *excerpter) cutForBrief(o excerptOptions) excerpt {
 	o.limit = briefCut
 	routine, repeats := e.findRoutine(e.windows(o.limit))
-	copies, _ := e.findDuplicatesAndLongLines(e.windows(o.limit))
-	shown := excerpt{pieces: e.without(slices.Concat(routine, copies), o), onlyRoutine: true}
+	duplicates, _ := e.findDuplicatesAndLongLines(e.windows(o.limit))
+	shown := excerpt{pieces: e.without(slices.Concat(routine, duplicates), o), onlyRoutine: true}
 	size := e.cost(shown.pieces)
-	if size > briefSmall && o.ending == failed && e.rank(failed).reportsFailure {
+	isLongFailure := size > briefSmall && o.ending == failed && e.rank(failed).reportsFailure
+	if isLongFailure {
 		o.limit = briefSmall
 	}
-	if size > briefLarge || o.limit == briefSmall {
+	if size > briefLarge || isLongFailure {
 		shown = e.cutToLimit(o, routine)
 	}
 	shown.omittedRepeats = countOmitted(repeats, shown.pieces)
 	return shown
 }
 
-// cutToLimit cuts a text that does not fit in o.limit. Unless there is a failure
-// to explain, it leaves out the spans in routine first.
+// cutToLimit cuts a text that does not fit in o.limit. If there is a failure to explain, it chooses
+// lines by their score. Otherwise it omits the spans in routine, and cuts the rest by position.
 func (e *excerpter) cutToLimit(o excerptOptions, routine []span) excerpt {
 	ranked := e.rank(o.ending)
 	if o.ending == noFailure || ranked.isDocument {
@@ -134,40 +145,52 @@ func (e *excerpter) cutToLimit(o excerptOptions, routine []span) excerpt {
 	if joined := joinSpans(pieces, minGap); e.cost(joined) <= o.limit {
 		pieces = joined
 	}
-	return excerpt{pieces: pieces, omittedFailures: countOmitted(ranked.failures, pieces), incomplete: ranked.incomplete}
+	return excerpt{
+		pieces:          pieces,
+		omittedFailures: countOmitted(ranked.failures, pieces),
+		incomplete:      ranked.incomplete,
+	}
 }
 
-// cutByPosition is for text that may be data. The blocks around failures get up to
-// a quarter of the limit. The beginning gets a third of the rest, and the end two thirds.
-func (e *excerpter) cutByPosition(o excerptOptions, routine, blocks []span) []span {
+// cutByPosition cuts a text that may be data rather than a log. The lines around failures, which
+// are in failureLines, get up to a quarter of the limit. The beginning of the text gets a third of
+// the remaining room, and the end gets two thirds.
+func (e *excerpter) cutByPosition(o excerptOptions, routine, failureLines []span) []span {
 	windows := e.windows(o.limit)
-	copies, long := e.findDuplicatesAndLongLines(windows)
-	omitted := slices.Concat(routine, copies, e.complement(windows))
-	keeping := func(lineSize int) []span {
+	duplicates, long := e.findDuplicatesAndLongLines(windows)
+	omitted := slices.Concat(routine, duplicates, e.complement(windows))
+	// withLineLimit returns the pieces that remain if each long line is shortened to lineSize bytes.
+	withLineLimit := func(lineSize int) []span {
 		return e.without(slices.Concat(omitted, e.middles(long, int64(lineSize))), o)
 	}
-	// Long lines give up their middles first. If that is enough, they keep as much as there is room for.
-	if e.cost(keeping(longLine)) <= o.limit {
-		tooLong := sort.Search(int(o.limit), func(extra int) bool { return e.cost(keeping(longLine+extra)) > o.limit })
-		return keeping(longLine + tooLong - 1)
+	// First try to omit only the middles of long lines. If that is enough, find the largest line size that fits.
+	if e.cost(withLineLimit(longLine)) <= o.limit {
+		tooLong := sort.Search(int(o.limit), func(extra int) bool {
+			return e.cost(withLineLimit(longLine+extra)) > o.limit
+		})
+		return withLineLimit(longLine + tooLong - 1)
 	}
-	kept := keeping(max(int(o.limit)/4, longLine))
+	// Otherwise take a minimal head and tail, add the failures, and widen the head and tail into the room that is left.
+	kept := withLineLimit(max(int(o.limit)/4, longLine))
 	room := o.limit - e.gapCost
-	least := e.headAndTail(kept, max(room/4, o.printed), room/2)
-	pieces := e.addWhileFits(least, blocks, min(o.limit, e.cost(least)+o.limit/4))
-	room -= e.cost(pieces) - e.cost(least)
+	minimal := e.headAndTail(kept, max(room/4, o.printed), room/2)
+	pieces := e.addWhileFits(minimal, failureLines, min(o.limit, e.cost(minimal)+o.limit/4))
+	room -= e.cost(pieces) - e.cost(minimal)
 	head := max(room/3, o.printed)
-	if wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.gapCost); e.cost(wider) <= o.limit {
+	wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.gapCost)
+	if e.cost(wider) <= o.limit {
 		return wider
 	}
 	return pieces
 }
 
+// whole returns the span of the entire text.
 func (e *excerpter) whole() span {
 	return span{0, e.text.Size()}
 }
 
-// windows returns the parts of the text that are searched for lines to leave out.
+// windows returns the parts of the text that are searched for lines to omit: the whole text, or
+// both ends of a huge text.
 func (e *excerpter) windows(limit int64) []span {
 	size := max(limit, scanWindow)
 	if e.text.Size() <= 2*size {
@@ -176,13 +199,14 @@ func (e *excerpter) windows(limit int64) []span {
 	return e.headAndTail([]span{e.whole()}, size, size)
 }
 
-// findDuplicatesAndLongLines returns each run of identical lines without its first few, and each long line.
-func (e *excerpter) findDuplicatesAndLongLines(parts []span) (copies, long []span) {
+// findDuplicatesAndLongLines returns each run of identical lines in parts, without the first
+// shownDuplicates lines of the run. It also returns each line that is longer than longLine.
+func (e *excerpter) findDuplicatesAndLongLines(parts []span) (duplicates, long []span) {
 	var previous []byte
 	var run span
 	endRun := func() {
 		if run.size() > minGap {
-			copies = append(copies, run)
+			duplicates = append(duplicates, run)
 		}
 	}
 	for line, text := range e.lines(parts, chunkSize) {
@@ -200,10 +224,11 @@ func (e *excerpter) findDuplicatesAndLongLines(parts []span) (copies, long []spa
 		run.end = line.end
 	}
 	endRun()
-	return copies, long
+	return duplicates, long
 }
 
-// middles returns what to leave out of long lines, so that each keeps at most size bytes.
+// middles returns the spans to omit from the long lines, so that each line keeps at most size
+// bytes: a third from its start and two thirds from its end.
 func (e *excerpter) middles(long []span, size int64) (middles []span) {
 	for _, line := range long {
 		if line.size() > size {
@@ -223,13 +248,14 @@ func (e *excerpter) complement(spans []span) []span {
 	return joinSpans(rest, 0)
 }
 
-// without returns the text without the omitted spans, except for its first and
-// last lines and for gaps that would save little.
+// without returns the pieces that remain when the omitted spans are removed from the text. It
+// always keeps the first and last lines, and makes no gap of minGap bytes or less.
 func (e *excerpter) without(omitted []span, o excerptOptions) []span {
 	return joinSpans(append(e.complement(omitted), e.firstAndLast(o)...), minGap)
 }
 
-// firstAndLast returns the pieces that every excerpt has: the first line that is not blank, and the last line.
+// firstAndLast returns the two pieces that every excerpt has: the text through its first non-blank
+// line, and the last line. Either piece is shortened if it is too long.
 func (e *excerpter) firstAndLast(o excerptOptions) []span {
 	room := o.limit - e.gapCost
 	start := readSpan(e.text, span{0, min(longLine, room/3)})
@@ -241,8 +267,10 @@ func (e *excerpter) firstAndLast(o excerptOptions) []span {
 	return []span{{0, head}, {e.text.Size() - tail, e.text.Size()}}
 }
 
-// headAndTail returns as much of kept as fits in head bytes from its beginning, and in
-// tail bytes from its end. It cuts between lines where a line ends nearby.
+// headAndTail returns as much of the beginning of kept as fits in head bytes, and as much of the
+// end of kept as fits in tail bytes. It cuts between lines if a line ends nearby. When little room
+// is left, it drops a span rather than show a fragment of a line, except for the first and last
+// spans.
 func (e *excerpter) headAndTail(kept []span, head, tail int64) (pieces []span) {
 	for i, part := range kept {
 		if part.size() > head {
@@ -271,12 +299,13 @@ func (e *excerpter) headAndTail(kept []span, head, tail int64) (pieces []span) {
 	return joinSpans(pieces, e.gapCost)
 }
 
-// addWhileFits adds candidates to pieces in their order, until a candidate does not fit in limit.
+// addWhileFits adds the candidates to pieces in order, and stops at the first candidate that would
+// make the cost exceed limit.
 func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span {
 	pieces = joinSpans(pieces, e.gapCost)
 	cost := e.cost(pieces)
 	for _, joined := range candidates {
-		// The candidate is joined to pieces[first:end], since markers would be longer than the gaps.
+		// Join the candidate with the nearby pieces[first:end], because markers would be longer than the gaps.
 		first := searchByEnd(pieces, joined.start-e.gapCost)
 		end := first
 		for ; end < len(pieces) && pieces[end].start <= joined.end+e.gapCost; end++ {
@@ -291,7 +320,7 @@ func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span 
 	return pieces
 }
 
-// cost returns the most bytes that pieces can take, with the markers between them.
+// cost returns the maximum size of pieces in bytes, including the gap markers between them.
 func (e *excerpter) cost(pieces []span) int64 {
 	total := -e.gapCost
 	for _, piece := range pieces {
@@ -300,8 +329,8 @@ func (e *excerpter) cost(pieces []span) int64 {
 	return total
 }
 
-// chunks yields a part of the text in large chunks, each with its offset. A chunk
-// ends with a line if it can, and is valid until the next one.
+// chunks yields a part of the text in large chunks, each with its offset. A chunk ends at the end
+// of a line if possible. Its bytes are valid only until the next chunk is yielded.
 func (e *excerpter) chunks(part span) iter.Seq2[int64, []byte] {
 	return func(yield func(int64, []byte) bool) {
 		buffer := make([]byte, min(part.size(), chunkSize))
@@ -318,15 +347,16 @@ func (e *excerpter) chunks(part span) iter.Seq2[int64, []byte] {
 	}
 }
 
-// lines yields the lines in parts, each with its newline. A line of more than longest bytes comes in several spans.
-func (e *excerpter) lines(parts []span, longest int) iter.Seq2[span, []byte] {
+// lines yields the span and the bytes of each line in parts, including the newline. A line of more
+// than maxLength bytes is split, and yielded as several spans.
+func (e *excerpter) lines(parts []span, maxLength int) iter.Seq2[span, []byte] {
 	return func(yield func(span, []byte) bool) {
 		for _, part := range parts {
 			for offset, chunk := range e.chunks(part) {
 				for len(chunk) > 0 {
-					n := bytes.IndexByte(chunk[:min(len(chunk), longest)], '\n') + 1
+					n := bytes.IndexByte(chunk[:min(len(chunk), maxLength)], '\n') + 1
 					if n == 0 {
-						n = len(clip(chunk, longest))
+						n = len(clip(chunk, maxLength))
 					}
 					if !yield(span{offset, offset + int64(n)}, chunk[:n]) {
 						return
@@ -339,17 +369,19 @@ func (e *excerpter) lines(parts []span, longest int) iter.Seq2[span, []byte] {
 	}
 }
 
-// trimMargin returns a line without the margin. It is never empty.
+// trimMargin returns line without its first e.margin bytes. It always keeps the last byte, so the
+// result is never empty.
 func (e *excerpter) trimMargin(line []byte) []byte {
 	return line[min(e.margin, len(line)-1):]
 }
 
-// A span is the bytes of a text from start up to end.
+// A span is a range of bytes in a text. It includes start and excludes end.
 type span struct{ start, end int64 }
 
 func (s span) size() int64 { return s.end - s.start }
 
-// joinSpans returns spans in order and without the empty ones. It joins spans that are at most gap bytes apart.
+// joinSpans sorts spans, drops the empty spans, and joins spans that are at most gap bytes apart.
+// It returns a new slice.
 func joinSpans(spans []span, gap int64) (joined []span) {
 	byStart := func(a, b span) int { return cmp.Compare(a.start, b.start) }
 	for _, s := range slices.SortedFunc(slices.Values(spans), byStart) {
@@ -364,7 +396,8 @@ func joinSpans(spans []span, gap int64) (joined []span) {
 	return joined
 }
 
-// searchByEnd returns the index of the first piece that ends at offset or later. The pieces must be in order.
+// searchByEnd returns the index of the first piece that ends at offset or later, or len(pieces) if
+// there is none. The pieces must be in order.
 func searchByEnd(pieces []span, offset int64) int {
 	return sort.Search(len(pieces), func(i int) bool { return pieces[i].end >= offset })
 }
@@ -386,24 +419,28 @@ func readSpan(text io.ReaderAt, s span) []byte {
 	return data[:n]
 }
 
+// startsLine reports whether a line of text begins at offset.
 func startsLine(text io.ReaderAt, offset int64) bool {
 	return offset == 0 || string(readSpan(text, span{offset - 1, offset})) == "\n"
 }
 
-// lineEndNear returns the last end of a line in room, if there is one near the end of room. Otherwise it returns room.end.
-func lineEndNear(text io.ReaderAt, room span) int64 {
-	from := max(room.start, room.end-maxCutShift)
-	near := readSpan(text, span{from, room.end})
+// lineEndNear returns the offset after the last newline in s, if that newline is within maxCutShift
+// bytes of s.end. Otherwise it returns s.end.
+func lineEndNear(text io.ReaderAt, s span) int64 {
+	from := max(s.start, s.end-maxCutShift)
+	near := readSpan(text, span{from, s.end})
 	return from + int64(cmp.Or(lineStart(near), len(near)))
 }
 
-// lineStartNear returns the first start of a line in room, if there is one near the start of room. Otherwise it returns room.start.
-func lineStartNear(text io.ReaderAt, room span) int64 {
-	near := readSpan(text, span{room.start - 1, min(room.end-1, room.start+maxCutShift)})
-	return room.start + int64(max(0, bytes.IndexByte(near, '\n')))
+// lineStartNear returns the offset of the first line that starts in s, if that offset is within
+// maxCutShift bytes of s.start. Otherwise it returns s.start.
+func lineStartNear(text io.ReaderAt, s span) int64 {
+	near := readSpan(text, span{s.start - 1, min(s.end-1, s.start+maxCutShift)})
+	return s.start + int64(max(0, bytes.IndexByte(near, '\n')))
 }
 
-// cutBetweenCharacters widens each gap between pieces so that it divides no character.
+// cutBetweenCharacters shrinks pieces in place, so that no gap between them splits a UTF-8
+// character.
 func cutBetweenCharacters(text io.ReaderAt, pieces []span) {
 	for i := 1; i < len(pieces); i++ {
 		before := readSpan(text, span{max(pieces[i-1].start, pieces[i-1].end-utf8.UTFMax), pieces[i-1].end})
@@ -412,6 +449,3 @@ func cutBetweenCharacters(text io.ReaderAt, pieces []span) {
 		pieces[i].start += int64(max(0, slices.IndexFunc(after, utf8.RuneStart)))
 	}
 }
-
-// maxCutShift is how far a cut moves in order to fall between lines.
-const maxCutShift = 1024
