@@ -7,41 +7,47 @@ import (
 	"unicode/utf8"
 )
 
-// This file classifies the lines of a log: as a failure, a warning or a pass, as
-// a stack frame or source code, and as routine or not.
+// This file classifies the lines of a log. It decides whether a line reports a failure, a warning
+// or a pass, and whether it is a stack frame or source code. It also finds the routine lines: lines
+// such as passing tests and build progress, which a brief reply omits when there are many of them.
 
-// A lineClass is what a line reports. If a line has words of two classes, the later
-// class in this list wins, except that the first pass, warning or failure decides.
+// A lineClass says what a line reports. If a line has words of two classes, the class that is later
+// in this list wins. However, the first word of class passLine or later normally decides: see
+// classify.
 type lineClass uint8
 
 const (
 	plainLine        lineClass = iota
 	hintLine                   // it has a word that may explain a failure: "expected", "not found"
 	mentionLine                // it mentions a failure: "the build failed"
-	minorFailureLine           // one thing failed, perhaps of many: "cp: cannot stat", "GET /a 500"
-	passLine                   // it is a pass, whatever failure it mentions
-	skipLine                   // it is a skip, whatever failure it mentions
-	warningLine                // it is a warning, whatever failure it mentions
-	failureLine                // it states a failure: "error:", "FAIL", "KeyError:"
+	minorFailureLine           // one operation failed, perhaps of many: "cp: cannot stat", "GET /a 500"
+	passLine                   // it reports a success, even if it also mentions a failure
+	skipLine                   // it reports a skipped test, even if it also mentions a failure
+	warningLine                // it reports a warning, even if it also mentions a failure
+	failureLine                // it reports a failure: "error:", "FAIL", "KeyError:"
 )
 
-// A lineInfo is what can be told from one line by itself.
+// A lineInfo describes one line, without regard to the lines around it.
 type lineInfo struct {
 	class       lineClass
-	isEmphatic  bool // its failure is a symbol, or a word for which word.isEmphatic is true
-	hasLocation bool // it names a place in a file, such as file.c:12
+	isEmphatic  bool // the failure is marked by a symbol, or by a word for which word.isEmphatic is true
+	hasLocation bool // the line names a location in a file, such as file.c:12
 }
 
-// needsContext reports whether the line is worth finding, however long the text is.
+// needsContext reports whether the line must be found and scored with the lines around it, however
+// long the text is.
 func (info lineInfo) needsContext() bool {
 	return info.class == failureLine || info.class == minorFailureLine
 }
 
-// classify reads one line, which must not be empty. "warning: error: x" is a warning.
-// But FAIL and SKIP always count, since they follow a test's name, which may be anything.
+// classify describes one line, which must not be empty. The first pass, skip, warning or failure in
+// the line decides its class, so "warning: error: x" is a warning. There are two exceptions. FAIL
+// and SKIP can override an earlier word, because they follow a test's name, which may contain any
+// word. An emphatic failure overrides a pass that does not start the line, as in "GET /a OK, then
+// error: x".
 func classify(line []byte) (info lineInfo) {
 	sawWord := false
-	startsWithPass := false // then the rest of the line is a test's name
+	startsWithPass := false // if true, the rest of the line is a test's name
 	for i := 0; i < len(line); {
 		start := i
 		class := plainLine
@@ -59,7 +65,7 @@ func classify(line []byte) (info lineInfo) {
 			if i+1 < len(line) && isDigit(line[i+1]) && precedesLineNumber(line[:i+1]) {
 				info.hasLocation = true
 			}
-		case line[i] == escape: // colours are still there if stripping is off
+		case line[i] == escape: // the text still has colour codes if strip_ansi is off
 			i += max(1, colourLength(line[i:]))
 		default:
 			i++
@@ -83,8 +89,8 @@ func classify(line []byte) (info lineInfo) {
 	return info
 }
 
-// precedesLineNumber reports whether a number after text would be a line's number, as
-// in "file.c:", "file.ts(" and "line ".
+// precedesLineNumber reports whether a number that follows text would be a line number, as it would
+// after "file.c:", "file.ts(" and " line ".
 func precedesLineNumber(text []byte) bool {
 	const longestExtension = 8
 	hasExtension := bytes.IndexByte(text[max(0, len(text)-longestExtension):], '.') >= 0
@@ -93,7 +99,7 @@ func precedesLineNumber(text []byte) bool {
 
 // symbolClass returns the class of the symbol or Chinese word that rest starts with.
 func symbolClass(before, rest []byte) lineClass {
-	if rest[0] < 0xc0 {
+	if rest[0] < 0xc0 { // not the first byte of a multi-byte character
 		// Test runners number their failures, as in "  2) adds".
 		isNumbered := rest[0] == ')' && len(before) > 0 && isDigit(before[len(before)-1]) &&
 			len(bytes.TrimLeft(before, " 0123456789")) == 0
@@ -115,7 +121,7 @@ func symbolClass(before, rest []byte) lineClass {
 	return plainLine
 }
 
-// A word is a run of ASCII letters, with the rest of its line.
+// A word is a run of ASCII letters in a line, together with the text before and after it.
 type word struct {
 	before, text, after []byte
 	isFirst             bool // no word comes before it
@@ -130,10 +136,12 @@ func (w word) class() lineClass {
 	return found
 }
 
-// A wordBuffer is longer than any keyword.
+// A wordBuffer holds a word in lower case. It is longer than any keyword, so a truncated word never
+// matches a keyword.
 type wordBuffer [16]byte
 
-// lower returns the start of a word in lower case, without allocating.
+// lower stores as much of text as fits in the buffer, in lower case, and returns the stored bytes.
+// It does not allocate.
 func (buffer *wordBuffer) lower(text []byte) []byte {
 	lower := buffer[:min(len(text), len(buffer))]
 	for i := range lower {
@@ -142,7 +150,8 @@ func (buffer *wordBuffer) lower(text []byte) []byte {
 	return lower
 }
 
-// keywordClass is class, for a word that is not part of a name.
+// keywordClass returns the class that the word gives to its line, assuming that the word is not
+// part of a name.
 func (w word) keywordClass() lineClass {
 	var buffer wordBuffer
 	switch string(buffer.lower(w.text)) {
@@ -156,7 +165,7 @@ func (w word) keywordClass() lineClass {
 		return hintLine
 	case "panicked", "segmentation", "segfault":
 		return failureLine
-	case "e": // as the first column of an assertion's lines
+	case "e": // pytest starts each line of a failed assertion with E
 		if len(w.before) == 0 && w.text[0] == 'E' && startsWith(w.after, "  ") {
 			return failureLine
 		}
@@ -164,7 +173,7 @@ func (w word) keywordClass() lineClass {
 		if endsWith(w.before, ": ") && startsWith(w.after, " such ") {
 			return minorFailureLine
 		}
-	case "get", "post", "put", "patch", "delete": // a request in a server's log
+	case "get", "post", "put", "patch", "delete": // a request in a server's log, if the word is in capitals
 		if w.text[1] < 'a' && bytes.Contains(w.after, []byte(" 50")) && serverErrorPattern().Match(w.after) {
 			return minorFailureLine
 		}
@@ -176,7 +185,9 @@ func (w word) keywordClass() lineClass {
 		return hintLine
 	case "not", "undefined":
 		isUnknownCommand := endsWith(w.before, ": ", ": command ") && startsWith(w.after, " found")
-		if isUnknownCommand || startsWith(w.after, " reference", ": ") && !w.isFirst || w.isFirst && startsWith(w.after, " ok") {
+		isUndefinedName := !w.isFirst && startsWith(w.after, " reference", ": ")
+		isFailedTest := w.isFirst && startsWith(w.after, " ok")
+		if isUnknownCommand || isUndefinedName || isFailedTest {
 			return failureLine
 		}
 		return hintLine
@@ -205,7 +216,8 @@ func (w word) keywordClass() lineClass {
 	return plainLine
 }
 
-// serverErrorPattern matches what follows the method of a request whose status is 500 to 509.
+// serverErrorPattern matches the text after the method of an HTTP request whose status is 500 to
+// 509.
 var serverErrorPattern = lazyPattern(`^ \S+( \S*\D\S*)* 50\d(\s|$)`)
 
 // failureClass returns the class of a word such as "error".
@@ -214,20 +226,20 @@ func (w word) failureClass() lineClass {
 		return plainLine
 	}
 	isLowerCase := w.text[0] >= 'a'
-	// An indented "error handling" is the title of some tests.
+	// An indented line such as "error handling" is the title of a group of tests.
 	isTitle := isLowerCase && len(w.before) > 0 && isBlank(w.before) || endsWith(w.before, "## ")
 	opensLine := w.isFirst && !isTitle
-	isLevel := endsWith(w.before, "level=", `level":"`) // of a line in a structured log
+	isLevel := endsWith(w.before, "level=", `level":"`) // the level field in a structured log
 	followsLocation := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
-	isMarked := string(w.text) == "Error" && endsWith(w.before, "] ")
-	if opensLine || isLevel || followsLocation || isMarked || w.isLabel() {
+	followsBracket := string(w.text) == "Error" && endsWith(w.before, "] ") // as in "make: *** [all] Error 1"
+	if opensLine || isLevel || followsLocation || followsBracket || w.isLabel() {
 		return failureLine
 	}
 	return mentionLine
 }
 
-// isZeroCount reports whether the word is counted at zero, as in "0 failed",
-// "FAIL:  0" and "ERROR SUMMARY: 0 errors".
+// isZeroCount reports whether the word comes with a count of zero, as in "0 failed", "FAIL: 0" and
+// "ERROR SUMMARY: 0 errors".
 func (w word) isZeroCount() bool {
 	if endsWith(w.before, " 0 ", "(0 ", " no ", "No ") || string(w.before) == "0 " {
 		return true
@@ -266,14 +278,15 @@ func (w word) isLabel() bool {
 	return inCapitals || inColumn || inBrackets || startsWith(w.after, ":", "):", "[", "]", "!")
 }
 
-// isEmphatic reports whether the word is written as tools write a failure and prose does not: FAIL, or "error:".
+// isEmphatic reports whether the word is written in a way that tools use for failures and prose
+// does not, as in "FAIL" and "error:".
 func (w word) isEmphatic() bool {
 	return w.text[len(w.text)-1] < 'a' || w.isLabel() && endsWith(w.text, "rror", "xception")
 }
 
-// isPartOfName reports whether the word belongs to a path, a flag or an
-// identifier, as in error.c, -Werror=x and test_failure. The full name of an
-// exception, such as java.io.IOException, is not that.
+// isPartOfName reports whether the word belongs to a path, a flag or an identifier, as in error.c,
+// -Werror=x and test_failure. It returns false for the qualified name of an exception, such as
+// java.io.IOException.
 func (w word) isPartOfName() bool {
 	if len(w.text) > len("Exception") && endsWith(w.before, ".") || endsWith(w.text[1:], "Error", "Exception") {
 		return startsWith(w.after, "::", ".") || len(w.before) > 0 && isDigit(w.before[len(w.before)-1])
@@ -285,13 +298,13 @@ func (w word) isPartOfName() bool {
 	return joinsBefore || joinsAfter || startsWith(w.after, "::")
 }
 
-// isSource reports whether a line is source code, as tools echo it around a
-// failure. The words in it report nothing. A comment needs its space, since
-// Bazel's targets also start with two slashes.
+// isSource reports whether a line is source code, which tools often quote around a failure.
+// Keywords in such a line do not report anything. Two slashes count as a comment only before a
+// space, because Bazel's targets also start with two slashes.
 func isSource(line []byte) bool {
 	code := bytes.TrimRight(bytes.TrimLeft(line, " \t>"), " \t\r\n")
 	if rest := bytes.TrimLeft(code, "0123456789 "); len(rest) < len(code) && startsWith(rest, "|", "│") {
-		return true // after a line's number
+		return true // a line number and a bar, as in "12 | x = 1"
 	}
 	if startsWith(code, "except ", "except:", "raise ", "throw ", "catch ", "} ", "return ", "def ", "func ", "fn ",
 		"class ", "import ", "const ", "let ", "var ", "self.", "this.", "// ", "/*", "#include", "#define", "#if") {
@@ -318,7 +331,7 @@ func isFrame(line []byte, info lineInfo) bool {
 	return isNumbered || info.hasLocation && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
 }
 
-// libraryMarkers are the folders and packages in which installed code usually is.
+// libraryMarkers are parts of the paths and package names in which installed libraries usually are.
 var libraryMarkers = []string{
 	"/usr/lib", "/usr/local/lib", "/usr/local/go/", "/usr/include/",
 	"-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
@@ -329,10 +342,11 @@ var libraryMarkers = []string{
 
 // isLibraryFrame reports whether a frame is outside the project's own files.
 func isLibraryFrame(frame []byte) bool {
-	return slices.ContainsFunc(libraryMarkers, func(mark string) bool { return bytes.Contains(frame, []byte(mark)) })
+	return slices.ContainsFunc(libraryMarkers, func(s string) bool { return bytes.Contains(frame, []byte(s)) })
 }
 
-// reportsExit reports whether a line gives an exit code other than 0.
+// reportsExit reports whether a line gives an exit code other than 0, as in "exit status 1" or
+// "Exited with code 2".
 func reportsExit(line []byte) bool {
 	_, rest, found := bytes.Cut(line, []byte("xit"))
 	for _, filler := range []string{"ed", " with", " exit", " code", " status", ":", " "} {
@@ -367,15 +381,15 @@ func isCount(line []byte) bool {
 	return false
 }
 
-// mixHash adds a value to a hash.
+// mixHash returns the result of adding value to hash.
 func mixHash(hash, value uint32) uint32 {
 	hash = (hash ^ value) * 0x9e3779b1
 	return hash ^ hash>>15
 }
 
-// lineHash returns a hash of the words in line. If visit is not nil, it is called
-// with the hash of each word. Digits are left out, and so are words that look like
-// an id, since counts, times and ids differ between lines that say the same.
+// lineHash returns a hash of the words in line. If visit is not nil, it is called with the hash of
+// each word. Digits and words that look like an ID are ignored, because counts, times and IDs
+// differ between lines that are otherwise the same message.
 func lineHash(line []byte, visit func(word uint32)) (hash uint32) {
 	for i := 0; i < len(line); i++ {
 		var word uint32
@@ -392,7 +406,8 @@ func lineHash(line []byte, visit func(word uint32)) (hash uint32) {
 				numbers++
 			}
 		}
-		if isID := numbers > 1 || numbers == 1 && isHexadecimal; word != 0 && !isID {
+		isID := numbers > 1 || numbers == 1 && isHexadecimal
+		if word != 0 && !isID {
 			hash = mixHash(hash, word)
 			if visit != nil {
 				visit(word)
@@ -403,7 +418,8 @@ func lineHash(line []byte, visit func(word uint32)) (hash uint32) {
 }
 
 var (
-	// passPattern matches a passing test, or the start of one up to its name.
+	// passPattern matches a line that reports a passing test. If the line ends with the test's
+	// name, the match stops before the name.
 	passPattern = lazyPattern(
 		`^\s*(--- PASS: |[✓✔√] |ok \d+ |PASS: |\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
 		`^\S+::.* PASSED( +\[ *\d+%\])?$|^(\S+ )?\.+ +\[ *\d+%\]$|^test.* \.\.\. ok$`,
@@ -416,8 +432,9 @@ var (
 			`(un)?install|process|copy|creat|remov|list)ing:? |Setting up |Downloaded |Built target |正在)`,
 		`^\[ *\d+(%|/\d+)\] |^Get:\d+ |^Requirement already satisfied`,
 	)
-	// echoPattern matches lines whose figures are never results: a command that a build
-	// has echoed, a file that was downloaded, copied or removed, and a line that only announces a test or gives its duration.
+	// echoPattern matches lines in which a number is never a result: a command that a build has
+	// echoed, a file that was downloaded, copied or removed, and a line that only announces a test
+	// or gives its duration.
 	echoPattern = lazyPattern(
 		`^(libtool: (compile|link|install)|\S*sh \S*libtool |(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*) +-|mv -f |depbase=)`,
 		`^ +[A-Z]{2,6} +\S+\.\w*[oa]$|^make\[\d+\]: (Entering|Leaving|Nothing)|^npm http (cache|fetch \w+ [23])`,
@@ -425,34 +442,38 @@ var (
 		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
 		`^ +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
 	)
-	// namedNumberPattern matches a result in any line: loss=0.31, "size: 12" or "(12 tests)".
+	// namedNumberPattern matches a number with a name, which may be a result even in the line of a
+	// passing test: loss=0.31, "size: 12" or "(12 tests)".
 	namedNumberPattern = lazyPattern(`[\s,(][\pL_]\w*(=|: +)-?\.?\d`, `\(\d+ tests?\b`)
-	// resultNumberPattern matches what may be a result in a line of progress, though not in a
+	// resultNumberPattern matches a number that may be a result in a progress line, but not in a
 	// test's name: 0.93, "412 rows" or "order 7: total 12".
 	resultNumberPattern = lazyPattern(`\s-?\d+(\.\d+%?|%)(,|$)`, `\s\d+ [a-z]{3,}s\b`, `:.*\s-?\d+$`)
-	// warningDetailPattern matches the lines with which compilers follow a warning.
+	// warningDetailPattern matches the lines that compilers print after a warning, such as quoted
+	// source code and notes.
 	warningDetailPattern = lazyPattern(`^\s*(\d* *[|│]|--> |= |\^|\.\.\.|(\S+ )?(note|help): |$)`, `^ {10}`)
 )
 
 const (
 	// minRoutineLines is how many lines of one kind a text must have for them to be routine.
 	minRoutineLines = 8
-	// maxRepeats is how often the same warning or skip is shown, and the same failure at different places.
+	// maxRepeats is how many times the same warning or skip is shown. It also limits the number of
+	// locations at which the same failure gets priority.
 	maxRepeats = 20
-	// maxMatchedLines and maxRoutineLines bound the work on a huge text: how many distinct lines
-	// are matched against the patterns, and how many routine lines are remembered.
+	// maxMatchedLines and maxRoutineLines limit the work on a huge text: how many distinct lines
+	// are matched against the patterns, and how many routine lines are recorded.
 	maxMatchedLines = 40_000
 	maxRoutineLines = 200_000
 )
 
-// A routineInfo describes a line that is routine if there are many like it.
+// A routineInfo describes a line for findRoutine. The line is routine if the text has many lines of
+// the same kind.
 type routineInfo struct {
-	kind     uint32 // a hash of what such lines have in common; 0 for a line that is never routine
-	lastWord uint32 // a hash of its last word, if that may be a result
+	kind     uint32 // a hash of what lines of this kind have in common; 0 if the line is never routine
+	lastWord uint32 // a hash of the line's last word, if that word may be a result; otherwise 0
 	class    lineClass
 }
 
-// routineInfoOf returns the kind of a line.
+// routineInfoOf returns the routineInfo of a line.
 func routineInfoOf(line []byte) routineInfo {
 	found := routineInfo{class: classify(line).class}
 	line = bytes.TrimRight(line, " \r\n")
@@ -460,94 +481,96 @@ func routineInfoOf(line []byte) routineInfo {
 	case hintLine, mentionLine, minorFailureLine, failureLine:
 		return found
 	case skipLine, warningLine:
-		// Names, places and quoted words differ between the repeats of one message.
+		// Ignore names, locations and quoted words, which differ between repeats of the same message.
 		words := slices.DeleteFunc(bytes.Fields(line), isName)
 		found.kind = mixHash(lineHash(bytes.Join(words, []byte{' '}), nil), uint32(found.class))
 		return found
 	}
-	const echo, pass, progress = 1, 2, 3
-	start := passPattern().Find(line)
+	const echo, pass, progress = 1, 2, 3 // kinds, or seeds for their hashes
+	prefix := passPattern().Find(line)
 	switch {
 	case echoPattern().Match(line):
 		return routineInfo{kind: echo}
-	case start != nil:
+	case prefix != nil:
 		found = routineInfo{kind: pass, class: passLine}
 	default:
-		start = progressPattern().Find(line)
-		found = routineInfo{kind: mixHash(lineHash(start, nil), progress)}
+		prefix = progressPattern().Find(line)
+		found = routineInfo{kind: mixHash(lineHash(prefix, nil), progress)}
 		if last := line[bytes.LastIndexAny(line, " \t")+1:]; !bytes.ContainsAny(last, "/'") {
 			found.lastWord = lineHash(last, nil)
 		}
 	}
-	rest := line[max(0, len(start)-1):]
+	rest := line[max(0, len(prefix)-1):]
 	hasResult := found.class != passLine && (isCount(rest) || resultNumberPattern().Match(rest))
-	if start == nil || hasResult || namedNumberPattern().Match(rest) {
+	if prefix == nil || hasResult || namedNumberPattern().Match(rest) {
 		return routineInfo{}
 	}
 	return found
 }
 
-// isName reports whether a field is anything but an ordinary word, such as TestTotal, a.c:12 or 'total'.
+// isName reports whether a field is something other than an ordinary word. Examples of names are
+// TestTotal, a.c:12 and 'total'.
 func isName(field []byte) bool {
 	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), smallLetters)) > 0
 }
 
-// findRoutine returns the routine lines in parts. Among them, repeats are the first
-// lines of the repeated warnings and skips.
+// findRoutine returns the routine lines in parts. repeats holds the first line of each repeated
+// warning or skip that is included in routine.
 func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
 	type candidate struct {
 		span
 		routineInfo
 	}
 	var candidates []candidate
-	kinds := map[uint32]routineInfo{} // by shapeHash, since matching the patterns is slow
-	counts := map[routineInfo]int{}
-	totals := map[uint32]int{}
-	commonest := map[uint32]int{} // the count of each kind's most frequent last word
-	inWarning := false            // the last line belongs to a warning that is left out
+	cache := map[uint32]routineInfo{} // keyed by shapeHash, because matching the patterns is slow
+	counts := map[routineInfo]int{}   // the number of lines with each kind and last word
+	totals := map[uint32]int{}        // the number of lines of each kind
+	maxCounts := map[uint32]int{}     // for each kind, the count of its most frequent last word
+	inWarning := false                // the previous line belongs to a warning that is omitted
 	for line, text := range e.lines(parts, chunkSize) {
 		text = clip(e.trimMargin(text), longLine)
 		if inWarning && warningDetailPattern().Match(text) && classify(text).class < passLine {
 			routine[len(routine)-1].end = line.end
 			continue
 		}
-		if len(kinds) > maxMatchedLines || len(candidates)+len(routine) > maxRoutineLines {
+		if len(cache) > maxMatchedLines || len(candidates)+len(routine) > maxRoutineLines {
 			break
 		}
 		shape := shapeHash(text)
-		k, known := kinds[shape]
+		info, known := cache[shape]
 		if !known {
-			k = routineInfoOf(text)
-			kinds[shape] = k
+			info = routineInfoOf(text)
+			cache[shape] = info
 		}
 		inWarning = false
-		totals[k.kind]++
+		totals[info.kind]++
 		switch {
-		case k.kind == 0:
-		case k.class < skipLine:
-			counts[k]++
-			commonest[k.kind] = max(commonest[k.kind], counts[k])
-			candidates = append(candidates, candidate{line, k})
-		case totals[k.kind] > maxRepeats:
+		case info.kind == 0:
+		case info.class < skipLine:
+			counts[info]++
+			maxCounts[info.kind] = max(maxCounts[info.kind], counts[info])
+			candidates = append(candidates, candidate{line, info})
+		case totals[info.kind] > maxRepeats:
 			routine = append(routine, line)
 			repeats = append(repeats, line)
-			inWarning = k.class == warningLine
+			inWarning = info.class == warningLine
 		}
 	}
 	for i, c := range candidates {
-		// Where many lines end alike, another last word is a result: DOWN among up.
-		hasRareEnd := commonest[c.kind]*3 > totals[c.kind] && counts[c.routineInfo] < commonest[c.kind]
-		// The last line of a run names the step or the test that printed what follows.
+		// If many lines end with the same word, a different last word is a result, such as "DOWN" among "up".
+		hasRareLastWord := maxCounts[c.kind]*3 > totals[c.kind] && counts[c.routineInfo] < maxCounts[c.kind]
+		// Keep the last line of a run, because it names the step or the test that printed what follows.
 		endsRun := i+1 == len(candidates) || candidates[i+1].start > c.end+1
 		isHeading := endsRun && c.class != passLine && c.size() < minGap
-		if totals[c.kind] >= minRoutineLines && !hasRareEnd && !isHeading {
+		if totals[c.kind] >= minRoutineLines && !hasRareLastWord && !isHeading {
 			routine = append(routine, c.span)
 		}
 	}
-	return joinSpans(routine, 1), repeats // with the empty lines between them
+	return joinSpans(routine, 1), repeats // a gap of 1 includes the empty lines between routine lines
 }
 
-// shapeHash returns a hash of line in which all numbers but 0 are alike.
+// shapeHash returns a hash of line that ignores the value of each number, except for whether it
+// starts with 0.
 func shapeHash(line []byte) (hash uint32) {
 	for i, b := range line {
 		switch {
