@@ -145,7 +145,8 @@ func isOrdinary(value string) bool {
 		return true
 	case value[0] == '/': // a path, unless it is base64
 		return !looksRandom(value) || strings.Trim(value, digits+smallLetters+capitals+"/+=") != ""
-	case isLetter(value[0]) && startsWith([]byte(value[1:]), `:\`, ":/"), strings.HasPrefix(value, `\\`): // a Windows path
+	case isLetter(value[0]) && startsWith([]byte(value[1:]), `:\`, ":/"), // a Windows path with a drive
+		strings.HasPrefix(value, `\\`): // a UNC path
 		return true
 	case len(value) > maxPhrase:
 		return false
