@@ -20,8 +20,8 @@ import (
 // This file has the system calls that Linux and macOS share: starting a shell,
 // pipes, files and pseudo-terminals.
 
-// start starts a shell in a session of its own, where it has no terminal to prompt on
-// but the one that we may give it. tag is the name of the environment variable that
+// start starts a shell in a new session, so that it cannot prompt on our caller's terminal. Its
+// only terminal is pipes.pty, if that is set. tag is the name of the environment variable that
 // marks the shell's descendants.
 func (m *processManager) start(l launch, tag string, pipes *pipes) (*process, error) {
 	files := pipes.child
@@ -58,14 +58,13 @@ func (p *process) hasExited() bool {
 	return !slices.Contains(p.manager.children.reap(), p.shell)
 }
 
-// A reaper starts child processes and collects their exit statuses. It does that
-// in one goroutine, on SIGCHLD, because a blocking wait for each child would
-// take a thread for each.
+// A reaper starts child processes and collects their exit statuses. A single goroutine collects
+// them on SIGCHLD, because a blocking wait would use one thread for every child.
 type reaper struct {
 	signals chan os.Signal
 	done    <-chan struct{}
 
-	mu      sync.Mutex                        // also held during a fork, so that no child is reaped before it is known
+	mu      sync.Mutex                        // also held during a fork, so that no child is reaped too early
 	waiting map[int]chan<- syscall.WaitStatus // by pid, the children that are not yet reaped
 }
 
@@ -91,7 +90,8 @@ func (r *reaper) close() {
 func (r *reaper) start(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	pid, err := syscall.ForkExec(path, args, attr) // package os would first spend a fork on probing for pidfds
+	// Not os.StartProcess, which makes an extra fork to check whether the kernel supports pidfds.
+	pid, err := syscall.ForkExec(path, args, attr)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -113,7 +113,7 @@ func (r *reaper) reap() (running []int) {
 		}
 		return pid > 0
 	}
-	// Process 1 of a container also inherits every orphan, which would stay a zombie.
+	// Process 1 of a container also inherits every orphan, which stays a zombie unless we collect it.
 	const anyChild = -1
 	for os.Getpid() == 1 && collect(anyChild) {
 	}
@@ -125,7 +125,8 @@ func (r *reaper) reap() (running []int) {
 	return running
 }
 
-// kill sends SIGKILL to a child, unless it was reaped and its pid may be another's.
+// kill sends SIGKILL to a child. It does nothing if the child has been reaped, since its pid may
+// then belong to another process.
 func (r *reaper) kill(pid int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -138,14 +139,14 @@ const (
 	// maxRunningThreads is how many threads of a server run Go code at once, so that
 	// the number of threads it needs does not grow with the number of cores.
 	maxRunningThreads = 4
-	// spareThreads is how many threads a server starts in advance: those that run Go
-	// code, and more for system calls that block.
+	// spareThreads is how many threads a server starts in advance: maxRunningThreads for Go code,
+	// and the rest for system calls that block.
 	spareThreads = 14
 )
 
-// reserveThreads makes the runtime start all the threads that it will need. A
-// limit on processes counts threads too, and Go crashes if it cannot start one,
-// so they must exist before commands can use up that limit. Idle threads stay.
+// reserveThreads makes the runtime start all the threads that it will need. A limit on processes
+// counts threads too, and Go crashes if it cannot start a thread. So the threads must exist before
+// commands can use up that limit. The runtime keeps idle threads.
 func reserveThreads() {
 	runtime.GOMAXPROCS(min(maxRunningThreads, runtime.GOMAXPROCS(0)))
 	var started sync.WaitGroup
@@ -161,8 +162,7 @@ func reserveThreads() {
 	started.Wait()
 }
 
-// signalName returns a name such as "SIGKILL". A signal that is not listed goes by its
-// number, as in "SIG34".
+// signalName returns a name such as "SIGKILL". For a signal that is not listed it uses the number, as in "SIG34".
 func signalName(sig syscall.Signal) string {
 	name, ok := map[syscall.Signal]string{
 		syscall.SIGHUP: "HUP", syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT", syscall.SIGILL: "ILL",
@@ -193,7 +193,7 @@ func (m *processManager) startHelper(command string, stdin *os.File) (int, <-cha
 	defer runtime.KeepAlive(stdin)
 	files := []uintptr{stdin.Fd(), null.Fd(), null.Fd()}
 	// Every other descriptor is closed: it may be a lock or a pipe that we inherited.
-	const closeInChild = ^uintptr(0) // as ForkExec reads it
+	const closeInChild = ^uintptr(0) // tells ForkExec to close the descriptor
 	for end := descriptorsEnd(); len(files) < end; {
 		files = append(files, closeInChild)
 	}
@@ -202,15 +202,15 @@ func (m *processManager) startHelper(command string, stdin *os.File) (int, <-cha
 	})
 }
 
-// descriptorsEnd returns a number above that of each of our open descriptors.
+// descriptorsEnd returns a number that is greater than all of our open file descriptors.
 func descriptorsEnd() (end int) {
-	const usualLimit = 1024 // which is all that we can go by without a list
+	const usualLimit = 1024 // the best guess if the descriptors cannot be listed
 	folder, err := os.Open("/dev/fd")
 	if err != nil {
 		return usualLimit
 	}
 	defer folder.Close()
-	names, err := folder.Readdirnames(0) // ReadDir would stat each, which can fail on macOS
+	names, err := folder.Readdirnames(0) // ReadDir would stat each entry, which can fail on macOS
 	if err != nil {
 		return usualLimit
 	}
@@ -221,7 +221,7 @@ func descriptorsEnd() (end int) {
 	return end
 }
 
-// startDrain starts a reader for a pipe, which discards all that comes.
+// startDrain starts a helper process that reads a pipe to its end, and discards the data.
 func (m *processManager) startDrain(pipe *os.File) error {
 	_, _, err := m.startHelper(drainCommand, pipe)
 	return err
@@ -235,7 +235,7 @@ func interruptUntil(done <-chan struct{}, file *os.File) {
 	file.SetDeadline(time.Time{})
 }
 
-// control calls use with an open file's descriptor. Fd would make the file block.
+// control calls use with an open file's descriptor. Unlike file.Fd, it leaves the file in non-blocking mode.
 func control(file *os.File, use func(fd int) error) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
@@ -248,7 +248,7 @@ func control(file *os.File, use func(fd int) error) error {
 	return useErr
 }
 
-// ioctl makes a request of a device or pipe, which may read or fill in *argument.
+// ioctl calls ioctl(2) on a device or pipe. The request may read or fill in *argument.
 func ioctl[T any](file *os.File, request uintptr, argument *T) error {
 	return control(file, func(fd int) error {
 		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument)))
@@ -259,7 +259,7 @@ func ioctl[T any](file *os.File, request uintptr, argument *T) error {
 	})
 }
 
-// readAvailable reads what is in a pipe now, and reports whether it has ended.
+// readAvailable reads from a pipe without waiting, and reports whether the pipe has ended.
 func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	err := control(file, func(fd int) (err error) {
 		n, err = syscall.Read(fd, buffer)
@@ -268,7 +268,7 @@ func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	return max(n, 0), n <= 0 && err != syscall.EAGAIN
 }
 
-// The events of poll(2), which Linux and macOS number alike.
+// The events of poll(2), which have the same values on Linux and macOS.
 const (
 	pollIn     = 0x1
 	pollOut    = 0x4
@@ -287,10 +287,10 @@ type pollMode int
 
 const (
 	returnAtOnce pollMode = iota
-	waitForEvent          // which a signal can cut short
+	waitForEvent          // a signal can end the wait early
 )
 
-// poll returns the events that hold for file: any of those wanted, an error or a hang-up.
+// poll returns the events that have occurred on file: any of the wanted events, an error or a hang-up.
 func poll(file *os.File, wanted int16, mode pollMode) int16 {
 	request := pollRequest{wanted: wanted}
 	control(file, func(fd int) error {
@@ -304,7 +304,7 @@ func poll(file *os.File, wanted int16, mode pollMode) int16 {
 func waitUntilReadable(file *os.File) { poll(file, pollIn, waitForEvent) }
 func waitUntilWritable(file *os.File) { poll(file, pollOut, waitForEvent) }
 
-// hasLostReader reports whether a write to file would find no one at the other end.
+// hasLostReader reports whether the reading end of file has been closed.
 func hasLostReader(file *os.File) bool {
 	return poll(file, pollOut, returnAtOnce)&(pollError|pollHangUp) != 0
 }
@@ -313,10 +313,10 @@ func isBrokenPipe(err error) bool {
 	return errors.Is(err, syscall.EPIPE)
 }
 
-// isBusy is always false: on Unix, having a file open keeps no one else out.
+// isBusy is always false: on Unix, having a file open does not stop other processes from opening it.
 func isBusy(error) bool { return false }
 
-// hasUnreadBytes reports whether file is a pipe with something in it.
+// hasUnreadBytes reports whether file is a pipe or a socket with data waiting in it.
 func hasUnreadBytes(file *os.File) bool {
 	info, err := file.Stat()
 	if err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
@@ -330,7 +330,7 @@ func ownedByUser(info fs.FileInfo) bool {
 	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
-// markInUse tells every shellproxy not to remove a file, until it is closed.
+// markInUse locks a file, so that no shellproxy removes it while it is open.
 func markInUse(file *os.File) {
 	control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_SH|syscall.LOCK_NB) })
 }
@@ -346,7 +346,7 @@ func isInUse(path string) bool {
 	return err == syscall.EWOULDBLOCK
 }
 
-// keepOwner gives file the owner and group of old, where we have the right to.
+// keepOwner gives file the owner and group of old, as far as we have permission.
 func keepOwner(file *os.File, old fs.FileInfo) {
 	stat := old.Sys().(*syscall.Stat_t)
 	const unchanged = -1
@@ -359,7 +359,7 @@ func defaultDistribution() (distribution, error) {
 	return distribution{}, errors.ErrUnsupported
 }
 
-// Unix has no code page to fall back on.
+// Unix has no code pages, so these functions return zero values.
 func systemCodePage() codePage { return nil }
 func systemOEMPage() oemPage   { return oemPage{} }
 
@@ -367,10 +367,11 @@ const endOfFileKeys = "\x04" // Ctrl-D
 
 // A pty is a pseudo-terminal.
 type pty struct {
-	master   *os.File
-	keyboard *os.File // the master again, so that typing is interrupted apart from reading
-	// We hold the command's side until the shell exits, to see its mode and its
-	// queue, and so that a command may close it and open /dev/tty later.
+	master   *os.File // our side, from which the output is read
+	keyboard *os.File // a copy of master for input, so that writes and reads can be interrupted separately
+	// slave is the command's side. We keep it open until the shell exits, in order to inspect its
+	// mode and its unread input, and so that a command may close the terminal and open /dev/tty
+	// later.
 	slave *os.File
 }
 
@@ -382,9 +383,9 @@ func openPTY() (p *pty, err error) {
 	if err != nil {
 		return nil, err
 	}
-	first := os.NewFile(uintptr(fd), "/dev/ptmx")
-	defer first.Close()
-	name, err := unlockSlave(first)
+	master := os.NewFile(uintptr(fd), "/dev/ptmx")
+	defer master.Close()
+	name, err := unlockSlave(master)
 	if err != nil {
 		return nil, err
 	}
@@ -402,8 +403,8 @@ func openPTY() (p *pty, err error) {
 	return p, nil
 }
 
-// setUp sets the terminal's size and mode, and makes p.master and p.keyboard as copies
-// of the descriptor master, which the caller still has to close.
+// setUp sets the terminal's size and mode, and duplicates the descriptor master into p.master and
+// p.keyboard. The caller must still close master.
 func (p *pty) setUp(master int) (err error) {
 	size := [4]uint16{terminalRows, terminalColumns} // struct winsize, with no size in pixels
 	if err := ioctl(p.slave, syscall.TIOCSWINSZ, &size); err != nil {
@@ -417,7 +418,7 @@ func (p *pty) setUp(master int) (err error) {
 	if err := ioctl(p.slave, ioctlSetMode, &mode); err != nil {
 		return err
 	}
-	// Only a file that does not block when it is made has deadlines.
+	// An os.File supports deadlines only if its descriptor is non-blocking when the os.File is created.
 	if err := syscall.SetNonblock(master, true); err != nil {
 		return err
 	}
@@ -429,13 +430,13 @@ func (p *pty) setUp(master int) (err error) {
 	return err
 }
 
-// duplicate returns a copy of a master's descriptor, which commands do not inherit.
+// duplicate returns a copy of a terminal's master descriptor. Commands do not inherit the copy.
 func duplicate(fd int) (*os.File, error) {
-	second, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
+	copied, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
 	if errno != 0 {
 		return nil, errno
 	}
-	return os.NewFile(second, "/dev/ptmx"), nil
+	return os.NewFile(copied, "/dev/ptmx"), nil
 }
 
 // shellExited closes our copy of the command's side, so that the output can end.
@@ -446,7 +447,8 @@ func (p *pty) shellExited() {
 	}
 }
 
-// answer types the reply to a query, unless the command has let its input fill up.
+// answer types the terminal's reply to a query from the command, such as for the cursor's position.
+// It does not wait: if the input buffer is full, the reply is dropped.
 func (p *pty) answer(reply string) {
 	control(p.master, func(fd int) error {
 		_, err := syscall.Write(fd, []byte(reply))
@@ -460,8 +462,8 @@ func (p *pty) inLineMode() bool {
 	return ioctl(p.slave, ioctlGetMode, &mode) == nil && mode.Lflag&syscall.ICANON != 0
 }
 
-// echoMode tells from the terminal's mode what will echo typed input: the terminal,
-// nothing (as at a password prompt), or perhaps the program.
+// echoMode uses the terminal's mode to find what will echo typed input: the terminal, nothing (as
+// at a password prompt), or perhaps the program.
 func (p *pty) echoMode() echoMode {
 	var mode syscall.Termios
 	if err := ioctl(p.slave, ioctlGetMode, &mode); err != nil {
