@@ -16,27 +16,27 @@ import (
 	"time"
 )
 
-// This file stops a command's process tree on Unix: on request, or from a guard
-// process if shellproxy is killed. shellproxy signals only processes that a
-// command of its own started.
+// This file stops a command's process tree on Unix: on request, or from a guard process if
+// shellproxy is killed. shellproxy sends signals only to processes that its own commands started.
 
 const (
-	// stopPollInterval is how often we look whether a tree has gone.
+	// stopPollInterval is how often we check whether a tree has exited.
 	stopPollInterval = 10 * time.Millisecond
 	// killWait is how long we go on sending SIGKILL before we report survivors.
 	killWait = 500 * time.Millisecond
-	// filterWait is how long a filter waits for its shell to die, and how long it then has to print.
+	// filterWait is how long we wait for a filter's shell to exit, and later for the filter to
+	// print its output. See tree.stop.
 	filterWait = 300 * time.Millisecond
 )
 
-// A tree is all that is needed to find a command's processes.
+// A tree holds what is needed to find a command's processes.
 type tree struct {
-	shell  int    // its pid, which is also that of its session and its first group
-	tag    string // the name of an environment variable that its descendants inherit
+	shell  int    // the shell's pid, which is also the id of its session and of its process group
+	tag    string // the name of an environment variable that the shell's descendants inherit
 	reaped bool   // the shell is gone, so its pid may belong to another process by now
 }
 
-// An identity tells a process from a later one with the same pid.
+// An identity distinguishes a process from a later process with the same pid.
 type identity struct {
 	pid     int
 	started string // the start time, in the system's own form; only ever compared
@@ -56,32 +56,32 @@ type processInfo struct {
 type processLister struct {
 	read func() ([]processInfo, error) // listProcesses, unless a test sets it
 
-	mu    sync.Mutex
-	taken time.Time
-	all   []processInfo
-	err   error
+	mu       sync.Mutex
+	listedAt time.Time
+	all      []processInfo
+	err      error
 }
 
 // list returns a list that is no older than the call.
-func (c *processLister) list() ([]processInfo, error) {
+func (l *processLister) list() ([]processInfo, error) {
 	asked := time.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.taken.After(asked) {
-		c.taken = time.Now()
-		c.all, c.err = c.read()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.listedAt.After(asked) {
+		l.listedAt = time.Now()
+		l.all, l.err = l.read()
 	}
-	return c.all, c.err
+	return l.all, l.err
 }
 
-// decodeDarwinProcesses reads what macOS's sysctl returns: a kinfo_proc for each
-// process, which has no session and no environment. It is here so that it can be
-// tested on Linux. The offsets follow from xnu's sys/proc.h and sys/sysctl.h, and
-// are the same on amd64 and arm64.
+// decodeDarwinProcesses decodes the process list that sysctl returns on macOS. The list has one
+// kinfo_proc record for each process, and includes neither the session nor the environment. The
+// offsets follow from xnu's sys/proc.h and sys/sysctl.h, and are the same on amd64 and arm64. The
+// function is in this file so that it can be tested on Linux.
 func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 	const (
-		size         = 648 // of a record
-		startTimeEnd = 12  // the start time comes first
+		recordSize   = 648
+		startTimeEnd = 12 // the start time comes first
 
 		stateOffset  = 36
 		pidOffset    = 40
@@ -90,8 +90,8 @@ func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 
 		zombie = 5 // SZOMB
 	)
-	leftOver := len(records) % size
-	for record := range slices.Chunk(records[:len(records)-leftOver], size) {
+	leftOver := len(records) % recordSize
+	for record := range slices.Chunk(records[:len(records)-leftOver], recordSize) {
 		if record[stateOffset] == zombie {
 			continue
 		}
@@ -102,7 +102,8 @@ func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 			group:    number(groupOffset),
 		})
 	}
-	// Signals go by these numbers, so a layout that has changed must not be trusted.
+	// We send signals to these pids, so check that the layout has not changed: the list must
+	// include this process.
 	isSelf := func(p processInfo) bool { return p.pid == os.Getpid() && p.group == syscall.Getpgrp() }
 	if leftOver != 0 || !slices.ContainsFunc(all, isSelf) {
 		return nil, errors.New("the system's records have an unknown layout")
@@ -110,8 +111,8 @@ func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 	return all, nil
 }
 
-// members picks the tree's processes from all: those of its session, those with its
-// tag, those that were members before, and the descendants of all these. It never
+// members picks the tree's processes from all. They are the processes that are in the shell's
+// session, have the tree's tag or are listed in before, and the descendants of all these. It never
 // picks process 1, shellproxy itself, or a process in shellproxy's group.
 func (t tree) members(all, before []processInfo) []processInfo {
 	// Once another process has the shell's pid, a session with that number is not the tree's.
@@ -148,24 +149,27 @@ func (t tree) groupExists() bool {
 // A stopper ends one tree.
 type stopper struct {
 	tree
-	lister  *processLister
-	members []processInfo // as last listed, without those in spared
-	spared  []processInfo // filters that get no signal yet
-	listErr error         // why processes could not be listed
+	lister   *processLister
+	members  []processInfo // the tree's processes at the last update, without the excluded ones
+	excluded []processInfo // the filters, while the rest of the tree is being stopped
+	listErr  error         // why processes could not be listed
 }
 
-// stop ends the tree: with SIGTERM, and with SIGKILL for what is left after stopGrace.
-// It returns the pids of any processes that outlast that, and an error if processes
-// could not be listed, so that some may have been missed.
+// stop ends the tree. It sends SIGTERM, and after stopGrace it sends SIGKILL to the processes that
+// are left. It returns the pids of any survivors. It also returns an error if processes could not
+// be listed, in which case some may have been missed.
 //
-// A filter such as tail holds output until its input ends. So it is suspended while
-// the rest of the tree dies, and then gets a moment to print. But a shell that outlives
-// SIGTERM would go on to its next command, so the filters of such a shell are not spared.
+// A filter, such as tail in `make | tail`, holds its output back until its input ends. So filters
+// are suspended while the rest of the tree is stopped, and then get a short time to print. The
+// exception is a filter whose shell survives SIGTERM. That shell would go on to its next command
+// when the filter finished, so such a filter is terminated with the rest.
 func (t tree) stop(lister *processLister) (survivors []int, listErr error) {
 	s := &stopper{tree: t, lister: lister}
 	s.update()
-	filters := slices.DeleteFunc(slices.Clone(s.members), func(p processInfo) bool { return p.pid == t.shell || !isFilter(p) })
-	s.spare(filters)
+	filters := slices.DeleteFunc(slices.Clone(s.members), func(p processInfo) bool {
+		return p.pid == t.shell || !isFilter(p)
+	})
+	s.exclude(filters)
 	signalEach(filters, syscall.SIGSTOP)
 	s.terminate()
 	if len(filters) > 0 {
@@ -181,7 +185,7 @@ func (t tree) stop(lister *processLister) (survivors []int, listErr error) {
 	}
 	s.killAfterGrace()
 	if len(filters) > 0 {
-		s.spare(nil)
+		s.exclude(nil)
 		signalEach(s.members, syscall.SIGCONT)
 		s.await(filterWait, s.isGone)
 		s.terminate()
@@ -200,19 +204,19 @@ func (s *stopper) update() {
 	if err != nil && s.groupExists() {
 		// With no list, the shell's group is all that can be reached.
 		all = []processInfo{{identity: identity{pid: s.shell}, group: s.shell, session: s.shell}}
-		s.reaped = false // or members would take that entry for another process
+		s.reaped = false // otherwise tree.members would treat that entry as a reused pid
 	}
 	s.members = s.tree.members(all, s.members)
 	s.members = slices.DeleteFunc(s.members, func(p processInfo) bool {
-		return slices.ContainsFunc(s.spared, func(filter processInfo) bool { return filter.identity == p.identity })
+		return slices.ContainsFunc(s.excluded, func(filter processInfo) bool { return filter.identity == p.identity })
 	})
 }
 
-// spare sets which processes are left out of members.
-func (s *stopper) spare(filters []processInfo) {
-	if len(filters)+len(s.spared) > 0 {
-		s.members = append(s.members, s.spared...)
-		s.spared = filters
+// exclude moves filters from s.members to s.excluded. Processes that were excluded before become members again.
+func (s *stopper) exclude(filters []processInfo) {
+	if len(filters)+len(s.excluded) > 0 {
+		s.members = append(s.members, s.excluded...)
+		s.excluded = filters
 		s.update()
 	}
 }
@@ -229,13 +233,14 @@ func (s *stopper) await(limit time.Duration, isDone func() bool) {
 	}
 }
 
-// terminate sends SIGTERM only once, so that what a trap starts in order to clean up can run.
-// A suspended process acts on it only after SIGCONT.
+// terminate sends SIGTERM, and then SIGCONT, without which a suspended process would not act on it.
+// SIGTERM is not repeated, so that the cleanup commands that a trap starts can run.
 func (s *stopper) terminate() {
 	s.signal(syscall.SIGTERM)
 	s.signal(syscall.SIGCONT)
 }
 
+// killAfterGrace waits up to stopGrace for the members to exit, and then sends SIGKILL to those that are left.
 func (s *stopper) killAfterGrace() {
 	s.await(stopGrace, s.isGone)
 	s.await(killWait, func() bool {
@@ -244,12 +249,12 @@ func (s *stopper) killAfterGrace() {
 	})
 }
 
-// signal sends sig to each member once. Unless a filter is spared, the shell's group
-// gets it as a whole, which also reaches a child that is being forked.
+// signal sends sig to each member once. Unless a filter is excluded, it signals the shell's process
+// group as a whole, which also reaches a child that is being forked.
 func (s *stopper) signal(sig syscall.Signal) {
 	members := slices.Clone(s.members)
 	inGroup := func(p processInfo) bool { return p.group == s.shell }
-	if s.shell > 1 && len(s.spared) == 0 && slices.ContainsFunc(members, inGroup) {
+	if s.shell > 1 && len(s.excluded) == 0 && slices.ContainsFunc(members, inGroup) {
 		syscall.Kill(-s.shell, sig)
 		members = slices.DeleteFunc(members, inGroup)
 	}
@@ -264,19 +269,19 @@ func signalEach(processes []processInfo, signals ...syscall.Signal) {
 	}
 }
 
-// guardCommand is the hidden subcommand of the guard.
+// guardCommand is the hidden subcommand that runs the guard. See processManager.
 const guardCommand = "__guard"
 
-// guardAfter is the age at which a command gets a guard. Quicker ones do not
-// pay for starting it.
+// guardAfter is how long a command runs before it is guarded. Quicker commands avoid the cost of
+// starting the guard.
 const guardAfter = 100 * time.Millisecond
 
-// A process is a shell that we started. Its manager's lock guards reaped and released.
+// A process is a shell that we started. manager.mu protects reaped and released.
 type process struct {
 	manager *processManager
 	status  <-chan syscall.WaitStatus
 	tree
-	released bool // it no longer needs a guard
+	released bool // the command has ended, and no longer needs the guard
 }
 
 // A processManager starts and stops commands, and keeps the guard up to date.
@@ -287,12 +292,12 @@ type process struct {
 type processManager struct {
 	children *reaper
 	lister   processLister
-	// withWriteLimit calls start so that the process which it starts has any limit on writes.
+	// withWriteLimit calls start. If writes are limited, the process that start creates inherits the limit.
 	withWriteLimit func(start func() error) error
 
 	mu          sync.Mutex
 	guarded     map[*process]bool
-	guard       int // its pid, or 0
+	guard       int // the guard's pid, or 0 if it is not running
 	guardExited <-chan syscall.WaitStatus
 	pipe        *os.File // to the guard
 }
@@ -313,8 +318,9 @@ func (m *processManager) close() {
 	m.children.close()
 }
 
-// startGuard makes sure that p's process tree is killed if shellproxy dies. Call
-// release once the command has ended.
+// startGuard makes sure that p's process tree is stopped if shellproxy dies, once the command has
+// run for guardAfter. It calls note if the guard cannot be started. Call release once the command
+// has ended.
 func (p *process) startGuard(note func(string, ...any)) (release func()) {
 	m := p.manager
 	timer := time.AfterFunc(guardAfter, func() {
@@ -328,8 +334,8 @@ func (p *process) startGuard(note func(string, ...any)) (release func()) {
 	}
 }
 
-// guardTree tells the guard of p's tree, unless p was released. If no guard is
-// running, it starts one, and tells it of every guarded tree.
+// guardTree sends p's tree to the guard, unless p was released. If no guard is running, it starts a
+// guard, and sends it every guarded tree.
 func (m *processManager) guardTree(p *process) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -360,8 +366,8 @@ func (m *processManager) guardTree(p *process) error {
 	return nil
 }
 
-// forgetTree releases p, so that the guard leaves its tree alone. The guard ends with
-// the last tree.
+// forgetTree releases p, so that the guard leaves its tree alone. If that was the last guarded
+// tree, it ends the guard.
 func (m *processManager) forgetTree(p *process) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -388,15 +394,15 @@ func (m *processManager) markReaped(p *process) {
 	}
 }
 
-// sendToGuard sends the guard a tree's new state. A tree with no shell is one to forget.
+// sendToGuard sends a tree's new state to the guard. If t.shell is 0, the guard forgets the tree.
 // The caller holds m.mu.
 func (m *processManager) sendToGuard(t tree) error {
 	_, err := fmt.Fprintln(m.pipe, t.tag, t.shell, t.reaped)
 	return err
 }
 
-// endGuard ends the guard, if there is one. It kills it before closing its pipe, so
-// that the guard stops nothing. The caller holds m.mu.
+// endGuard ends the guard, if it is running. It kills the guard before closing the pipe, since a
+// guard that saw the pipe close would stop its trees. The caller holds m.mu.
 func (m *processManager) endGuard() {
 	if m.guard != 0 {
 		m.children.kill(m.guard)
@@ -416,7 +422,7 @@ func (p *process) stop() (survivors []int, listErr error) {
 	return t.stop(&m.lister)
 }
 
-// runHelper runs this system's hidden subcommand, if args name that.
+// runHelper runs the guard if args is guardCommand. isHelper reports whether it did.
 func runHelper(args []string, stdin *os.File) (status int, isHelper bool, err error) {
 	if !slices.Equal(args, []string{guardCommand}) {
 		return 0, false, nil
@@ -425,11 +431,11 @@ func runHelper(args []string, stdin *os.File) (status int, isHelper bool, err er
 	return 0, true, nil
 }
 
-// runGuard is the guard process. It reads the states of trees until orders ends,
-// and then stops those that it was not told to forget.
-func runGuard(orders io.Reader) {
+// runGuard is the main function of the guard. It reads the states of trees until updates ends, and
+// then stops every tree that it was not told to forget.
+func runGuard(updates io.Reader) {
 	trees := make(map[string]tree)
-	lines := bufio.NewScanner(orders)
+	lines := bufio.NewScanner(updates)
 	for lines.Scan() {
 		var t tree
 		if _, err := fmt.Sscan(lines.Text(), &t.tag, &t.shell, &t.reaped); err == nil && t.shell > 1 {
@@ -438,13 +444,13 @@ func runGuard(orders io.Reader) {
 			delete(trees, t.tag)
 		}
 	}
-	shared := processLister{read: listProcesses}
+	lister := processLister{read: listProcesses}
 	var stopping sync.WaitGroup
 	for _, t := range trees {
 		stopping.Add(1)
 		go func() {
 			defer stopping.Done()
-			t.stop(&shared)
+			t.stop(&lister)
 		}()
 	}
 	stopping.Wait()
