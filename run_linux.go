@@ -25,13 +25,13 @@ const (
 	ioctlUnreadBytes = syscall.TIOCINQ
 )
 
-// ownExecutable names this very program, even after an upgrade has replaced its file.
+// ownExecutable returns a path to the running program. The path works even after an upgrade has
+// replaced the file.
 func ownExecutable() (string, error) {
 	return "/proc/self/exe", nil
 }
 
-// pollOne asks the system about one descriptor, and leaves the answer in
-// request.events.
+// pollOne polls one descriptor, and stores the result in request.events.
 func pollOne(request *pollRequest, mode pollMode) {
 	var timeout *syscall.Timespec // nil is no limit
 	if mode == returnAtOnce {
@@ -40,8 +40,8 @@ func pollOne(request *pollRequest, mode pollMode) {
 	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
 }
 
-// widenPipe lets a pipe's writer get further ahead, so that the two ends wake
-// each other less often. On any other file it does nothing.
+// widenPipe enlarges a pipe's buffer, so that the writer and the reader wake each other less often.
+// On any other kind of file it does nothing.
 func widenPipe(file *os.File) {
 	control(file, func(fd int) error {
 		syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_SETPIPE_SZ, maxPipe)
@@ -85,10 +85,10 @@ func listProcesses() (all []processInfo, err error) {
 	return all, err
 }
 
-// readProcess describes a process, unless it has exited. One whose environment we may
-// not read has no tags.
+// readProcess describes a process, unless it has exited. If we may not read its environment, it has no tags.
 func readProcess(pid int) (p processInfo, alive bool) {
-	// The fields of proc_pid_stat(5) that follow the name, which may hold anything.
+	// These are indexes of the fields of proc_pid_stat(5), counted from the end of the process
+	// name. The name itself may contain spaces and parentheses.
 	const (
 		state   = 0
 		parent  = 1
@@ -134,8 +134,9 @@ func isFilter(p processInfo) bool {
 	input, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.pid))
 	shellsInput, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.parent))
 	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", p.pid))
-	isStage := strings.HasPrefix(input, "pipe:") && input != shellsInput && err == nil && output.Mode()&fs.ModeNamedPipe != 0
-	return isStage && filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments)
+	readsPipeline := strings.HasPrefix(input, "pipe:") && input != shellsInput
+	writesPipe := err == nil && output.Mode()&fs.ModeNamedPipe != 0
+	return readsPipeline && writesPipe && filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments)
 }
 
 // Landlock's system calls and rights, from the kernel's linux/landlock.h.
@@ -151,33 +152,34 @@ const (
 	landlockTruncate      = 1 << 14 // since ABI 3, before which any file could be emptied
 	landlockChange        = landlockWriteFile | landlockRemoveAndMake | landlockRefer | landlockTruncate
 
-	// minLandlockABI is the first that has all the rights in landlockChange.
+	// minLandlockABI is the first version that has all the rights in landlockChange.
 	minLandlockABI = 3
 )
 
 // openPathOnly is O_PATH, which opens a file only in order to refer to it.
 const openPathOnly = 0x200000
 
-// A writeLimit starts processes that can change files only beneath some folders.
+// A writeLimit starts processes that can change files only beneath certain folders.
 //
-// Landlock binds the thread that asks for it, for good, and all that the thread
-// starts. So one thread is set aside for starting shells, and the rest of
-// shellproxy stays free. It is kept between commands, since at a limit on
-// processes no new thread could be made.
+// Landlock permanently restricts the thread that asks for it, and every process that the thread
+// starts. So one thread is set aside for starting shells, and the rest of shellproxy stays
+// unrestricted. The thread is kept between commands, since no new thread can be created once the
+// limit on processes is reached.
 type writeLimit struct {
-	folders []string // real paths
+	folders []string // paths without symbolic links
 
-	mu     sync.Mutex
-	bound  []fs.FileInfo // what each folder was when the thread was bound; nil if it was missing
-	thread chan<- func()
-	// held keeps the bound folders open. On 9p, as for a Windows drive under WSL, a
-	// folder that no one has open may get a new inode, which its rule does not cover.
-	held []*os.File
+	mu      sync.Mutex
+	allowed []fs.FileInfo // each folder at the time when the thread was restricted; nil if it was missing
+	thread  chan<- func() // runs functions on the restricted thread
+	// openFolders keeps the allowed folders open. On the 9p file system, which WSL uses for Windows
+	// drives, a folder that is not open may get a new inode, and the Landlock rule does not cover
+	// that inode.
+	openFolders []*os.File
 }
 
-// limitWrites lets the shells that m starts from now on change files only beneath
-// folders, which are real paths, and /dev/shm. It fails if the kernel cannot enforce
-// that.
+// limitWrites restricts the shells that m starts from now on, so that they can change files only
+// beneath folders and /dev/shm. The folders must be paths without symbolic links. It fails if the
+// kernel cannot enforce the limit.
 func (m *processManager) limitWrites(folders []string) error {
 	const askVersion = 1 // LANDLOCK_CREATE_RULESET_VERSION
 	abi, _, errno := syscall.Syscall(sysLandlockCreateRuleset, 0, 0, askVersion)
@@ -193,47 +195,50 @@ func (m *processManager) limitWrites(folders []string) error {
 	return limit.run(func() error { return nil })
 }
 
-// run calls start on the bound thread. A rule belongs to a folder and not to its
-// name, so a new thread is bound if a folder was removed and made again.
+// run calls start on the restricted thread. A Landlock rule applies to a folder and not to its
+// path. So if a folder was removed and created again, run first replaces the thread with a newly
+// restricted one.
 func (l *writeLimit) run(start func() error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := make([]fs.FileInfo, len(l.folders))
 	for i, folder := range l.folders {
-		// A command may have put a link in the place of a folder within another.
+		// If one folder is inside another, a command may have replaced it with a symbolic link. Do
+		// not follow that link.
 		if real, _ := filepath.EvalSymlinks(folder); real == folder {
 			now[i], _ = os.Stat(folder)
 		}
 	}
-	stillCovered := func(current, bound fs.FileInfo) bool { return current == nil || os.SameFile(current, bound) }
-	if !slices.EqualFunc(now, l.bound, stillCovered) {
+	stillCovered := func(current, allowed fs.FileInfo) bool { return current == nil || os.SameFile(current, allowed) }
+	if !slices.EqualFunc(now, l.allowed, stillCovered) {
 		if l.thread != nil {
 			close(l.thread)
 		}
 		l.thread = startOwnThread()
-		l.bound = nil // so that the next call tries again if this one fails
-		l.hold(now)
-		if err := l.onThread(func() error { return restrictThread(l.held) }); err != nil {
+		l.allowed = nil // so that the next call tries again if this one fails
+		l.reopen(now)
+		if err := l.onThread(func() error { return restrictThread(l.openFolders) }); err != nil {
 			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
 		}
-		l.bound = now
+		l.allowed = now
 	}
 	return l.onThread(start)
 }
 
-// hold opens each folder that is still the one described, in place of those that were held.
-func (l *writeLimit) hold(described []fs.FileInfo) {
-	for _, old := range l.held {
-		defer old.Close() // only then, since running commands rely on them
+// reopen replaces l.openFolders. It leaves out any folder that is missing, or no longer matches its
+// entry in expected.
+func (l *writeLimit) reopen(expected []fs.FileInfo) {
+	for _, old := range l.openFolders {
+		defer old.Close() // only after reopening, since running commands need the folders to stay open
 	}
-	l.held = nil
+	l.openFolders = nil
 	for i, path := range l.folders {
 		folder, err := os.OpenFile(path, openPathOnly, 0)
 		if err != nil {
 			continue
 		}
-		if info, err := folder.Stat(); err == nil && os.SameFile(info, described[i]) {
-			l.held = append(l.held, folder)
+		if info, err := folder.Stat(); err == nil && os.SameFile(info, expected[i]) {
+			l.openFolders = append(l.openFolders, folder)
 		} else {
 			folder.Close()
 		}
@@ -247,8 +252,8 @@ func (l *writeLimit) onThread(work func() error) error {
 	return <-done
 }
 
-// startOwnThread returns a channel whose functions run on one thread, which runs
-// nothing else and ends when the channel is closed.
+// startOwnThread starts a thread that runs the functions sent on the returned channel, and nothing
+// else. The thread ends when the channel is closed.
 func startOwnThread() chan<- func() {
 	work := make(chan func())
 	go func() {
@@ -274,7 +279,7 @@ func restrictThread(folders []*os.File) error {
 		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
 	}
 	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
-		if device, missing := os.OpenFile(path, openPathOnly, 0); missing == nil {
+		if device, openErr := os.OpenFile(path, openPathOnly, 0); openErr == nil {
 			err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile))
 			device.Close()
 		}
@@ -282,7 +287,7 @@ func restrictThread(folders []*os.File) error {
 	if err != nil {
 		return err
 	}
-	// Landlock demands this, so that a setuid program such as sudo cannot be misled.
+	// Landlock requires this, so that a setuid program such as sudo cannot be misled.
 	const noNewPrivileges = 38 // PR_SET_NO_NEW_PRIVS
 	if _, _, errno := syscall.Syscall6(syscall.SYS_PRCTL, noNewPrivileges, 1, 0, 0, 0, 0); errno != 0 {
 		return errno
@@ -293,7 +298,7 @@ func restrictThread(folders []*os.File) error {
 	return nil
 }
 
-// allowBeneath adds a rule to a Landlock ruleset, which grants rights on a file and all beneath it.
+// allowBeneath adds a rule to a Landlock ruleset. The rule grants rights on a file and on everything beneath it.
 func allowBeneath(ruleset uintptr, file *os.File, rights uint64) error {
 	const pathBeneath = 1 // LANDLOCK_RULE_PATH_BENEATH
 	rule := struct {
