@@ -20,8 +20,7 @@ func ownExecutable() (string, error) {
 	return os.Executable()
 }
 
-// pollOne asks the system about one descriptor, and leaves the answer in
-// request.events.
+// pollOne polls one descriptor, and stores the result in request.events.
 func pollOne(request *pollRequest, mode pollMode) {
 	timeout := 0
 	if mode == waitForEvent {
@@ -46,7 +45,7 @@ func unlockSlave(master *os.File) (string, error) {
 	return string(bytes.TrimRight(name[:], "\x00")), nil
 }
 
-// adjustMode keeps the end-of-file that we type out of the output, where macOS would echo it.
+// adjustMode lets a backspace erase a whole character, and stops macOS from echoing the end-of-file that we type.
 func adjustMode(mode *syscall.Termios) {
 	mode.Iflag |= syscall.IUTF8
 	mode.Lflag &^= syscall.ECHOCTL
@@ -59,8 +58,9 @@ const (
 	maxProcessListSize   = 1 << 28 // more processes than macOS has pids
 )
 
-// listProcesses returns the live processes, without their tags, which it cannot see.
-// It asks the kernel, since agents' sandboxes refuse to run ps, which is setuid.
+// listProcesses returns the live processes. They have no tags, since the kernel's list does not
+// include environments. It does not run ps, because ps is setuid and agents' sandboxes refuse to
+// run it.
 func listProcesses() ([]processInfo, error) {
 	name := [...]int32{1, 14, 0} // CTL_KERN, KERN_PROC, KERN_PROC_ALL
 	for size := uintptr(firstProcessListSize); ; size *= 2 {
@@ -86,5 +86,5 @@ func (*processManager) limitWrites([]string) error {
 	return errors.New("it needs Linux's Landlock, which macOS lacks")
 }
 
-// isFilter is always false. Without /proc, it cannot be seen whether a process writes a file.
+// isFilter is always false. Without /proc, we cannot check whether a process writes to a file.
 func isFilter(processInfo) bool { return false }
