@@ -19,8 +19,7 @@ import (
 	"unsafe"
 )
 
-// This file has the system calls of Windows: Job Objects, pipes, the registry
-// and the code page.
+// This file has the system calls of Windows: Job Objects, pipes, the registry, code pages and pseudo-consoles.
 
 var (
 	createJobObject           = kernel32.NewProc("CreateJobObjectW")
@@ -35,28 +34,28 @@ var (
 const (
 	createSuspended = 0x00000004
 	detachedProcess = 0x00000008
-	createNoWindow  = 0x08000000 // and a console of its own, whose code page is not our caller's
+	createNoWindow  = 0x08000000 // the process gets a hidden console, and does not share our caller's code page
 
 	// The limits of a Job Object.
 	noJobLimits    = 0
 	killOnJobClose = 0x2000
 
-	// maxListedMembers is how many of a tree's pids we ask for: enough to tell whether
-	// any process is left, and to name some.
+	// maxListedMembers is how many of a tree's pids we ask for: enough to see whether any process
+	// is left, and to list some in a note.
 	maxListedMembers = 64
 
-	// retryInterval is how often we repeat what Windows gives no way to wait for.
+	// retryInterval is how often we poll or retry where Windows gives no way to wait.
 	retryInterval = 5 * time.Millisecond
 )
 
 // A process is a shell that we started, and the Job Object that holds its tree.
 type process struct {
 	shell, tree syscall.Handle
-	waited      atomic.Bool // wait has finished with shell
+	waited      atomic.Bool // wait has returned, so the shell handle can be closed
 }
 
-// start starts a shell in a Job Object of its own. The shell is suspended until it has
-// joined that, or an early child would escape.
+// start starts a shell in a new Job Object. The shell is suspended until it is in the Job Object,
+// so that none of its children can start outside it.
 func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error) {
 	tree, _, err := createJobObject.Call(0, 0)
 	if tree == 0 {
@@ -96,7 +95,7 @@ func startWithFiles(files [3]*os.File, l launch, flags uint32) (syscall.Handle, 
 
 // confineAndResume puts the suspended shell in its Job Object, and then lets it run.
 func (p *process) confineAndResume() error {
-	if err := p.setLimits(killOnJobClose); err != nil { // which covers our own death
+	if err := p.setLimits(killOnJobClose); err != nil { // so that the tree is killed if shellproxy dies
 		return err
 	}
 	if ok, _, err := assignProcessToJobObject.Call(uintptr(p.tree), uintptr(p.shell)); ok == 0 {
@@ -178,8 +177,7 @@ func (p *process) hasExited() bool {
 	return event == syscall.WAIT_OBJECT_0
 }
 
-// stop ends p's tree at once, since Windows has no SIGTERM, and returns the
-// pids of any processes that outlast it.
+// stop ends p's tree at once, since Windows has no SIGTERM. It returns the pids of any survivors.
 func (p *process) stop() (survivors []int, listErr error) {
 	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	end := time.Now().Add(stopGrace)
@@ -189,9 +187,9 @@ func (p *process) stop() (survivors []int, listErr error) {
 	return p.members(), nil
 }
 
-// startDrain starts a reader for a pipe, which discards all that comes. It is a
-// copy of this program that can outlive it, and holds none of our caller's
-// streams or directories.
+// startDrain starts a helper process that reads a pipe to its end, and discards the data. The
+// helper is a copy of this program that can outlive us, and holds none of our caller's streams or
+// directories.
 func (*processManager) startDrain(pipe *os.File) error {
 	path, err := os.Executable()
 	if err != nil {
@@ -204,8 +202,9 @@ func (*processManager) startDrain(pipe *os.File) error {
 	return helper.Start()
 }
 
-// interruptUntil makes reads and writes of file fail until done is closed.
-// Pipes have no deadlines, and one cancellation can come before the read.
+// interruptUntil makes reads and writes of file fail until done is closed. Windows pipes have no
+// deadlines, so it cancels their I/O. It does so repeatedly, since a single cancellation could come
+// before the read starts.
 func interruptUntil(done <-chan struct{}, file *os.File) {
 	raw, err := file.SyscallConn()
 	for err == nil && !isClosed(done) {
@@ -214,7 +213,7 @@ func interruptUntil(done <-chan struct{}, file *os.File) {
 	}
 }
 
-// readAvailable reads what is in a pipe now, and reports whether it has ended.
+// readAvailable reads from a pipe without waiting, and reports whether the pipe has ended.
 func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	var waiting uint32
 	ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
@@ -228,11 +227,11 @@ func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	return n, err != nil
 }
 
-// Windows cannot tell these without reading or writing.
+// On Windows, these functions always report false: we cannot find out without reading or writing.
 func hasLostReader(*os.File) bool  { return false }
 func hasUnreadBytes(*os.File) bool { return false }
 
-// ownedByUser is true of all in the temporary folder, which is the user's own.
+// ownedByUser is always true, since on Windows each user has a separate temporary folder.
 func ownedByUser(fs.FileInfo) bool { return true }
 
 // markInUse has nothing to do: isInUse sees any handle to a file.
@@ -262,16 +261,16 @@ func isBrokenPipe(err error) bool {
 	return errors.Is(err, syscall.ERROR_BROKEN_PIPE) || errors.Is(err, noData) || errors.Is(err, notConnected)
 }
 
-// Windows has no need of these.
+// These functions are needed only on Unix.
 func widenPipe(*os.File)         {}
 func waitUntilReadable(*os.File) {}
 func waitUntilWritable(*os.File) {}
 func reserveThreads()            {}
 
-// keepOwner has nothing to do: a new file takes its access from its folder.
+// keepOwner has nothing to do: a new file inherits its permissions from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}
 
-// Windows always loads these two from System32, never from the search path.
+// Windows always loads these two DLLs from System32, never from the search path.
 var (
 	kernel32 = syscall.NewLazyDLL("kernel32.dll")
 	ntdll    = syscall.NewLazyDLL("ntdll.dll")
@@ -283,8 +282,8 @@ var (
 
 const wslRegistryKey = `Software\Microsoft\Windows\CurrentVersion\Lxss`
 
-// defaultDistribution reads the user's default WSL distribution from the registry,
-// which starts no process.
+// defaultDistribution returns the user's default WSL distribution. It reads the registry, to avoid
+// starting a process.
 func defaultDistribution() (distribution, error) {
 	id, err := registryValue(wslRegistryKey, "DefaultDistribution")
 	if err != nil {
@@ -301,12 +300,13 @@ func defaultDistribution() (distribution, error) {
 	return distribution{name: syscall.UTF16ToString(name), installed: installed}, nil
 }
 
-// wideText returns text in the form that Windows' calls take. Unlike syscall.UTF16PtrFromString, it allows NULs.
+// wideText returns text as a NUL-terminated UTF-16 string. Unlike syscall.UTF16PtrFromString, it
+// allows NULs in text.
 func wideText(text string) *uint16 {
 	return &utf16.Encode([]rune(text + "\x00"))[0]
 }
 
-// registryValue reads a short string or a number of the current user's.
+// registryValue reads a short string or a number from a key under HKEY_CURRENT_USER.
 func registryValue(path, name string) ([]uint16, error) {
 	var key syscall.Handle
 	if err := syscall.RegOpenKeyEx(syscall.HKEY_CURRENT_USER, wideText(path), 0, syscall.KEY_READ, &key); err != nil {
@@ -318,7 +318,7 @@ func registryValue(path, name string) ([]uint16, error) {
 	return value, syscall.RegQueryValueEx(key, wideText(name), nil, nil, (*byte)(unsafe.Pointer(&value[0])), &size)
 }
 
-// systemCodePage returns the OEM code page, which programs write to a pipe.
+// systemCodePage returns a decoder for the OEM code page, which console programs use when they write to a pipe.
 func systemCodePage() codePage {
 	page, _, _ := getOEMCP.Call()
 	return func(line []byte) ([]byte, bool) {
@@ -334,15 +334,17 @@ func systemCodePage() codePage {
 	}
 }
 
-// systemOEMPage returns the number of the OEM code page, and a way to write text in it.
+// systemOEMPage returns the number of the OEM code page, and an encoder for it.
 func systemOEMPage() oemPage {
 	page, _, _ := getOEMCP.Call()
 	return oemPage{int(page), func(text string) (string, bool) {
 		encoded := make([]byte, 2*len(text))
-		n, _, _ := wideCharToMultiByte.Call(page, 0, uintptr(unsafe.Pointer(wideText(text))), uintptr(windowsLength(text)),
+		n, _, _ := wideCharToMultiByte.Call(page, 0,
+			uintptr(unsafe.Pointer(wideText(text))), uintptr(windowsLength(text)),
 			uintptr(unsafe.Pointer(&encoded[0])), uintptr(len(encoded)), 0, 0)
 		encoded = encoded[:int32(n)]
-		// Windows replaces a character that the page lacks by a similar one, or by a question mark.
+		// Windows replaces a character that the page lacks with a similar character or a question
+		// mark. Decode the result to detect that.
 		decoded, _ := systemCodePage()(encoded)
 		return string(encoded), string(decoded) == text
 	}}
@@ -401,8 +403,9 @@ func openPTY() (*pty, error) {
 	return p, nil
 }
 
-// startSuspended starts a copy of this program in the console, which then starts
-// the shell: see runHelper. syscall.StartProcess cannot name a console.
+// startSuspended starts a suspended copy of this program in the console. That copy then starts the
+// shell: see runHelper. It calls CreateProcess, since syscall.StartProcess cannot attach a
+// pseudo-console.
 func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 	const (
 		pseudoConsoleAttribute = 0x00020016 // PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE
@@ -445,7 +448,7 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 	line := commandLineOf([]string{programName, consoleCommand, l.path, shellLine})
 	variables := l.env.list()
 	byName := func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }
-	slices.SortFunc(variables, byName) // as Windows asks
+	slices.SortFunc(variables, byName) // Windows requires a sorted environment
 	environmentBlock := wideText(strings.Join(variables, "\x00") + "\x00")
 	var started syscall.ProcessInformation
 	err = syscall.CreateProcess(wideText(self), wideText(line), nil, nil, inheritHandles, creationFlags,
@@ -467,10 +470,12 @@ func commandLineOf(args []string) string {
 	return strings.Join(quoted, " ")
 }
 
-// runHelper runs this system's hidden subcommand, if args name that. As the first
-// process of a pseudo-console, it does what only a process inside can: it opens
-// the console for the shell, sets it to UTF-8, and turns Ctrl-C on, which our
-// caller may have turned off for its children.
+// runHelper runs consoleCommand if args ask for it. isHelper reports whether it did.
+//
+// That subcommand is the first process in a pseudo-console, and does what only a process inside the
+// console can do. It sets the console to UTF-8, and turns on Ctrl-C, which our caller may have
+// turned off for its children. Then it opens the console, runs the shell on it, and returns the
+// shell's exit code.
 func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error) {
 	if len(args) != 3 || args[0] != consoleCommand {
 		return 0, false, nil
@@ -494,21 +499,22 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	return (&process{shell: shell}).wait().code, true, nil
 }
 
-// shellExited closes the console, since its output does not end by itself. It
-// may be called on nil, and more than once. Nothing waits for the closing, which
-// on some versions lasts until the output has been read or closed.
+// shellExited closes the console, since the console's output does not end by itself. It may be
+// called on nil, and more than once. It does not wait, because on some versions of Windows the
+// close blocks until the output has been read or closed.
 func (p *pty) shellExited() {
 	if p != nil {
 		p.closing.Do(func() { go closePseudoConsole.Call(p.console) })
 	}
 }
 
-// answer types the reply to a query. The write ends, at the latest, with the console.
+// answer types the terminal's reply to a query from the command, such as for the cursor's position.
+// It does not wait. A write that blocks ends when the console is closed.
 func (p *pty) answer(reply string) {
 	go p.keyboard.WriteString(reply)
 }
 
-// From outside, a console's mode and its queue of input cannot be seen.
+// A console's mode and its unread input cannot be inspected from outside the console.
 func (*pty) echoMode() echoMode   { return programEcho }
 func (*pty) inLineMode() bool     { return false }
 func (*pty) hasUnreadInput() bool { return false }
