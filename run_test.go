@@ -18,22 +18,28 @@ import (
 	"unicode/utf8"
 )
 
-// wholeFamily returns a command that starts children in each way that can be
-// followed on this system, and their names.
+// This file tests running a command on every system: stopping it, reading its output,
+// writing its input, and storing and cutting its text.
+
+// wholeFamily returns a command that starts one child in each way that shellproxy can track on this
+// system, and the names of those children.
 func wholeFamily(t *testing.T) (command string, names []string) {
 	if onWindows {
 		return "child spawn - live orphan & cmd /c child live plain", []string{"orphan", "plain"}
 	}
-	command = "child ignore - live stubborn & env -i \"$(command -v child)\" live unmarked & (set -m; child live regrouped >/dev/null 2>&1 &); "
+	command = "child ignore - live stubborn & env -i \"$(command -v child)\" live unmarked & " +
+		"(set -m; child live regrouped >/dev/null 2>&1 &); "
 	names = []string{"stubborn", "unmarked", "regrouped", "plain"}
 	if runtime.GOOS == "linux" {
 		need(t, "setsid")
-		command += "(setsid child live daemon >/dev/null 2>&1 &); shellproxy run '(setsid child live nested >/dev/null 2>&1 &)' >/dev/null; "
+		command += "(setsid child live daemon >/dev/null 2>&1 &); " +
+			"shellproxy run '(setsid child live nested >/dev/null 2>&1 &)' >/dev/null; "
 		names = append(names, "daemon", "nested")
 	}
 	return command + "child live plain; :", names
 }
 
+// start starts cmd, and kills it when the test ends.
 func start(t *testing.T, cmd *exec.Cmd) {
 	check(cmd.Start())
 	t.Cleanup(func() {
@@ -46,9 +52,11 @@ func TestStripPrintsWhatItHoldsAtASignal(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	cmd := newWorkplace(t).command("strip")
-	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	in := must(cmd.StdinPipe())
+	out := must(cmd.StdoutPipe())
 	start(t, cmd)
-	// Small enough to arrive whole, and long enough for a first byte to show that it has.
+	// The text is small enough to arrive in one read, and long enough that strip prints some of it
+	// at once. So the first byte of output shows that all the text has arrived.
 	text := strings.Repeat("a\n", pipeRows+10)
 	must(io.WriteString(in, text))
 	must(out.Read(make([]byte, 1)))
@@ -67,7 +75,8 @@ func TestRunSignalEndsTheTree(t *testing.T) {
 			command, names := wholeFamily(t)
 			bystander := w.command("run", "child live bystander")
 			start(t, bystander)
-			cmd, out := w.command("run", "printf before; "+command), new(strings.Builder)
+			cmd := w.command("run", "printf before; "+command)
+			out := new(strings.Builder)
 			cmd.Stdout = out
 			start(t, cmd)
 			w.awaitAlive(t, append(names, "bystander")...)
@@ -77,7 +86,8 @@ func TestRunSignalEndsTheTree(t *testing.T) {
 			var res result
 			check(json.Unmarshal([]byte(out.String()), &res))
 			equal(t, "stdout", res.Stdout, "before")
-			equal(t, "exit code and status", [2]int{*res.ExitCode, cmd.ProcessState.ExitCode()}, [2]int{128 + int(sig), 128 + int(sig)})
+			equal(t, "exit code", *res.ExitCode, 128+int(sig))
+			equal(t, "status", cmd.ProcessState.ExitCode(), 128+int(sig))
 			contains(t, strings.Join(res.Notes, ""), sig.String())
 			for _, name := range names {
 				equal(t, name+" is alive", isAlive(w.path(name)), false)
@@ -101,7 +111,10 @@ func TestRunKilledLeavesNoStrays(t *testing.T) {
 
 func TestRunStopsWhenStdoutCloses(t *testing.T) {
 	unixOnly(t)
-	for name, command := range map[string]string{"quiet": "child live it", "writing": "child live it & child await it; yes"} {
+	for name, command := range map[string]string{
+		"quiet":   "child live it",
+		"writing": "child live it & child await it; yes",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorkplace(t)
@@ -136,28 +149,28 @@ func TestRunLosesNothingToASlowReader(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	w := newWorkplace(t)
-	// More than our stdout's pipe holds, so that the rest waits in the command's.
+	// The output is larger than shellproxy's stdout pipe, so the rest waits in the command's pipe.
 	cmd := w.command("run", "--output", "text", "seq 17000; child live holder &")
 	cmd.Stderr = nil
 	out := must(cmd.StdoutPipe())
 	start(t, cmd)
-	time.Sleep(lingerLimit + 2*lingerSilence) // the slowness itself
+	time.Sleep(lingerLimit + 2*lingerSilence) // this is the slow reader
 	equal(t, "stdout", string(must(io.ReadAll(out))), numberedLines(17000))
 	equal(t, "error", cmd.Wait(), nil)
 }
 
-func TestRunLosesNothingOfAChildToASlowReader(t *testing.T) {
+func TestRunLosesNoChildOutputToASlowReader(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	w := newWorkplace(t)
-	// The child fills our stdout and its own pipe before the shell exits, and has much more to write.
+	// The child fills shellproxy's stdout and its own pipe before the shell exits, and has much more to write.
 	cmd := w.command("run", "--output", "text", "seq 100000 & child await full")
 	out := must(cmd.StdoutPipe())
 	start(t, cmd)
 	first := make([]byte, 1)
 	must(out.Read(first))
 	w.touch("full")
-	time.Sleep(lingerLimit + 2*lingerSilence) // the slowness itself
+	time.Sleep(lingerLimit + 2*lingerSilence) // this is the slow reader
 	equal(t, "stdout", string(first)+string(must(io.ReadAll(out))), numberedLines(100_000))
 }
 
@@ -173,7 +186,8 @@ func TestRunLongCommand(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	w := newWorkplace(t)
-	res := connect(t, w).result("run_command", args{"command": "wc -c <<'E' | tr -d ' '\n" + strings.Repeat("x", 300_000) + "\nE\ncat", "stdin": "input"})
+	command := "wc -c <<'E' | tr -d ' '\n" + strings.Repeat("x", 300_000) + "\nE\ncat"
+	res := connect(t, w).result("run_command", args{"command": command, "stdin": "input"})
 	equal(t, "stdout", res.Stdout, "300001\ninput")
 	equal(t, "files left", len(must(os.ReadDir(string(w)))), 0)
 }
@@ -195,15 +209,15 @@ func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
 	in := newInput(ours, nil)
 	in.start(func() {})
 	defer in.close()
-	always := context.Background()
-	briefly, giveUp := context.WithCancel(always)
-	in.send(always, inputPiece{data: []byte(strings.Repeat("x", 2*maxPipe) + "A")}) // it blocks the queue
-	in.send(always, inputPiece{data: []byte("B")})
-	third := in.send(briefly, inputPiece{data: []byte("C")})
+	background := context.Background()
+	cancellable, giveUp := context.WithCancel(background)
+	in.send(background, inputPiece{data: []byte(strings.Repeat("x", 2*maxPipe) + "A")}) // it blocks the queue
+	in.send(background, inputPiece{data: []byte("B")})
+	third := in.send(cancellable, inputPiece{data: []byte("C")})
 	for line := range strings.Lines(numberedLines(100)) {
-		in.send(always, inputPiece{data: []byte(line)})
+		in.send(background, inputPiece{data: []byte(line)})
 	}
-	in.send(always, inputPiece{data: []byte("D"), isLast: true})
+	in.send(background, inputPiece{data: []byte("D"), isLast: true})
 	giveUp()
 	equal(t, "the send that gave up", <-third, delivery{0, context.Canceled})
 	equal(t, "input", strings.ReplaceAll(string(must(io.ReadAll(theirs))), "x", ""), "AB"+numberedLines(100)+"D")
@@ -228,17 +242,22 @@ func TestRunTakesWhatIsLeftInAPipe(t *testing.T) {
 	defer theirs.Close()
 	must(theirs.WriteString("last words"))
 	var taken string
-	p := pipes{outputs: []*outputPipe{{stream: stdout, file: ours}}, stopReaders: func() {}, readersDone: make(chan struct{})}
+	p := pipes{
+		outputs:     []*outputPipe{{stream: stdout, file: ours}},
+		stopReaders: func() {},
+		readersDone: make(chan struct{}),
+	}
 	p.write = func(_ stream, data []byte) { taken += string(data) }
-	close(p.readersDone) // before they had read anything
+	close(p.readersDone) // as if the readers were stopped before they read anything
 	p.finishReading(context.Background())
 	equal(t, "stdout", taken, "last words")
 }
 
 func TestRunNoticesAQuestion(t *testing.T) {
 	for line, want := range map[string]bool{
-		"Ok to proceed? (y) ": true, "Password: ": true, "? Pick one > ": true, ">>> ": true, "db=> ": true, "(gdb) ": true,
-		"package name: (shop) ": true, "Overwrite [Y/n] ": true, "root@box:/# ": true, "box% ": true, "bash-5.2# ": true, "是否继续？": true,
+		"Ok to proceed? (y) ": true, "Password: ": true, "? Pick one > ": true, ">>> ": true, "db=> ": true,
+		"(gdb) ": true, "package name: (shop) ": true, "Overwrite [Y/n] ": true, "root@box:/# ": true,
+		"box% ": true, "bash-5.2# ": true, "是否继续？": true,
 		"Press any key to continue . . . ": true, "--Type <RET> for more, q to quit, c to continue without paging--": true,
 
 		"": false, "compiling": false, "Downloading...": false, " 42% ": false, "[=====>": false, "#### ": false,
@@ -253,7 +272,7 @@ func TestRunNoticesAQuestion(t *testing.T) {
 	equal(t, "before the silence", j.describeWaiting(""), "")
 }
 
-// afterSilence returns what a job seems to wait for, once it has written text and then been silent.
+// afterSilence makes a job write text and then be silent. It returns what the job seems to be waiting for.
 func afterSilence(j *job, text string) string {
 	j.says(text)
 	j.pipes.clock.lastWrite -= askingSilence
@@ -302,7 +321,7 @@ func numberedLines(n int) string {
 	return text.String()
 }
 
-// writeInPieces writes text in whole characters, as a cleaner does.
+// writeInPieces writes text in pieces of random size. Like a cleaner, it never splits a character.
 func writeInPieces(random *rand.Rand, w io.Writer, text string) {
 	for rest := []byte(text); len(rest) > 0; {
 		piece := clip(rest, utf8.UTFMax+random.IntN(3000))
@@ -313,7 +332,7 @@ func writeInPieces(random *rand.Rand, w io.Writer, text string) {
 
 var keepBoth = outputOptions{keeps: [3]bool{stdout: true, stderr: true}}
 
-// testOutput returns an output for a pipe, which has been given text on stdout.
+// testOutput returns the output of a command without a terminal that has written text to stdout.
 func testOutput(t testing.TB, text string) *output {
 	o := newOutput(keepBoth, onPipe, newStore(t.TempDir()))
 	t.Cleanup(o.close)
@@ -321,7 +340,7 @@ func testOutput(t testing.TB, text string) *output {
 	return o
 }
 
-// readCut reads an output whose command has exited with a code.
+// readCut reads o as if its command had exited with code, and cuts the text to limit.
 func readCut(o *output, code, limit int) result {
 	r := o.read(result{ExitCode: &code}, allRows)
 	defer r.close()
@@ -334,19 +353,22 @@ func TestRunBinaryThreshold(t *testing.T) {
 		strings.Repeat("\x00\x00\xffseven..", 100) + "\x00": true,
 		strings.Repeat("\xff", 1000):                        false, // no NUL
 	} {
-		equal(t, fmt.Sprintf("%.20q, %d bytes", text, len(text)), readCut(testOutput(t, text), 0, maxReply).Truncated, want)
+		equal(t, fmt.Sprintf("%.20q, %d bytes", text, len(text)),
+			readCut(testOutput(t, text), 0, maxReply).Truncated, want)
 	}
 }
 
 func TestRunSpoolReadsBackAnyPart(t *testing.T) {
-	random, whole := rand.New(rand.NewPCG(8, 8)), numberedLines(300_000)
+	random := rand.New(rand.NewPCG(8, 8))
+	whole := numberedLines(300_000)
 	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "missing")} {
 		text := newSpool(newStore(dir), 0)
 		defer text.close()
 		writeInPieces(random, text, whole)
 		lost := text.lost()
 		equal(t, "something is lost", lost.size() > 0, !exists(dir))
-		equal(t, "memory covers a reply", lost.start >= maxReply/3 && (lost.size() == 0 || text.size-lost.end >= maxReply*2/3), true)
+		equal(t, "enough of the beginning is kept", lost.start >= maxReply/3, true)
+		equal(t, "enough of the end is kept", lost.size() == 0 || text.size-lost.end >= maxReply*2/3, true)
 		for range 200 {
 			start := random.Int64N(text.size)
 			end := min(start+random.Int64N(3*chunkSize), text.size)
@@ -360,14 +382,18 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 }
 
 func TestRunTranscriptKeepsItsLimit(t *testing.T) {
-	random, files := rand.New(rand.NewPCG(7, 7)), newStore(t.TempDir())
+	random := rand.New(rand.NewPCG(7, 7))
+	files := newStore(t.TempDir())
 	for round := 0; round < rounds(400) && !t.Failed(); round++ {
-		text, limit, code := randomText(random), 1+random.IntN(1+random.IntN(8000)), round%2
+		text := randomText(random)
+		limit := 1 + random.IntN(1+random.IntN(8000))
+		code := round % 2
 		var whole, live strings.Builder
 		p := &resultPrinter{format: formatStream, limit: limit, out: [2]io.Writer{&live}}
 		options := p.outputOptions(false)
 		options.tee = func(s stream, text []byte) {
-			if p.printStream(s, text); s == transcript {
+			p.printStream(s, text)
+			if s == transcript {
 				whole.Write(text)
 			}
 		}
@@ -378,8 +404,10 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		r.close()
 		files.removeOwn()
 		shown, _, _ := strings.Cut(result{Stdout: res.Stdout, ExitCode: &code}.withTrailer(), "--- exit_code")
-		equal(t, "the live part fits, and begins the whole", live.Len() <= limit/3 && strings.HasPrefix(shown, live.String()), true)
-		equal(t, "unlabelled", strings.TrimSuffix(strings.ReplaceAll(whole.String(), "[stderr] ", ""), "\n"), strings.TrimSuffix(text, "\n"))
+		equal(t, "the live part fits", live.Len() <= limit/3, true)
+		equal(t, "the live part begins the result", strings.HasPrefix(shown, live.String()), true)
+		unlabelled := strings.ReplaceAll(whole.String(), "[stderr] ", "")
+		equal(t, "unlabelled", strings.TrimSuffix(unlabelled, "\n"), strings.TrimSuffix(text, "\n"))
 		equal(t, "fits, and is UTF-8", len(shown) <= limit && utf8.ValidString(shown), true)
 		if !res.Truncated {
 			equal(t, "text", shown, whole.String())
@@ -399,12 +427,14 @@ func TestRunOneStreamGetsWhatTheOtherLeaves(t *testing.T) {
 
 func TestRunTranscriptKeepsLinesApart(t *testing.T) {
 	var out strings.Builder
-	k, long := &labeller{next: &out}, strings.Repeat("x", maxUnfinishedLine+1)
+	l := &labeller{next: &out}
+	long := strings.Repeat("x", maxUnfinishedLine+1)
 	for i, text := range []string{"a", "b\nc", "a\n" + long, "\n", "y", "d"} {
-		k.write(stream(i%2), []byte(text))
+		l.write(stream(i%2), []byte(text))
 	}
-	k.flush()
-	equal(t, "lines", strings.Replace(out.String(), long, "X", 1), "[stderr] b\n[stdout] aa\n[stdout] X\n[stderr] c\n[stderr] d\n[stdout] y\n")
+	l.flush()
+	equal(t, "lines", strings.Replace(out.String(), long, "X", 1),
+		"[stderr] b\n[stdout] aa\n[stdout] X\n[stderr] c\n[stderr] d\n[stdout] y\n")
 }
 
 func TestRunShares(t *testing.T) {
@@ -415,9 +445,9 @@ func TestRunShares(t *testing.T) {
 	}
 }
 
-func TestRunStorePrunesOnlyOurs(t *testing.T) {
+func TestRunStoreRemovesOnlyItsOwnFiles(t *testing.T) {
 	files := newStore(t.TempDir())
-	plant := func(name string, size int64, age time.Duration) string {
+	create := func(name string, size int64, age time.Duration) string {
 		path := filepath.Join(files.dir, name)
 		check(os.WriteFile(path, nil, 0o600))
 		check(os.Truncate(path, size))
@@ -425,18 +455,18 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 		return path
 	}
 	stays := map[string]bool{
-		plant(savedPrefix+"old.txt", 1, maxSavedAge+time.Hour): false,
-		plant(savedPrefix+"new.txt", 1, time.Minute):           true,
-		plant(scriptPrefix+"old.sh", 1, maxSavedAge+time.Hour): false,
-		plant("shellproxy-notes.txt", 1, 2*maxSavedAge):        true,
+		create(savedPrefix+"old.txt", 1, maxSavedAge+time.Hour): false,
+		create(savedPrefix+"new.txt", 1, time.Minute):           true,
+		create(scriptPrefix+"old.sh", 1, maxSavedAge+time.Hour): false,
+		create("shellproxy-notes.txt", 1, 2*maxSavedAge):        true,
 	}
-	if !onWindows { // where these files would not be sparse
-		stays[plant(savedPrefix+"big.txt", maxSavedTotal/2, time.Hour)] = true
-		stays[plant(savedPrefix+"beyond.txt", maxSavedTotal/2, 2*time.Hour)] = false
+	if !onWindows { // on Windows these files would not be sparse
+		stays[create(savedPrefix+"big.txt", maxSavedTotal/2, time.Hour)] = true
+		stays[create(savedPrefix+"beyond.txt", maxSavedTotal/2, 2*time.Hour)] = false
 	}
 	other := newStore(files.dir)
 	other.lastScan = time.Now()
-	open := other.create() // as another shellproxy's idle job has
+	open := other.create() // like the file of an idle job in another shellproxy
 	defer open.close()
 	check(os.Chtimes(open.file.Name(), time.Time{}, time.Now().Add(-2*maxSavedAge)))
 	stays[open.file.Name()] = true
@@ -446,7 +476,7 @@ func TestRunStorePrunesOnlyOurs(t *testing.T) {
 	own := must(file.publish())
 	file.close()
 	equal(t, "the new file exists", exists(own), true)
-	stays[plant(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
+	stays[create(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
 	files.create().close()
 	files.removeOwn()
 	stays[own] = false
@@ -459,7 +489,7 @@ func TestRunSavedFileHasACap(t *testing.T) {
 	o := testOutput(t, numberedLines(1000))
 	o.cleaners[stdout].flush()
 	o.unread[stdout].save()
-	o.unread[stdout].file.size = maxSavedFile - 4 // as if it had all but filled
+	o.unread[stdout].file.size = maxSavedFile - 4 // as if it were almost full
 	o.write(stdout, []byte("中文\n"))
 	res := readCut(o, 0, 1000)
 	equal(t, "file", string(must(os.ReadFile(res.StdoutFile))), numberedLines(1000)+"中")
@@ -478,14 +508,15 @@ func TestRunStoreBoundsUnreadOutput(t *testing.T) {
 	readPath := must(read.publish())
 	read.close()
 	unread := saved("unread")
-	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as other jobs would
-	equal(t, "the closed file and the open one exist", [2]bool{exists(readPath), exists(unread.file.Name())}, [2]bool{false, true})
+	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as if for other jobs
+	equal(t, "the closed file exists", exists(readPath), false)
+	equal(t, "the open file exists", exists(unread.file.Name()), true)
 	equal(t, "one more", saved("x").err, errStoreFull)
 	unread.close()
 	equal(t, "once some is read", saved("x").err, nil)
 }
 
-func TestRunFileThatFillsTheDiskGoesAtOnce(t *testing.T) {
+func TestRunRemovesASavedFileWhenTheDiskIsFull(t *testing.T) {
 	o := testOutput(t, numberedLines(200_000))
 	o.unread[stdout].file.file.Close() // so that the next write fails
 	o.write(stdout, []byte(numberedLines(1000)))
@@ -531,16 +562,17 @@ func TestRunCutsATextThatWasNotSaved(t *testing.T) {
 	}
 }
 
-func TestRunTellsWhatIsReadOnPurpose(t *testing.T) {
+func TestRunRecognizesCommandsThatPrintRequestedText(t *testing.T) {
 	for command, want := range map[string]bool{
 		"cat a": true, "make 2>&1 | tail -500": true, "cd x && git -C y diff\n": true, "sed -n '1p;5p' a;": true,
-		"/usr/bin/grep a b 2>/dev/null": true, "Get-Content a.txt": true, "sh -c 'cd x; head a'": true, "git log \\\n --stat": true,
-		"cat<a": true, "cat a; make": true, "for f in *; do head $f; done": true, "LC_ALL=C sudo sort a": true, "grep '>' a": true,
+		"/usr/bin/grep a b 2>/dev/null": true, "Get-Content a.txt": true, "sh -c 'cd x; head a'": true,
+		"git log \\\n --stat": true, "cat<a": true, "cat a; make": true, "for f in *; do head $f; done": true,
+		"LC_ALL=C sudo sort a": true, "grep '>' a": true,
 		"find . -exec cat {} +": true, "docker compose logs": true, "cat a >&2": true,
 
 		"make": false, "go test ./diff": false, "./cat-test.sh": false, "make | tee log": false, "cargo test sort": false,
-		"pytest -k 'a; cat b'": false, "sed -i s/a/b/ f && make": false, "cat a >b; make": false, "make # then; cat it": false,
-		"git commit -m show": false, "cat >f <<E\nx\nE\nmake": false,
+		"pytest -k 'a; cat b'": false, "sed -i s/a/b/ f && make": false, "cat a >b; make": false,
+		"make # then; cat it": false, "git commit -m show": false, "cat >f <<E\nx\nE\nmake": false,
 	} {
 		equal(t, command, printsRequestedText(command), want)
 	}
