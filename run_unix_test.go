@@ -19,12 +19,20 @@ import (
 	"time"
 )
 
-// awaitGuard waits until the shellproxy pid has started its guard, beside as many shells.
+// This file has the runner's tests that need Unix: process trees, the guard and limits on
+// processes. It also tests wslWrapper, with a fake wsl.exe.
+
+// awaitGuard waits until the shellproxy with the given pid has started its guard. shells is the
+// number of its other children.
 func awaitGuard(t *testing.T, pid, shells int) {
 	eventually(t, "the guard", func() bool {
-		return len(slices.DeleteFunc(must(listProcesses()), func(p processInfo) bool { return p.parent != pid })) > shells
+		return len(childrenOf(pid)) > shells
 	})
-	time.Sleep(2 * guardAfter) // it is told of the trees just after it starts
+	time.Sleep(2 * guardAfter) // the guard receives the trees just after it starts
+}
+
+func childrenOf(pid int) []processInfo {
+	return slices.DeleteFunc(must(listProcesses()), func(p processInfo) bool { return p.parent != pid })
 }
 
 // No signal is sent here: the list is made up.
@@ -39,9 +47,9 @@ func TestRunTreeMembers(t *testing.T) {
 		process(shell, 1, shell),
 		process(shell+1, 1, shell),               // an orphan in the session
 		process(shell+2, 1, shell+2, "out", "M"), // a daemon with the tag
-		process(shell+3, shell+2, shell+3),       // its child, with nothing
+		process(shell+3, shell+2, shell+3),       // the daemon's child, without the tag
 		process(shell+4, 1, shell+4),             // known from before
-		process(shell+5, 1, shell+5, "other"),    // a stranger with a known pid
+		process(shell+5, 1, shell+5, "other"),    // an unrelated process that reuses a known pid
 		process(0, 0, shell, "M"), process(1, 0, shell, "M"), process(os.Getpid(), shell, shell, "M"), ownGroup,
 	}
 	before := []processInfo{all[4], {identity: identity{shell + 5, "earlier"}}}
@@ -53,23 +61,24 @@ func TestRunTreeMembers(t *testing.T) {
 		slices.Sort(offsets)
 		return fmt.Sprint(offsets)
 	}
-	equal(t, "members", members(tree{shell, "M", false}), "[0 1 2 3 4]")
-	equal(t, "once the shell's pid is a stranger's", members(tree{shell, "M", true}), "[2 3 4]")
+	equal(t, "members", members(tree{shell: shell, tag: "M"}), "[0 1 2 3 4]")
+	equal(t, "after the shell's pid is reused", members(tree{shell: shell, tag: "M", reaped: true}), "[2 3 4]")
 }
 
 func TestRunResultFileKeepsItsOwner(t *testing.T) {
-	const stranger = 54321
+	const otherUser = 54321
 	w := newWorkplace(t)
 	w.touch("result")
-	if os.Chown(w.path("result"), stranger, stranger) != nil {
+	if os.Chown(w.path("result"), otherUser, otherUser) != nil {
 		t.Skip("only root can give a file away")
 	}
 	check(w.command("run", "--file", "result", "true").Run())
 	stat := must(os.Stat(w.path("result"))).Sys().(*syscall.Stat_t)
-	equal(t, "owner, group and content", fmt.Sprint(stat.Uid, stat.Gid, stat.Size > 0), fmt.Sprint(stranger, stranger, true))
+	equal(t, "owner, group and content", fmt.Sprint(stat.Uid, stat.Gid, stat.Size > 0),
+		fmt.Sprint(otherUser, otherUser, true))
 }
 
-func TestConfigInAClosedHomeIsMissing(t *testing.T) {
+func TestConfigInAnUnreadableHomeIsMissing(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.Mkdir(w.path("home"), 0))
 	conf, err := loadConfig(environment{vars: []string{"HOME=" + w.path("home")}})
@@ -77,31 +86,34 @@ func TestConfigInAClosedHomeIsMissing(t *testing.T) {
 	sameSettings(t, conf.settings, defaultSettings())
 }
 
-// wslRunner returns a runner that works as on Windows, with a wsl.exe that runs the rest of
-// its command line. So the real wrapper, lifeline and framing run on the real Linux.
+// wslRunner returns a runner that behaves as on Windows, with a fake wsl.exe that runs the rest of
+// its command line. So the real wrapper script and the encoding of its input are tested on Linux.
 func wslRunner(t *testing.T, w workplace) *runner {
 	linuxOnly(t)
 	need(t, "setsid", "setpriv")
-	// As the program does. Started with &, the tests would pass on an ignored SIGINT.
+	// Handle SIGINT, as the program does. Otherwise, if the tests were started with &, their
+	// commands would inherit an ignored SIGINT.
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt)
 	t.Cleanup(func() { signal.Stop(signals) })
 	if !exists(w.path("wsl.exe")) {
 		check(os.Chmod(string(w), 0o777))
 		check(os.WriteFile(w.path("child"), must(os.ReadFile(must(os.Executable()))), 0o755))
-		standIn(w, "wsl.exe", wslStandIn)
-		standIn(w, "wslpath", `printf '%s\n' "$2"`)
+		writeFakeProgram(w, "wsl.exe", fakeWSL)
+		writeFakeProgram(w, "wslpath", `printf '%s\n' "$2"`)
 	}
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
-	r.machine = machine{environment{"windows", vars}, func() (distribution, error) { return distribution{"Debian", true}, nil }}
+	debian := func() (distribution, error) { return distribution{"Debian", true}, nil }
+	r.machine = machine{environment{"windows", vars}, debian}
 	return r
 }
 
-// wslStandIn does what WSL does: it overwrites some variables, starts in the Linux home as
-// when it cannot translate a directory, and becomes a user who may not open its pipes. When
-// its first process exits, it ends the copiers in that process group, as closing the relay would.
-const wslStandIn = `shift
+// fakeWSL is a script that imitates wsl.exe. It overwrites some variables. It starts in the Linux
+// home, as WSL does when it cannot translate a directory. It runs as a user who may not reopen its
+// pipes. When its first process exits, it kills the cat processes in that process's group, as WSL
+// would by closing its relay.
+const fakeWSL = `shift
 export HOME="${0%/*}" USER=linux LANG=C.UTF-8 PATH="${0%/*}:/usr/bin:/bin:/mnt/c/nodejs"
 cd
 if [ "$(id -u)" = 0 ]; then
@@ -115,9 +127,19 @@ read -r group <"group$$"
 grep -ls "(cat) . [0-9]* $group " /proc/[0-9]*/stat | cut -d/ -f3 | xargs -r kill -s KILL 2>/dev/null
 exit $code`
 
-func asInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
-	req := request{settings: settings{Shell: "wsl", StripANSI: true}, invocation: call, outputOptions: keepBoth, stdin: stdin}
+func startInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
+	req := request{
+		settings:      settings{Shell: "wsl", StripANSI: true},
+		invocation:    call,
+		outputOptions: keepBoth,
+		stdin:         stdin,
+	}
 	return startIn(t, wslRunner(t, w), req)
+}
+
+// runInWSL runs a command that has no input, and returns its result.
+func runInWSL(t *testing.T, w workplace, call invocation) result {
+	return awaitResult(startInWSL(t, w, call, nil))
 }
 
 func startIn(t *testing.T, r *runner, req request) *execution {
@@ -125,13 +147,13 @@ func startIn(t *testing.T, r *runner, req request) *execution {
 	return must(r.start(context.Background(), req))
 }
 
-func standIn(w workplace, program, script string) {
+func writeFakeProgram(w workplace, program, script string) {
 	check(os.WriteFile(w.path(program), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 }
 
-func finished(j *execution) result {
-	<-j.done
-	r := j.read(allRows)
+func awaitResult(x *execution) result {
+	<-x.done
+	r := x.read(allRows)
 	defer r.close()
 	return r.cut(maxReply)
 }
@@ -141,24 +163,29 @@ func finished(j *execution) result {
 func TestDetectWSLWrapperRunsTheCommand(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.Mkdir(w.path("a *b"), 0o755))
-	res := finished(asInWSL(t, w, invocation{command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`, dir: "~/a *b", env: []string{"A=值"}}, nil))
-	equal(t, "result", [3]string{res.Stdout, res.Stderr, strings.Join(res.Notes, "")}, [3]string{"a *b q\\n 值\n", "e\n", ""})
+	res := runInWSL(t, w, invocation{
+		command: `echo "${PWD##*/}" 'q\n' $A; cat; echo e >&2; exit 7`,
+		dir:     "~/a *b",
+		env:     []string{"A=值"},
+	})
+	equal(t, "result", [3]string{res.Stdout, res.Stderr, strings.Join(res.Notes, "")},
+		[3]string{"a *b q\\n 值\n", "e\n", ""})
 	equal(t, "exit code", *res.ExitCode, 7)
 
-	res = finished(asInWSL(t, w, invocation{command: "echo ran", dir: "/nowhere"}, nil))
+	res = runInWSL(t, w, invocation{command: "echo ran", dir: "/nowhere"})
 	equal(t, "in a missing directory", *res.ExitCode, statusFailed)
 	contains(t, res.Stdout+"|"+res.Stderr, "|shellproxy: WSL cannot work in /nowhere")
 
-	res = finished(asInWSL(t, w, invocation{command: "kill -INT $$; echo ignored"}, nil))
+	res = runInWSL(t, w, invocation{command: "kill -INT $$; echo ignored"})
 	equal(t, "after SIGINT", *res.ExitCode, 130)
 }
 
 func TestDetectWSLWrapperLetsACommandOpenItsOutputs(t *testing.T) {
 	w := newWorkplace(t)
 	const command = "set -e; echo a >/dev/stderr; echo b | tee /dev/stdout; echo c >&2"
-	res := finished(asInWSL(t, w, invocation{command: command, dir: "~"}, nil))
+	res := runInWSL(t, w, invocation{command: command, dir: "~"})
 	equal(t, "apart", fmt.Sprint(*res.ExitCode, res.Stdout, res.Stderr), "0b\nb\na\nc\n")
-	res = finished(asInWSL(t, w, invocation{command: command, dir: "~", joined: true}, nil))
+	res = runInWSL(t, w, invocation{command: command, dir: "~", joined: true})
 	contains(t, res.withTrailer(), "a\nb\nb\nc\n--- exit_code: 0 |", "shell: wsl")
 	equal(t, "joined", res.Stdout+res.Stderr, "a\nb\nb\nc\n")
 }
@@ -166,16 +193,20 @@ func TestDetectWSLWrapperLetsACommandOpenItsOutputs(t *testing.T) {
 func TestDetectWSLWrapperLosesNothingToASlowReader(t *testing.T) {
 	w := newWorkplace(t)
 	// Each output fits in the pipes on its way, so the shell exits while the reader is still blocked.
-	for command, lines := range map[string]int{"seq 20000": 20000, "seq 15000; sleep 5 &": 15000, "seq 20000 >&2; yes >&2 &": 20000} {
+	for command, lines := range map[string]int{
+		"seq 20000":                20000,
+		"seq 15000; sleep 5 &":     15000,
+		"seq 20000 >&2; yes >&2 &": 20000,
+	} {
 		var text bytes.Buffer
 		req := request{settings: settings{Shell: "wsl"}, invocation: invocation{command: command, dir: "~"}}
 		req.tee = func(_ stream, more []byte) {
 			if text.Len() == 0 {
-				time.Sleep(time.Second) // the slowness itself
+				time.Sleep(time.Second) // this is the slow reader
 			}
 			text.Write(more)
 		}
-		finished(startIn(t, wslRunner(t, w), req))
+		awaitResult(startIn(t, wslRunner(t, w), req))
 		equal(t, command, strings.HasPrefix(text.String(), numberedLines(lines)), true)
 	}
 }
@@ -183,26 +214,27 @@ func TestDetectWSLWrapperLosesNothingToASlowReader(t *testing.T) {
 func TestDetectWSLWrapperSetsUpTheEnvironment(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.MkdirAll(w.path("go/bin"), 0o755))
-	path := finished(asInWSL(t, w, invocation{command: "echo $PATH", dir: "~"}, nil)).Stdout
+	path := runInWSL(t, w, invocation{command: "echo $PATH", dir: "~"}).Stdout
 	contains(t, path, w.path("go/bin")+":/mnt/c/nodejs\n")
 	equal(t, path+" has a folder that is missing", strings.Contains(path, ".cargo"), false)
 
 	call := invocation{command: `echo "$HOME|${USER-none}|$LANG|$PATH|${!SHELLPROXY_ENTRY@}"`, dir: "~"}
 	call.env = []string{"HOME=/tmp/a *b", "USER", "LANG=C", "PATH=/only"}
-	equal(t, "the caller's variables", finished(asInWSL(t, w, call, nil)).Stdout, "/tmp/a *b|none|C|/only|\n")
+	equal(t, "the caller's variables", runInWSL(t, w, call).Stdout, "/tmp/a *b|none|C|/only|\n")
 
 	srv := newServer(settings{Shell: "wsl", OutputMode: modeBrief}, wslRunner(t, w))
 	c := connectInProcess(t, srv)
-	contains(t, c.reply(c.begin("run_command", args{"command": "notepad", "cwd": "~"})).text(), "not found\n[note]", ".exe", "exit_code: 127")
+	contains(t, c.reply(c.begin("run_command", args{"command": "notepad", "cwd": "~"})).text(),
+		"not found\n[note]", ".exe", "exit_code: 127")
 }
 
 func TestDetectWSLWrapperNeverRunsInAnotherDirectory(t *testing.T) {
 	w := newWorkplace(t)
 	t.Chdir(string(w))
-	equal(t, "a directory that translates", finished(asInWSL(t, w, invocation{command: "pwd"}, nil)).Stdout, must(os.Getwd())+"\n")
+	equal(t, "a directory that translates", runInWSL(t, w, invocation{command: "pwd"}).Stdout, must(os.Getwd())+"\n")
 	for _, wslpath := range []string{"echo /; exit 1", "exit 0", "echo /nowhere"} {
-		standIn(w, "wslpath", wslpath)
-		res := finished(asInWSL(t, w, invocation{command: "echo ran"}, nil))
+		writeFakeProgram(w, "wslpath", wslpath)
+		res := runInWSL(t, w, invocation{command: "echo ran"})
 		equal(t, wslpath, fmt.Sprint(*res.ExitCode, res.Stdout, res.Notes), "125[]")
 		contains(t, res.Stderr, "nothing was run", must(os.Getwd()))
 	}
@@ -210,16 +242,16 @@ func TestDetectWSLWrapperNeverRunsInAnotherDirectory(t *testing.T) {
 
 func TestDetectWSLExplainsItsOwnFailures(t *testing.T) {
 	w := newWorkplace(t)
-	res := finished(asInWSL(t, w, invocation{command: "child live it >/dev/null 2>&1 & printf e >&2", dir: string(w)}, nil))
+	res := runInWSL(t, w, invocation{command: "child live it >/dev/null 2>&1 & printf e >&2", dir: string(w)})
 	equal(t, "stderr", res.Stderr, "e")
 	contains(t, strings.Join(res.Notes, ""), "left running", "set background")
 
-	standIn(w, "wsl.exe", "echo The virtual machine could not be started.; exit 255")
-	contains(t, strings.Join(finished(asInWSL(t, w, invocation{command: "true"}, nil)).Notes, ""), "shell to cmd")
-	standIn(w, "wsl.exe", "cd; exec child live stuck")
-	j := asInWSL(t, w, invocation{command: "true"}, nil)
+	writeFakeProgram(w, "wsl.exe", "echo The virtual machine could not be started.; exit 255")
+	contains(t, strings.Join(runInWSL(t, w, invocation{command: "true"}).Notes, ""), "shell to cmd")
+	writeFakeProgram(w, "wsl.exe", "cd; exec child live stuck")
+	j := startInWSL(t, w, invocation{command: "true"}, nil)
 	j.stop(errTimeout)
-	contains(t, strings.Join(finished(j).Notes, ""), "shell to cmd")
+	contains(t, strings.Join(awaitResult(j).Notes, ""), "shell to cmd")
 }
 
 func TestDetectWSLWrapperPassesEveryByte(t *testing.T) {
@@ -228,7 +260,7 @@ func TestDetectWSLWrapperPassesEveryByte(t *testing.T) {
 	for i := range 3 * inputChunk {
 		input = append(input, byte(i))
 	}
-	res := finished(asInWSL(t, w, invocation{command: "cat >got", dir: string(w)}, bytes.NewReader(input)))
+	res := awaitResult(startInWSL(t, w, invocation{command: "cat >got", dir: string(w)}, bytes.NewReader(input)))
 	equal(t, "exit code", *res.ExitCode, 0)
 	equal(t, "input", string(must(os.ReadFile(w.path("got")))), string(input))
 }
@@ -236,11 +268,12 @@ func TestDetectWSLWrapperPassesEveryByte(t *testing.T) {
 func TestDetectWSLWrapperEndsTheTreeWithTheLifeline(t *testing.T) {
 	w := newWorkplace(t)
 	unread := bytes.NewReader(make([]byte, 1<<20))
-	j := asInWSL(t, w, invocation{command: "child ignore - live stubborn & (setsid child live daemon &); child live plain", dir: string(w)}, unread)
+	const command = "child ignore - live stubborn & (setsid child live daemon &); child live plain"
+	j := startInWSL(t, w, invocation{command: command, dir: string(w)}, unread)
 	w.awaitAlive(t, "stubborn", "daemon", "plain")
-	j.pipes.input.close() // and no signal of ours, which could not reach into WSL
+	j.pipes.input.close() // we send no signal, since a signal could not reach into WSL
 	w.awaitGone(t, "stubborn", "daemon", "plain")
-	equal(t, "exit code", *finished(j).ExitCode, 143)
+	equal(t, "exit code", *awaitResult(j).ExitCode, 143)
 }
 
 func TestRunGuardForgetsAFinishedTree(t *testing.T) {
@@ -254,11 +287,11 @@ func TestRunGuardForgetsAFinishedTree(t *testing.T) {
 	awaitGuard(t, c.server.Process.Pid, 2)
 	w.touch("finish")
 	c.reply(id)
-	guard := slices.DeleteFunc(must(listProcesses()), func(p processInfo) bool { return p.parent != c.server.Process.Pid })
+	children := childrenOf(c.server.Process.Pid)
 	c.server.Process.Kill()
 	eventually(t, "the guard and the job to end", func() bool {
 		return !slices.ContainsFunc(must(listProcesses()), func(p processInfo) bool {
-			return slices.ContainsFunc(guard, func(g processInfo) bool { return g.identity == p.identity })
+			return slices.ContainsFunc(children, func(child processInfo) bool { return child.identity == p.identity })
 		})
 	})
 	equal(t, "the daemon is alive", isAlive(w.path("daemon")), true)
@@ -272,11 +305,13 @@ func TestServeReapsOrphansAsProcessOne(t *testing.T) {
 		t.Skip("unshare cannot make a namespace for process ids here; that needs root")
 	}
 	cmd := newWorkplace(t).command()
-	cmd.Path, cmd.Args = must(exec.LookPath("unshare")), slices.Concat([]string{"unshare"}, isolated, []string{"shellproxy", "serve", "--wait", "0"})
+	cmd.Path = must(exec.LookPath("unshare"))
+	cmd.Args = slices.Concat([]string{"unshare"}, isolated, []string{"shellproxy", "serve", "--wait", "0"})
 	c := connectTo(t, cmd)
 	pid := c.result("run_command", args{"command": "echo $PPID; sleep 100 >/dev/null 2>&1 & echo $! >orphan"}).Stdout
 	equal(t, "the server's pid", pid, "1\n")
-	res := c.result("run_command", args{"command": "kill $(<orphan); while kill -0 $(<orphan) 2>/dev/null; do sleep .05; done"})
+	const killAndWait = "kill $(<orphan); while kill -0 $(<orphan) 2>/dev/null; do sleep .05; done"
+	res := c.result("run_command", args{"command": killAndWait})
 	equal(t, "the wait for a killed orphan timed out", res.TimedOut, false)
 }
 
@@ -301,15 +336,20 @@ func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
 	check(os.Chmod(string(w), 0o777))
 	check(os.WriteFile(w.path("shellproxy"), must(os.ReadFile(must(os.Executable()))), 0o755))
 	cmd := w.command()
-	cmd.Path, cmd.Args = must(exec.LookPath("bash")), []string{"bash", "-c", "ulimit -u 60; exec ./shellproxy serve --wait 0"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(1<<20 + os.Getpid()), Gid: 1 << 20}}
+	cmd.Path = must(exec.LookPath("bash"))
+	cmd.Args = []string{"bash", "-c", "ulimit -u 60; exec ./shellproxy serve --wait 0"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Credential: &syscall.Credential{Uid: uint32(1<<20 + os.Getpid()), Gid: 1 << 20},
+	}
 	probe := exec.Command(w.path("shellproxy"), "version")
-	if probe.SysProcAttr = cmd.SysProcAttr; probe.Run() != nil {
+	probe.SysProcAttr = cmd.SysProcAttr
+	if probe.Run() != nil {
 		t.Skip("another user cannot run a program in the temporary folder")
 	}
 	c := connectTo(t, cmd)
 	c.reply(c.send("ping", nil))
-	equal(t, "threads are started beforehand", len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", cmd.Process.Pid)))) > spareThreads, true)
+	threads := len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", cmd.Process.Pid))))
+	equal(t, "threads are started beforehand", threads > spareThreads, true)
 	var calls []int
 	for range 100 {
 		calls = append(calls, c.begin("run_command", args{"command": "echo up; read -r", "until": "up"}))
@@ -330,8 +370,9 @@ func TestRunWaitsForANonBlockingStream(t *testing.T) {
 	syscall.CloseOnExec(ends[0])
 	syscall.CloseOnExec(ends[1])
 	syscall.ForkLock.RUnlock()
-	// As our standard streams are, these are made blocking, and changed later.
-	reader, writer := os.NewFile(uintptr(ends[0]), "reader"), os.NewFile(uintptr(ends[1]), "writer")
+	// Like our standard streams, these files are blocking when they are created, and become non-blocking later.
+	reader := os.NewFile(uintptr(ends[0]), "reader")
+	writer := os.NewFile(uintptr(ends[1]), "writer")
 	defer reader.Close()
 	check(errors.Join(syscall.SetNonblock(ends[0], true), syscall.SetNonblock(ends[1], true)))
 	text := numberedLines(300_000)
@@ -348,7 +389,8 @@ func TestRunUnderNohupIgnoresAHangUp(t *testing.T) {
 	need(t, "nohup")
 	t.Parallel()
 	cmd := newWorkplace(t).command()
-	cmd.Path, cmd.Args = must(exec.LookPath("nohup")), []string{"nohup", "shellproxy", "run", "kill -HUP $PPID; sleep 0.5; echo done"}
+	cmd.Path = must(exec.LookPath("nohup"))
+	cmd.Args = []string{"nohup", "shellproxy", "run", "kill -HUP $PPID; sleep 0.5; echo done"}
 	contains(t, string(must(cmd.Output())), `"done\n"`)
 }
 
@@ -362,9 +404,10 @@ func TestRunThatFinishedWhileWeWereSuspendedHasNotTimedOut(t *testing.T) {
 			start(t, cmd)
 			eventually(t, "the shell to exit", func() bool {
 				pid, _ := os.ReadFile(w.path("pid"))
-				return len(pid) > 0 && !slices.ContainsFunc(must(listProcesses()), func(p processInfo) bool { return fmt.Sprintln(p.pid) == string(pid) })
+				isShell := func(p processInfo) bool { return fmt.Sprintln(p.pid) == string(pid) }
+				return len(pid) > 0 && !slices.ContainsFunc(must(listProcesses()), isShell)
 			})
-			time.Sleep(timeout) // the suspension itself
+			time.Sleep(timeout) // stay suspended until the timeout has passed
 			check(cmd.Process.Signal(syscall.SIGCONT))
 			cmd.Wait()
 			equal(t, "status", cmd.ProcessState.ExitCode(), 3)
@@ -397,7 +440,8 @@ func TestRunDecodesDarwinProcesses(t *testing.T) {
 		{StartSeconds: 9, StartMicroseconds: 1, Stat: 3, PID: 12, Parent: 13, Group: 14},
 	}))
 	all := must(decodeDarwinProcesses(records))
-	equal(t, "the living", fmt.Sprint(len(all), all[0].parent, all[1].pid, all[1].parent, all[1].group), "2 7 12 13 14")
+	equal(t, "live processes", fmt.Sprint(len(all), all[0].parent, all[1].pid, all[1].parent, all[1].group),
+		"2 7 12 13 14")
 	equal(t, "their start times are alike", all[0].started == all[1].started, false)
 	for _, shifted := range [][]byte{records[4:], slices.Concat(records[4:], records[:4])} {
 		_, err := decodeDarwinProcesses(shifted)
@@ -413,7 +457,7 @@ func TestRunSaysWhenProcessesCannotBeListed(t *testing.T) {
 	c := connectInProcess(t, srv)
 	id := c.background(w, "exec child live it", args{"cwd": w})
 	w.awaitAlive(t, "it")
-	contains(t, strings.Join(c.result("stop_job", args{"job_id": id}).Notes, ""), "could not be listed", "some may be left")
+	contains(t, notesOf(c.result("stop_job", args{"job_id": id})), "could not be listed", "some may be left")
 	w.awaitGone(t, "it")
 }
 
