@@ -11,6 +11,9 @@ import (
 	"testing"
 )
 
+// This file has the tests that need Windows or Wine: pipes, the registry, code pages,
+// pseudo-consoles and real Windows programs.
+
 // awaitGuard has nothing to wait for: a Job Object guards a command from its start.
 func awaitGuard(*testing.T, int, int) {}
 
@@ -38,6 +41,7 @@ func wineOnly(t *testing.T, why string) {
 	}
 }
 
+// runForResult runs `shellproxy run` with args, and decodes the result that it prints.
 func runForResult(t *testing.T, w workplace, args ...string) (res result) {
 	out, _ := w.command(append([]string{"run"}, args...)...).Output()
 	if err := json.Unmarshal(out, &res); err != nil {
@@ -93,7 +97,8 @@ func TestRunReadsAScriptInCodePage936(t *testing.T) {
 	w := newWorkplace(t)
 	run := func(script string) error {
 		cmd := w.command("run", "-")
-		cmd.Stdin, cmd.Stderr = strings.NewReader(script), nil
+		cmd.Stdin = strings.NewReader(script)
+		cmd.Stderr = nil
 		return cmd.Run()
 	}
 	equal(t, "the error", run("child touch \xb4\xed\xce\xf3"), nil)
@@ -118,7 +123,10 @@ func TestDetectCmdRefusesUNC(t *testing.T) {
 func TestRunTypesNoAnswerOnAConsole(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.WriteFile(w.path("one"), []byte("Ann\n"), 0o600))
-	for _, flags := range [][]string{{"child ask overwrite touch answered"}, {"--stdin", "one", "child ask name ask overwrite touch answered"}} {
+	for _, flags := range [][]string{
+		{"child ask overwrite touch answered"},
+		{"--stdin", "one", "child ask name ask overwrite touch answered"},
+	} {
 		res := runForResult(t, w, append([]string{"--pty", "--timeout", "8"}, flags...)...)
 		equal(t, "timed out, and answered", fmt.Sprint(res.TimedOut, exists(w.path("answered"))), "true false")
 		contains(t, notesOf(res), "may have been waiting for input")
@@ -128,9 +136,13 @@ func TestRunTypesNoAnswerOnAConsole(t *testing.T) {
 func TestServeEndsInputOnlyOnAnEmptyRow(t *testing.T) {
 	w := newWorkplace(t)
 	c := connectInProcess(t, testServer(w))
-	id := c.result("run_command", args{"command": "child ask name copy - out over", "cwd": w, "pty": true, "until": `name\? $`}).JobID
-	contains(t, notesOf(c.result("write_job", args{"job_id": id, "close_stdin": true, "wait_seconds": 2})), "End-of-file was not sent")
-	contains(t, c.result("write_job", args{"job_id": id, "input": "Ann\n", "close_stdin": true, "until": "over"}).Stdout, `got "Ann"`, "over")
+	id := c.result("run_command", args{
+		"command": "child ask name copy - out over", "cwd": w, "pty": true, "until": `name\? $`,
+	}).JobID
+	res := c.result("write_job", args{"job_id": id, "close_stdin": true, "wait_seconds": 2})
+	contains(t, notesOf(res), "End-of-file was not sent")
+	res = c.result("write_job", args{"job_id": id, "input": "Ann\n", "close_stdin": true, "until": "over"})
+	contains(t, res.Stdout, `got "Ann"`, "over")
 }
 
 func TestRunWritesAResultFileThatIsOpen(t *testing.T) {
@@ -138,31 +150,33 @@ func TestRunWritesAResultFileThatIsOpen(t *testing.T) {
 	check(os.WriteFile(w.path("result"), []byte(strings.Repeat("old ", 1000)), 0o600))
 	reader := must(os.Open(w.path("result")))
 	defer reader.Close()
-	equal(t, "the file", string(must(w.command("run", "--file", "result", "echo new").Output())), readFile(t, w.path("result")))
+	printed := must(w.command("run", "--file", "result", "echo new").Output())
+	equal(t, "the file", string(printed), readFile(t, w.path("result")))
 	equal(t, "files", len(must(os.ReadDir(string(w)))), 1)
 }
 
 func TestRunEndsQuietlyWhenItsReaderHasGone(t *testing.T) {
-	cmd, said := newWorkplace(t).command("run", "--stream", "child count 100000"), new(strings.Builder)
+	cmd := newWorkplace(t).command("run", "--stream", "child count 100000")
+	errorText := new(strings.Builder)
 	out := must(cmd.StdoutPipe())
-	cmd.Stderr = said
+	cmd.Stderr = errorText
 	start(t, cmd)
 	out.Close()
 	cmd.Wait()
-	equal(t, "status and stderr", fmt.Sprint(cmd.ProcessState.ExitCode(), said), "141 ")
+	equal(t, "status and stderr", fmt.Sprint(cmd.ProcessState.ExitCode(), errorText), "141 ")
 }
 
-// These tests run real Windows programs: PowerShell 7, the MSYS bash that Git
-// Bash is, Python and Node. `make test-windows-programs` installs them.
+// The tests below run real Windows programs: PowerShell 7, MSYS bash (the bash of Git Bash), Python
+// and Node. `make test-windows-programs` installs them.
 //
-// Under Wine, MSYS crashes when it forks and then starts a Windows program, with
-// or without shellproxy. So bash starts programs only with exec here.
+// Under Wine, MSYS crashes when it forks and then starts a Windows program, with or without
+// shellproxy. So bash starts programs only with exec here.
 
 func needPrograms(t *testing.T) {
 	if os.Getenv("SHELLPROXY_TEST_PROGRAMS") == "" {
 		t.Skip("make test-windows-programs runs this")
 	}
-	t.Setenv("PROGRAMFILES", os.Getenv("SHELLPROXY_TEST_PROGRAMS")) // which has Git\bin\bash.exe
+	t.Setenv("PROGRAMFILES", os.Getenv("SHELLPROXY_TEST_PROGRAMS")) // that folder has Git\bin\bash.exe
 }
 
 func TestProgramsShells(t *testing.T) {
@@ -218,7 +232,9 @@ func TestProgramsREPL(t *testing.T) {
 			res := c.result("run_command", args{"command": command, "pty": true, "until": prompt, "wait_seconds": 40})
 			equal(t, "notes, beside "+res.Stdout, notesOf(res), "")
 			for input, want := range map[string]string{"6*7\n": "42\n", "'世'+'界'\n": "'世界'\n"} {
-				answer := c.result("write_job", args{"job_id": res.JobID, "input": input, "until": want + "(?s:.*)" + prompt, "wait_seconds": 20})
+				answer := c.result("write_job", args{
+					"job_id": res.JobID, "input": input, "until": want + "(?s:.*)" + prompt, "wait_seconds": 20,
+				})
 				contains(t, answer.Stdout, want)
 				equal(t, "notes, beside "+answer.Stdout, notesOf(answer), "")
 			}
@@ -234,11 +250,12 @@ func TestProgramsBriefSession(t *testing.T) {
 	check(os.WriteFile(w.path("fails.py"), []byte(script), 0o600))
 	c := connectTo(t, w.command("serve", "--brief", "--wait", "0", "--shell", "pwsh"))
 	text := func(tool string, a args) string { return c.reply(c.begin(tool, a)).text() }
-	said := text("run_command", args{"command": "python fails.py"})
-	contains(t, said, "bytes omitted", `fails.py", line 2`, "KeyError: '价格'\n", "--- exit_code: 1 |")
-	saved := regexp.MustCompile(`is in (.*)\n`).FindStringSubmatch(said)[1]
+	reply := text("run_command", args{"command": "python fails.py"})
+	contains(t, reply, "bytes omitted", `fails.py", line 2`, "KeyError: '价格'\n", "--- exit_code: 1 |")
+	saved := regexp.MustCompile(`is in (.*)\n`).FindStringSubmatch(reply)[1]
 	contains(t, text("run_command", args{"command": "Get-Content '" + saved + "'"}), "--- PASS: Test450\n")
 
-	contains(t, text("run_command", args{"command": `node -e "setTimeout(() => process.exit(4), 3000)"`, "background": true}), "--- running |")
+	const exitLater = `node -e "setTimeout(() => process.exit(4), 3000)"`
+	contains(t, text("run_command", args{"command": exitLater, "background": true}), "--- running |")
 	contains(t, text("read_job", args{"job_id": "any", "wait_seconds": 50}), "--- exit_code: 4 | job_id: ")
 }
