@@ -9,114 +9,122 @@ import (
 	"strings"
 )
 
-// This file scores the lines of a text that does not fit, so that the lines which
-// explain a failure are shown first.
+// This file scores the lines of a text that does not fit, so that the lines that explain a failure
+// are shown first. Each line gets a score for its own words. Scores then spread to the neighbouring
+// lines, so that a failure is shown with its context. The method rank lists the steps.
+//
+// A line is called noise if it is unlikely to explain anything: a pass, a skip, a repeated warning,
+// the continuation of a long line, or a line whose words are nearly all common in the text.
 
-// The score that a line has by itself.
+// These are the scores that a line gets by itself, before scores spread.
 const (
 	failureScore  = 1
 	mentionScore  = 0.5
 	hintScore     = 0.25
-	locationScore = 0.25 // added if it names a place
-	newWordScore  = 0.06 // added if its words are new to the text
-	outlierScore  = 0.9  // it is the oddest line of a uniform list
-	endScore      = 0.7  // it is at the end of the text or of a step, where tools sum up
+	locationScore = 0.25 // added if the line names a location in a file
+	newWordScore  = 0.06 // added if the line's words are new to the text
+	outlierScore  = 0.9  // for the most unusual line in a list of similar lines
+	endScore      = 0.7  // for the last line of the text or of a step, where tools print a summary
 
-	// priorityScore is added to each distinct failure. The score of any context is lower.
+	// priorityScore is the base score of each distinct failure. Every line of context scores lower.
 	priorityScore = 2
-	// minScore is the score below which a line is left out even if there is room.
+	// minScore is the score below which a line is omitted even if there is room.
 	minScore = 0.05
 )
 
-// A line passes on a fraction of its score to the next line, so that a failure comes
-// with its block. Explanations mostly follow a failure, so a score fades more slowly downwards.
+// A score is multiplied by one of these factors each time it spreads to the next line. Explanations
+// usually follow a failure, so a score decays more slowly downwards than upwards.
 const (
 	decayDown      = 0.94
-	decayInBlock   = 0.97 // into an indented or blank line, a place, a hint or a stack
+	decayInBlock   = 0.97 // into an indented or blank line, a location, a hint or a stack trace
 	decayUp        = 0.85
-	decayUpFromEnd = 0.93 // a summary is read from the end backwards
+	decayUpFromEnd = 0.93 // upwards from the end, through a summary
 	decayNoise     = 0.7  // into noise, in either direction
-	decayOverNoise = 0.6  // from the end, across a whole run of noise
+	decayOverNoise = 0.6  // upwards from the end, across a whole run of noise
 	decayLibrary   = 0.8  // from one library frame to the next
 )
 
 // In some lines only a fraction of a score counts.
 const (
-	hintFraction    = 0.4 // of what a hint or a plain line passes on
-	noiseFraction   = 0.5 // of what noise receives
-	libraryFraction = 0.2 // at least, in a library frame
+	hintFraction    = 0.4 // the fraction of its score that a hint or a plain line spreads
+	noiseFraction   = 0.5 // the fraction of a neighbour's score that noise receives
+	libraryFraction = 0.2 // the smallest fraction of its score that a library frame keeps
 )
 
 const (
 	// A word is common after commonCount uses. A line is noise if nearly all its words are common.
 	commonCount = 20
-	// A line is odd among at least minUniform others. Only the maxOutliers oddest lines count.
+	// A line can be an outlier only among at least minUniform similar lines. At most maxOutliers
+	// outliers are promoted.
 	minUniform  = 16
 	maxOutliers = 5
-	// maxLocationDistance is how many lines from a failure its place may be.
+	// maxLocationDistance is how many lines away from a failure its location may be.
 	maxLocationDistance = 3
 	// maxValueDistance is how many lines below a failure its expected and actual values may be.
 	maxValueDistance = 10
-	// maxSummaryDistance is how many of the last lines may hold the closing count.
+	// maxSummaryDistance is how many lines at the end are searched for a summary such as "3
+	// failed".
 	maxSummaryDistance = 12
 )
 
-// These bound the time and the memory for a huge text. Its end is scored, and so
-// are the lines around the distinct failures before that.
+// These constants limit the time and the memory spent on a huge text. Only two parts of the text
+// are scored: its tail, and the context around each distinct failure before the tail.
 const (
-	maxTailBytes    = 3 << 19 // bytes at the end
-	maxTailLines    = 30_000  // lines at the end
-	maxContextBytes = 1 << 20 // bytes around the earlier failures
-	contextBefore   = 2 << 10 // bytes before one such failure
-	contextAfter    = 6 << 10 // and after it
-	// maxClassifiedBytes is how many bytes of lines are classified in the search for those failures.
+	maxTailBytes    = 3 << 19 // bytes in the tail
+	maxTailLines    = 30_000  // lines in the tail
+	maxContextBytes = 1 << 20 // bytes of context for all failures together
+	contextBefore   = 2 << 10 // bytes of context before one failure
+	contextAfter    = 6 << 10 // bytes of context after one failure
+	// maxClassifiedBytes is how many bytes of lines are classified in the search for failures.
 	maxClassifiedBytes = 24 << 20
 )
 
-// timestampBytes are those with which a line's date and time are written.
+// timestampBytes are the bytes that can appear in a timestamp at the start of a line.
 const timestampBytes = "[]0123456789:.,/-TZ"
 
-// A ranking lists the lines that are worth showing of a text.
+// A ranking lists the lines of a text that are candidates for an excerpt.
 type ranking struct {
-	summaryLines []span // counts of results at the end
-	firstFailure []span // the lines of the first failure's block
-	best         []span // by falling score
-	failures     []span // each distinct failure, once for each of its places
+	summaryLines []span // lines near the end that count results, such as "3 failed"
+	firstFailure []span // the first failure and its context, the highest score first
+	best         []span // all lines with at least minScore, the highest score first
+	failures     []span // each distinct failure, once for each of its locations
 
 	reportsFailure bool // the text has a failure, and is not a document
-	isDocument     bool // it is source code, a diff or a manual page, and is best cut by position
-	incomplete     bool // a bound ended the search for failures
+	isDocument     bool // the text is source code, a diff or a manual page, and is best cut by position
+	incomplete     bool // the search for failures stopped at a limit
 }
 
-// A scoredLine is a line, or a part of a long line, with all that the rules know of it.
+// A scoredLine is a line, or a part of a long line, with its score and the facts that the score
+// depends on.
 type scoredLine struct {
 	span
 	lineInfo
-	hash   uint32    // lineHash, which is the same for lines that say the same
-	exact  uint32    // a hash of all its bytes after any timestamp
-	traits [3]uint32 // see featuresOf
-	indent int       // -1 if it is blank
+	hash      uint32    // lineHash mixed with the class; equal for repeats of the same message
+	exactHash uint32    // a hash of all its bytes after any timestamp
+	features  [3]uint32 // see featuresOf
+	indent    int       // -1 if it is blank
 
-	score  float32
-	source float32 // the score that it passes on to its neighbours
+	score       float32
+	spreadScore float32 // the score that the line spreads to its neighbours
 
-	startsLine bool
-	isNoise    bool
+	startsLine bool // false for the continuation of a long line
+	isNoise    bool // see the comment at the top of this file
 	isDistinct bool // no earlier line has its hash
-	isFrame    bool
-	inLibrary  bool
-	isSource   bool
+	isFrame    bool // it is a frame of a stack trace
+	inLibrary  bool // its frame or location is outside the project's own files
+	isSource   bool // it is source code
 	isValue    bool // it may give an expected or an actual value
-	isCount    bool
-	isExit     bool
+	isCount    bool // it counts results, as in "3 passed"
+	isExit     bool // it gives an exit code other than 0
 }
 
 // scoredLines are the lines of some parts of a text, in order.
 type scoredLines []scoredLine
 
-// rank scores the text's lines. If the command did not fail, only the blocks around failures get a score.
+// rank scores the lines of the text, and caches the result. If the command did not fail, only
+// failures and the lines around them get a score.
 func (e *excerpter) rank(how ending) *ranking {
-	how = min(how, interrupted)
+	how = min(how, interrupted) // failed is ranked the same as interrupted
 	if e.ranked[how] != nil {
 		return e.ranked[how]
 	}
@@ -169,14 +177,16 @@ func (lines scoredLines) byScore() (best []span) {
 }
 
 var (
-	// quotedPattern matches a line that seems to come from a file: code, or what grep or diff shows.
+	// quotedPattern matches a line that seems to be quoted from a file: source code, or the output
+	// of grep or diff.
 	quotedPattern = lazyPattern(`^[^\s\d\[:][^\s:]*(:\d+:|\.\w+-\d+-)`, `^< `, `[;{}]\n`)
 	// manualPattern matches the title of a manual page, such as LS(1).
 	manualPattern = lazyPattern(`^[-\w.]+\(\d\w*\) `)
 )
 
-// isDocument reports whether the text is source code, a diff or a manual page,
-// whose words report nothing. It looks at samples from all over the text.
+// isDocument reports whether the text is source code, a diff or a manual page. In such a text, a
+// word such as "error" does not report a failure. isDocument examines samples from all over the
+// text.
 func (e *excerpter) isDocument() bool {
 	const samples, sampleSize = 16, 4 << 10
 	step := e.text.Size() / samples
@@ -201,10 +211,12 @@ func (e *excerpter) isDocument() bool {
 			quoted++
 		}
 	}
-	return quoted*5 > total && quoted > reports || manualPattern().Match(readSpan(e.text, span{0, longLine}))
+	looksQuoted := quoted*5 > total && quoted > reports
+	return looksQuoted || manualPattern().Match(readSpan(e.text, span{0, longLine}))
 }
 
-// tailStart returns where the end of the text begins, in which every line is scored.
+// tailStart returns the offset at which the tail of the text begins. Every line in the tail is
+// scored.
 func (e *excerpter) tailStart() int64 {
 	end := readSpan(e.text, span{max(0, e.text.Size()-maxTailBytes), e.text.Size()})
 	start := len(end)
@@ -217,7 +229,8 @@ func (e *excerpter) tailStart() int64 {
 	return lineStartNear(e.text, span{e.text.Size() - int64(len(end)-start), e.text.Size()})
 }
 
-// aroundFailures returns the surroundings of each distinct failure in a part of the text.
+// aroundFailures returns the context around each failure in a part of the text, for up to
+// maxRepeats repeats of the same message. incomplete reports whether the search stopped at a limit.
 func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 	filter := newFailureFilter()
 	repeats := map[uint32]int{}
@@ -239,7 +252,8 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 			if repeats[hash] > maxRepeats {
 				continue
 			}
-			around := span{max(lastEnd, start-contextBefore), lineEndNear(e.text, span{start, min(start+contextAfter, part.end)})}
+			end := lineEndNear(e.text, span{start, min(start+contextAfter, part.end)})
+			around := span{max(lastEnd, start-contextBefore), end}
 			if around.start > lastEnd {
 				around.start = lineStartNear(e.text, around)
 			}
@@ -251,12 +265,13 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 	return parts, false
 }
 
-// A failureFilter finds the lines that may state a failure, far more quickly than
-// classify can. It looks for three bytes of each keyword, in either letter case. Each
-// of these fragments has a bit, which is set in column n of the row for its nth byte.
+// A failureFilter finds the lines that may report a failure, much faster than classify can. It
+// searches for a three-byte fragment of each keyword, in either letter case. Each fragment is
+// assigned one bit. That bit is set in filter[b][n] if byte n of the fragment is b.
 type failureFilter [256][3]uint64
 
-// failureFragments has up to 64 fragments. None may be part of a common word.
+// failureFragments lists the fragments, separated by commas. There can be at most 64. No fragment
+// may be part of a common word, because every line that matches must be classified.
 const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,uch,eni, 50,e  ,\n! , ! ," +
 	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
 
@@ -273,9 +288,11 @@ func newFailureFilter() *failureFilter {
 	return filter
 }
 
-// firstLine returns the start of the first line in text[from:] that has a fragment, or the length of text.
+// firstLine returns the offset of the first line in text[from:] that contains a fragment, or
+// len(text) if there is none.
 func (filter *failureFilter) firstLine(text []byte, from int) int {
-	// These have a bit for each fragment whose first byte, or first two bytes, have just matched.
+	// oneByte has the bit of each fragment whose first byte has just matched.
+	// twoBytes has the bit of each fragment whose first two bytes have just matched.
 	oneByte := filter['\n'][0]
 	var twoBytes uint64
 	for i := from; i < len(text); i++ {
@@ -289,9 +306,9 @@ func (filter *failureFilter) firstLine(text []byte, from int) int {
 	return len(text)
 }
 
-// score reads parts of the text, and gives each line the score that it has by itself.
+// score reads the lines in parts, and gives each line its own score, before any score spreads.
 func (e *excerpter) score(parts []span) (lines scoredLines) {
-	wordCounts := make([]uint16, 1<<17) // by hash, so that the size is fixed
+	wordCounts := make([]uint16, 1<<17) // indexed by the top bits of a word's hash, so that the size is fixed
 	totals := map[uint32]int{}
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
@@ -299,8 +316,8 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 			text = e.trimMargin(text)
 		}
 		line := scoredLine{span: s, lineInfo: classify(text), indent: indentOf(text), startsLine: startsLine}
-		line.exact = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
-		line.traits = featuresOf(text)
+		line.exactHash = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
+		line.features = featuresOf(text)
 		line.isFrame = isFrame(text, line.lineInfo)
 		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
 		line.isSource = isSource(text)
@@ -331,16 +348,21 @@ func (l *scoredLine) scoreWords(text []byte, counts []uint16) {
 	l.hash = mixHash(l.hash, uint32(l.class))
 	novelty /= max(words, 1)
 	l.isNoise = common > 0.8*words
-	l.score = [...]float32{hintLine: hintScore, mentionLine: mentionScore, minorFailureLine: mentionScore, failureLine: failureScore}[l.class]
+	l.score = [...]float32{
+		hintLine:         hintScore,
+		mentionLine:      mentionScore,
+		minorFailureLine: mentionScore,
+		failureLine:      failureScore,
+	}[l.class]
 	if l.hasLocation {
 		l.score += locationScore
 	}
 	l.score = l.score*(1+novelty)/2 + newWordScore*novelty
 }
 
-// featuresOf returns hashes of what the lines of a list have in common, in any
-// language: the first plain word, the last field, and the pattern of the fields.
-func featuresOf(line []byte) (traits [3]uint32) {
+// featuresOf returns hashes of three features that the lines of a list tend to share, in any
+// language: the first plain word, the last field, and the pattern of words, numbers and paths.
+func featuresOf(line []byte) (features [3]uint32) {
 	const firstWord, lastField, pattern = 0, 1, 2
 	var previous uint32
 	for field := range bytes.FieldsSeq(line) {
@@ -351,16 +373,16 @@ func featuresOf(line []byte) (traits [3]uint32) {
 			kind = '0'
 		case bytes.ContainsAny(field, `/\.`):
 			kind = '/'
-		case traits[firstWord] == 0:
-			traits[firstWord] = hash
+		case features[firstWord] == 0:
+			features[firstWord] = hash
 		}
-		traits[lastField] = hash
+		features[lastField] = hash
 		if kind != previous {
-			traits[pattern] = mixHash(traits[pattern], kind)
+			features[pattern] = mixHash(features[pattern], kind)
 		}
 		previous = kind
 	}
-	return traits
+	return features
 }
 
 // follows reports whether line i comes directly after line i-1 in the text.
@@ -368,13 +390,15 @@ func (lines scoredLines) follows(i int) bool {
 	return i > 0 && i < len(lines) && lines[i-1].end == lines[i].start
 }
 
-// inStack reports whether line i is a frame, or is followed by one, as a function's name is.
+// inStack reports whether line i is part of a stack trace: either a frame, or a line directly
+// before a frame, such as a function's name.
 func (lines scoredLines) inStack(i int) bool {
 	return lines[i].isFrame || lines.follows(i+1) && lines[i+1].isFrame
 }
 
-// demoteRepeats lowers the score of lines that are like earlier ones, so that the room
-// goes to each distinct failure and not to one that recurs. totals counts the lines by hash.
+// demoteRepeats lowers the score of lines that repeat an earlier message, so that the room goes to
+// distinct failures and not to a failure that recurs. It also makes the final decision on which
+// lines are noise. totals holds the number of lines with each hash.
 func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
 	seen := map[uint32]int{}
 	for i := range lines {
@@ -383,7 +407,7 @@ func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
 		nth := seen[line.hash]
 		line.isDistinct = nth == 1
 		if nth > 1 && nth == totals[line.hash] {
-			nth = 2 // the last of its kind is the latest state of things
+			nth = 2 // favour the last repeat, because it shows the latest state
 		}
 		line.score /= float32(math.Sqrt(float64(nth)))
 		switch {
@@ -399,13 +423,14 @@ func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
 	}
 }
 
-// isDefiniteFailure reports whether the line states a failure beyond doubt. An indented
-// line must be emphatic, since it is most often prose or a test's own log.
+// isDefiniteFailure reports whether the line certainly reports a failure. An indented line must be
+// emphatic to count, because most indented lines are prose or a test's own log.
 func (l scoredLine) isDefiniteFailure() bool {
 	return l.class == failureLine && (l.indent <= 1 || l.isEmphatic)
 }
 
-// keepOnlyFailures is for a command that did not fail. It takes the score from all lines but failures and complaints.
+// keepOnlyFailures sets the score of every line to 0, except for definite failures and unindented
+// minor failures. It is used when the command did not fail.
 func (lines scoredLines) keepOnlyFailures() {
 	for i, line := range lines {
 		if !line.isDefiniteFailure() && (line.class != minorFailureLine || line.indent > 0) {
@@ -415,16 +440,17 @@ func (lines scoredLines) keepOnlyFailures() {
 	}
 }
 
-// promoteOutliers finds causes that have no keyword. Such a line has a rare trait,
-// amid many lines in which that trait is common.
+// promoteOutliers raises the score of lines that may be the cause of a failure although they have
+// no keyword. An outlier is a line in which a feature has a rare value, among many lines in which
+// that feature has a common value.
 func (lines scoredLines) promoteOutliers() {
-	uniformAround := make([]int, len(lines))
-	for trait := range lines[0].traits {
+	similarNearby := make([]int, len(lines)) // for each rare line, a weighted count of the common lines around it
+	for feature := range lines[0].features {
 		counts := map[uint32]int{}
 		for _, line := range lines {
-			counts[line.traits[trait]]++
+			counts[line.features[feature]]++
 		}
-		isCommon := func(i int) bool { return counts[lines[i].traits[trait]] > minRoutineLines }
+		isCommon := func(i int) bool { return counts[lines[i].features[feature]] > minRoutineLines }
 		before := 0
 		for i := 0; i < len(lines); {
 			start := i
@@ -436,38 +462,40 @@ func (lines scoredLines) promoteOutliers() {
 				i++
 			}
 			after := i - end
-			// Up to three rare lines together are one oddity, such as a message and its hint.
-			for odd := start; odd < end && end-start <= 3 && before > 0; odd++ {
-				uniformAround[odd] = max(uniformAround[odd], min(before+after, 4*min(before, after)+minUniform))
+			// Up to three adjacent rare lines count as outliers together, such as a message and its hint.
+			for rare := start; rare < end && end-start <= 3 && before > 0; rare++ {
+				similarNearby[rare] = max(similarNearby[rare], min(before+after, 4*min(before, after)+minUniform))
 			}
 			before = after
 		}
 	}
-	var odd []int
+	var outliers []int
 	for i, line := range lines {
-		if uniformAround[i] >= minUniform && line.isDistinct && line.indent >= 0 && line.class < passLine && line.startsLine {
-			odd = append(odd, i)
+		isEligible := line.isDistinct && line.indent >= 0 && line.class < passLine && line.startsLine
+		if isEligible && similarNearby[i] >= minUniform {
+			outliers = append(outliers, i)
 		}
 	}
-	oddness := func(i int) float64 { return math.Sqrt(float64(uniformAround[i])) * float64(lines[i].score) }
-	slices.SortStableFunc(odd, func(a, b int) int { return cmp.Compare(oddness(b), oddness(a)) })
-	for rank, i := range odd[:min(len(odd), maxOutliers)] {
+	strength := func(i int) float64 { return math.Sqrt(float64(similarNearby[i])) * float64(lines[i].score) }
+	slices.SortStableFunc(outliers, func(a, b int) int { return cmp.Compare(strength(b), strength(a)) })
+	for rank, i := range outliers[:min(len(outliers), maxOutliers)] {
 		lines[i].score = max(lines[i].score, outlierScore/float32(rank+1))
 		lines[i].isNoise = false
 	}
 }
 
-// spread gives each line the highest score that reaches it from a neighbour.
+// spread carries scores down through the lines and then up, with a decay at each line. Each line
+// keeps the highest score that reaches it.
 func (lines scoredLines) spread() {
 	var carried float32
 	lastFailure := -maxValueDistance - 1
 	for i := range lines {
 		line := &lines[i]
-		// Later lines count up to twice as much: a command stops soon after its cause.
+		// Later lines count up to twice as much, because a command stops soon after the cause of its failure.
 		line.score *= 0.5 + 0.5*float32(line.start)/float32(lines[len(lines)-1].end)
-		line.source = line.score
+		line.spreadScore = line.score
 		if line.class < mentionLine {
-			line.source *= hintFraction
+			line.spreadScore *= hintFraction
 		}
 		switch {
 		case !lines.follows(i):
@@ -480,7 +508,7 @@ func (lines scoredLines) spread() {
 		default:
 			carried *= decayDown
 		}
-		carried = max(carried, line.source)
+		carried = max(carried, line.spreadScore)
 		line.receive(carried)
 		if line.class == failureLine {
 			lastFailure = i
@@ -501,13 +529,13 @@ func (lines scoredLines) spread() {
 		default:
 			carried *= decayUp
 		}
-		carried = max(carried, line.source)
+		carried = max(carried, line.spreadScore)
 		line.receive(carried)
 	}
 }
 
-// receive raises the line's score to what a neighbour has passed on. A pass
-// takes nothing, since it explains nothing.
+// receive raises the line's score to a score that has spread from a neighbour. A pass receives
+// nothing, because it explains nothing, unless it also counts results.
 func (l *scoredLine) receive(score float32) {
 	if l.isNoise {
 		score *= noiseFraction
@@ -517,8 +545,9 @@ func (l *scoredLine) receive(score float32) {
 	}
 }
 
-// spreadFromEnd scores the last new lines before the end of the text, or before a step's
-// exit code. It steps over runs of noise, such as the clean-up that follows a silent cause.
+// spreadFromEnd spreads endScore upwards from the end of the text, and from each line that gives a
+// step's exit code. It skips over runs of noise, such as the clean-up that follows a cause with no
+// keyword.
 func (lines scoredLines) spreadFromEnd() {
 	carried := float32(endScore)
 	for i := len(lines) - 1; i >= 0; i-- {
@@ -539,9 +568,9 @@ func (lines scoredLines) spreadFromEnd() {
 	}
 }
 
-// demoteLibraryFrames lowers the score of each further frame in a run of libraries' frames.
+// demoteLibraryFrames lowers the scores in a run of library frames, more for each further frame.
 func (lines scoredLines) demoteLibraryFrames() {
-	const linesPerFrame = 3 // its place, its source and a row of carets
+	const linesPerFrame = 3 // the location, the source line and a row of carets
 	fraction := float32(1)
 	lastFrame := -linesPerFrame
 	for i, line := range lines {
@@ -556,7 +585,8 @@ func (lines scoredLines) demoteLibraryFrames() {
 	}
 }
 
-// firstFailure returns the lines of the first failure's block, the highest score first.
+// firstFailure returns the first definite failure and the lines around it, the highest score first.
+// It returns nil if there is no such failure.
 func (lines scoredLines) firstFailure() []span {
 	const linesBefore, linesAfter = 8, 100
 	first := slices.IndexFunc(lines, scoredLine.isDefiniteFailure)
@@ -573,12 +603,13 @@ func (lines scoredLines) firstFailure() []span {
 	return block.byScore()
 }
 
-// promoteFailures puts each distinct failure before all context, with the line that
-// names its place and with its heading. It returns those failures. The same message
-// at another place is distinct, but only maxRepeats places are promoted.
+// promoteFailures raises each distinct failure above all context, together with its heading and the
+// line that names its location. It returns the distinct failures. The same message at another
+// location is a distinct failure, but only the first maxRepeats locations of a message are
+// promoted.
 func (lines scoredLines) promoteFailures() (failures []span) {
 	seen := map[uint32]bool{}
-	places := map[uint32]int{}
+	locations := map[uint32]int{}
 	heading := 0 // the last line that is not indented
 	for i, line := range lines {
 		if line.indent == 0 || !lines.follows(i) {
@@ -590,29 +621,31 @@ func (lines scoredLines) promoteFailures() (failures []span) {
 		group := [...]int{i, lines.locationOf(i), heading}
 		var identity uint32
 		for _, member := range group {
-			identity = mixHash(identity, lines[member].exact)
+			identity = mixHash(identity, lines[member].exactHash)
 		}
 		if seen[identity] {
 			continue
 		}
 		seen[identity] = true
 		failures = append(failures, line.span)
-		places[line.hash]++
-		if places[line.hash] > maxRepeats {
+		locations[line.hash]++
+		if locations[line.hash] > maxRepeats {
 			continue
 		}
 		for _, member := range group {
-			lines[member].score = max(lines[member].score, priorityScore+min(line.source, 1))
+			lines[member].score = max(lines[member].score, priorityScore+min(line.spreadScore, 1))
 		}
 	}
 	return failures
 }
 
-// locationOf returns the nearest line that names the place of line i, or else i.
+// locationOf returns the index of the nearest line that names a location for line i, outside any
+// library. It returns i if line i has its own location, or if there is no such line.
 func (lines scoredLines) locationOf(i int) int {
 	for distance := 1; distance <= maxLocationDistance && !lines[i].hasLocation; distance++ {
 		for _, near := range [2]int{i + distance, i - distance} {
-			if near >= 0 && near < len(lines) && lines[near].hasLocation && lines[near].class < passLine && !lines[near].inLibrary {
+			exists := near >= 0 && near < len(lines)
+			if exists && lines[near].hasLocation && lines[near].class < passLine && !lines[near].inLibrary {
 				return near
 			}
 		}
