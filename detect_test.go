@@ -14,21 +14,23 @@ import (
 // These tests cover what is decided before a command starts: the settings, the
 // shell and its environment.
 
-// loadFile loads the settings from a file that holds text, with no variables but vars.
+// loadFile loads the settings from a temporary file that contains text. vars are the only other
+// environment variables.
 func loadFile(t *testing.T, text string, vars ...string) (config, error) {
 	path := filepath.Join(t.TempDir(), "settings.json")
 	check(os.WriteFile(path, []byte(text), 0o600))
 	return loadConfig(environment{runtime.GOOS, append(vars, configVariable+"="+path)})
 }
 
-// sameSettings compares settings as JSON, which tells a nil list from an empty one.
+// sameSettings checks that the settings are equal. It compares them as JSON, which distinguishes a
+// nil list from an empty list.
 func sameSettings(t *testing.T, got, want settings) {
 	t.Helper()
 	equal(t, "settings", string(encodeJSON(got, "")), string(encodeJSON(want, "")))
 }
 
-// This file is the settings format: every later release must read it alike.
-const everySetting = `{
+// sampleSettings is a settings file that every later release must read in the same way.
+const sampleSettings = `{
 	"shell": "pwsh", "timeout_seconds": 0.5, "strip_ansi": false, "output_mode": "file",
 	"output_file": "结果.json", "truncate_bytes": 4096, "wait_seconds": 0
 }`
@@ -36,13 +38,17 @@ const everySetting = `{
 func TestConfigFile(t *testing.T) {
 	sh := defaultSettings()
 	sh.Shell = "sh"
+	sample := settings{
+		Shell: "pwsh", Timeout: 0.5, OutputMode: modeFile, OutputFile: "结果.json",
+		TruncateBytes: 4096, MaskSecrets: true,
+	}
 	writable := func(folders ...string) settings {
 		s := defaultSettings()
 		s.Writable = append([]string{}, folders...)
 		return s
 	}
 	for text, want := range map[string]settings{
-		everySetting:                          {Shell: "pwsh", Timeout: 0.5, OutputMode: modeFile, OutputFile: "结果.json", TruncateBytes: 4096, MaskSecrets: true},
+		sampleSettings:                        sample,
 		`{"writable": ["~/a:b", "."]}`:        writable("~/a:b", "."),
 		`{"Writeable": ["."]}`:                writable("."),
 		`{"SHELL": "sh"}`:                     sh,
@@ -83,8 +89,8 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestConfigVariablesBeatTheFile(t *testing.T) {
-	got, err := loadFile(t, everySetting, "SHELLPROXY_SHELL=cmd", "SHELLPROXY_TIMEOUT=2m", "SHELLPROXY_STRIP_ANSI=1",
+func TestConfigVariablesOverrideTheFile(t *testing.T) {
+	got, err := loadFile(t, sampleSettings, "SHELLPROXY_SHELL=cmd", "SHELLPROXY_TIMEOUT=2m", "SHELLPROXY_STRIP_ANSI=1",
 		"SHELLPROXY_OUTPUT_MODE=Stream", "SHELLPROXY_OUTPUT_FILE=~/r", "SHELLPROXY_TRUNCATE_BYTES=",
 		"SHELLPROXY_WAIT=9",
 		"SHELLPROXY_WRITABLE="+strings.Join([]string{"a", "", "b"}, string(filepath.ListSeparator)),
@@ -97,12 +103,12 @@ func TestConfigVariablesBeatTheFile(t *testing.T) {
 }
 
 func TestConfigBlankVariableIsUnset(t *testing.T) {
-	want := must(loadFile(t, everySetting))
+	want := must(loadFile(t, sampleSettings))
 	equal(t, "the file", must(loadConfig(environment{vars: []string{configVariable + "= "}})).file, "")
 	for _, s := range new(settings).table() {
 		t.Run(s.variable, func(t *testing.T) {
 			for _, blanks := range []string{"  ", "\t"} {
-				got, err := loadFile(t, everySetting, s.variable+"="+blanks)
+				got, err := loadFile(t, sampleSettings, s.variable+"="+blanks)
 				equal(t, "error", err, nil)
 				sameSettings(t, got.settings, want.settings)
 			}
@@ -115,9 +121,10 @@ func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
 	equal(t, "tiny", seconds(1e-30).duration(), time.Nanosecond)
 }
 
-// Whatever is accepted is valid, and reads back the same from what detect prints.
+// FuzzConfig checks that any accepted settings are valid, and are unchanged after they are printed
+// as JSON and read back.
 func FuzzConfig(f *testing.F) {
-	f.Add([]byte(everySetting))
+	f.Add([]byte(sampleSettings))
 	f.Add([]byte("\ufeff{\"timeout_seconds\": \"1h\", \"x\": [{}], \"truncate_bytes\": 1e30}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		first := config{settings: defaultSettings(), sources: map[string]string{}}
@@ -135,7 +142,7 @@ func FuzzConfig(f *testing.F) {
 func TestDetectEnvironment(t *testing.T) {
 	const unset = "(unset)"
 	for _, c := range []struct {
-		goos, have, callers, name, want string
+		goos, inherited, callerEnv, name, want string
 	}{
 		{"linux", "BASH_FUNC_ls%%=x", "", "BASH_FUNC_ls%%", unset},
 		{"linux", "GPG_TTY=/dev/pts/1", "", "GPG_TTY", unset},
@@ -165,12 +172,12 @@ func TestDetectEnvironment(t *testing.T) {
 		{"windows", `ProgramFiles=E:\P`, "", "ProgramW6432", `E:\P`},
 		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
 	} {
-		env := environment{c.goos, strings.Fields(c.have)}.forCommand(invocation{env: strings.Fields(c.callers)})
+		env := environment{c.goos, strings.Fields(c.inherited)}.forCommand(invocation{env: strings.Fields(c.callerEnv)})
 		got, ok := environment{c.goos, env.list()}.lookup(c.name)
 		if !ok {
 			got = unset
 		}
-		equal(t, c.goos+" "+c.have+" "+c.callers+" "+c.name, got, c.want)
+		equal(t, c.goos+" "+c.inherited+" "+c.callerEnv+" "+c.name, got, c.want)
 	}
 }
 
@@ -183,7 +190,8 @@ func TestDetectUsualPath(t *testing.T) {
 	equal(t, path+" has the folder that exists, once", strings.Count(path, home), 1)
 }
 
-// fakeWindows returns a machine whose disk has just these programs.
+// fakeWindows returns a Windows machine that has only the given programs, and the temporary folder
+// that contains them.
 func fakeWindows(t *testing.T, d distribution, programs ...string) (m machine, root string) {
 	root = t.TempDir()
 	for _, program := range programs {
@@ -223,8 +231,9 @@ func TestDetectGitBashAndPowerShell(t *testing.T) {
 	equal(t, "path", must(m.choose("bash")).path, filepath.Join(root, "Git", "bin", "bash.exe"))
 }
 
-// prepared returns how a shell would start on Windows, and the text of its script.
-func prepared(t *testing.T, name string, call invocation) (l launch, script string, err error) {
+// launchOnWindows returns how the named shell would start on Windows, and the text of any script
+// file that it wrote. It starts nothing.
+func launchOnWindows(t *testing.T, name string, call invocation) (l launch, script string, err error) {
 	m, _ := fakeWindows(t, distribution{"Ubuntu", true},
 		"System32/cmd.exe", "System32/wsl.exe", "System32/pwsh.exe", "Git/cmd/git.exe", "Git/bin/bash.exe")
 	call.tag = "MARK"
@@ -238,79 +247,83 @@ func prepared(t *testing.T, name string, call invocation) (l launch, script stri
 
 func TestDetectCmdLaunch(t *testing.T) {
 	const command = `echo "a&b" %x% !y! ^| 中文`
-	l, script, _ := prepared(t, "cmd", invocation{command: command + "\r\n"})
+	l, script, _ := launchOnWindows(t, "cmd", invocation{command: command + "\r\n"})
 	equal(t, "variable", l.env.get("SHELLPROXY_COMMAND")+script, command)
 	contains(t, l.commandLine, "/d /v:on /s /c", "65001", `/d /v:off /s /c "!SHELLPROXY_COMMAND!"`)
 
-	l, script, _ = prepared(t, "cmd", invocation{command: "one\ntwo"})
+	l, script, _ = launchOnWindows(t, "cmd", invocation{command: "one\ntwo"})
 	equal(t, "script", script, "@echo off\r\none\r\ntwo\r\n")
 	contains(t, strings.Join(l.notes, ""), "%%i")
 
-	if _, _, err := prepared(t, "cmd", invocation{command: strings.Repeat("中", maxCmdLine)}); err != nil {
+	if _, _, err := launchOnWindows(t, "cmd", invocation{command: strings.Repeat("中", maxCmdLine)}); err != nil {
 		t.Error(err)
 	}
-	if _, _, err := prepared(t, "cmd", invocation{command: strings.Repeat("x", maxCmdLine+1)}); err == nil {
+	if _, _, err := launchOnWindows(t, "cmd", invocation{command: strings.Repeat("x", maxCmdLine+1)}); err == nil {
 		t.Error("an over-long line was accepted")
 	}
 }
 
 func TestDetectCmdKeepsTheCodePageForALegacyBatchFile(t *testing.T) {
 	dir := t.TempDir()
-	for name, text := range map[string]string{"build.bat": "echo \xb4\xed", "my job.cmd": "rem \xb4\xed", "new.bat": "echo 错", "data": "\xb4\xed"} {
+	for name, text := range map[string]string{
+		"build.bat": "echo \xb4\xed", "my job.cmd": "rem \xb4\xed", "new.bat": "echo 错", "data": "\xb4\xed",
+	} {
 		check(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	gbk := oemPage{936, func(text string) (string, bool) {
 		return strings.ReplaceAll(text, "错", "\xb4\xed"), !strings.Contains(text, "😀")
 	}}
 	for command, page := range map[string]string{
-		"build.bat": "936", "build": "936", "cd . &&call build.bat>log": "936", `@"my job" 1`: "936", `"` + filepath.Join(dir, "build") + `"`: "936",
-		"new.bat": "65001", "type data": "65001", "rebuild": "65001", "dir": "65001",
+		"build.bat": "936", "build": "936", "cd . &&call build.bat>log": "936", `@"my job" 1`: "936",
+		`"` + filepath.Join(dir, "build") + `"`: "936",
+		"new.bat":                               "65001", "type data": "65001", "rebuild": "65001", "dir": "65001",
 	} {
-		l, _, _ := prepared(t, "cmd", invocation{command: command, dir: dir, oem: gbk})
+		l, _, _ := launchOnWindows(t, "cmd", invocation{command: command, dir: dir, oem: gbk})
 		contains(t, l.commandLine, `chcp.com" `+page+" ")
 	}
-	_, script, _ := prepared(t, "cmd", invocation{command: "echo 错\ncall build", dir: dir, oem: gbk})
+	_, script, _ := launchOnWindows(t, "cmd", invocation{command: "echo 错\ncall build", dir: dir, oem: gbk})
 	equal(t, "our own batch file", script, "@echo off\r\necho \xb4\xed\r\ncall build\r\n")
-	_, _, err := prepared(t, "cmd", invocation{command: "del 😀\ncall build", dir: dir, oem: gbk})
+	_, _, err := launchOnWindows(t, "cmd", invocation{command: "del 😀\ncall build", dir: dir, oem: gbk})
 	contains(t, fmt.Sprint(err), "code page 936")
 }
 
 func TestDetectScriptsInPlaceOfArguments(t *testing.T) {
 	long := strings.Repeat("x", maxVariable+1)
 	for name, command := range map[string]string{"bash": `echo \\`, "pwsh": long, "wsl": long} {
-		l, script, _ := prepared(t, name, invocation{command: command})
+		l, script, _ := launchOnWindows(t, name, invocation{command: command})
 		equal(t, name, script, command)
 		equal(t, name+" has it in an argument", strings.Contains(strings.Join(l.args, " "), command), false)
 	}
 }
 
 func TestDetectWSLLaunch(t *testing.T) {
-	l, _, _ := prepared(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1", "HOME=/h"}})
+	l, _, _ := launchOnWindows(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1", "HOME=/h"}})
 	equal(t, "start", strings.Join(l.args[1:6], " "), "--exec bash --norc --noprofile -c")
 	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none apart echo $A")
 	equal(t, "Windows directory", l.dir, "")
-	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":SHELLPROXY_ENTRY_HOME/u:", ":GIT_PAGER/u:", ":GIT_CONFIG_KEY_0/u:")
+	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":SHELLPROXY_ENTRY_HOME/u:", ":GIT_PAGER/u:",
+		":GIT_CONFIG_KEY_0/u:")
 
-	l, _, _ = prepared(t, "wsl", invocation{command: "ls"})
+	l, _, _ = launchOnWindows(t, "wsl", invocation{command: "ls"})
 	equal(t, "our own directory", strings.Join(l.args[9:11], " "), "windows "+must(os.Getwd()))
-	_, _, err := prepared(t, "wsl", invocation{command: "ls", terminal: true})
+	_, _, err := launchOnWindows(t, "wsl", invocation{command: "ls", terminal: true})
 	contains(t, fmt.Sprint(err), "pty does not work with the shell wsl")
 }
 
-func TestDetectWSLReportsLeaveNoTrace(t *testing.T) {
+func TestDetectRemovesWSLReportsFromStderr(t *testing.T) {
 	const stderr = "␞MARKSa␞MAb␞MARKC␞M"
 	for _, pieces := range [][]string{{stderr}, bytewise(stderr)} {
-		g := wslReports{prefix: []byte("␞MARK")}
+		reports := wslReports{prefix: []byte("␞MARK")}
 		got := ""
 		for _, piece := range pieces {
-			got += string(g.filter([]byte(piece)))
+			got += string(reports.filter([]byte(piece)))
 		}
-		outcome := fmt.Sprint(got, string(g.partial), " ", g.started, g.leftChild)
+		outcome := fmt.Sprint(got, string(reports.partial), " ", reports.started, reports.leftChild)
 		equal(t, "stderr and reports", outcome, "a␞MAb␞M true true")
 	}
 }
 
-func TestDetectSpellsPathsForTheShell(t *testing.T) {
+func TestDetectConvertsPathsForTheShell(t *testing.T) {
 	for name, want := range map[string]string{
 		"cmd":  `C:\T\a.txt`,
 		"pwsh": `C:\T\a.txt`,
