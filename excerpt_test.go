@@ -15,51 +15,62 @@ import (
 	"unicode/utf8"
 )
 
+// These tests cover how lines are classified, and which pieces of a long text an excerpt shows.
+
+// markerPattern matches a gap marker. Its groups are the size, the first line and the last line of the gap.
 var markerPattern = regexp.MustCompile(`(?m)^\[\.\.\. (\d+) bytes omitted \(lines (\d+)-(\d+)\) \.\.\.\]\n`)
 
-// checkExcerpt checks that shown is pieces of whole, in order, from its first
-// byte to its last, and that each marker gives the size and the lines of its gap.
+// checkExcerpt checks that shown consists of pieces of whole, in order, including the first and the
+// last byte. It also checks that each marker gives the size and the line numbers of its gap.
 func checkExcerpt(t testing.TB, shown, whole string) {
 	t.Helper()
 	markers := markerPattern.FindAllStringSubmatchIndex(shown, -1)
 	if len(markers) == 0 || markers[0][0] == 0 || markers[len(markers)-1][1] == len(shown) {
 		t.Fatalf("no marker, or no first or last piece, in %.600q", shown)
 	}
-	// Where a line is cut, the newline before a marker is not from the text. That
-	// cannot always be told at once, so every reading is followed.
-	places, from := []int{0}, 0
+	// If a gap starts in the middle of a line, the newline before its marker is not part of the
+	// text. The marker alone does not always show which case applies, so both cases are tried.
+	// offsets holds each offset in whole at which the next piece may start.
+	offsets := []int{0}
+	from := 0 // where the next piece starts in shown
 	for _, m := range markers {
 		number := func(i int) int { return must(strconv.Atoi(shown[m[2*i]:m[2*i+1]])) }
 		var next []int
-		for _, at := range places {
+		for _, at := range offsets {
 			for _, piece := range []string{shown[from:m[0]], shown[from : m[0]-1]} {
-				start, end := at+len(piece), at+len(piece)+number(1)
+				start := at + len(piece)
+				end := start + number(1)
 				if end < len(whole) && strings.HasPrefix(whole[at:], piece) &&
-					number(2) == 1+strings.Count(whole[:start], "\n") && number(3) == 1+strings.Count(whole[:end-1], "\n") {
+					number(2) == 1+strings.Count(whole[:start], "\n") &&
+					number(3) == 1+strings.Count(whole[:end-1], "\n") {
 					next = append(next, end)
 				}
 			}
 		}
-		if places, from = slices.Compact(slices.Sorted(slices.Values(next))), m[1]; len(places) == 0 {
+		offsets = slices.Compact(slices.Sorted(slices.Values(next)))
+		from = m[1]
+		if len(offsets) == 0 {
 			t.Fatalf("wrong text or numbers at %q", shown[max(0, m[0]-100):m[1]])
 		}
 	}
-	if !slices.Contains(places, len(whole)-len(shown[from:])) || !strings.HasSuffix(whole, shown[from:]) {
+	if !slices.Contains(offsets, len(whole)-len(shown[from:])) || !strings.HasSuffix(whole, shown[from:]) {
 		t.Fatalf("the last piece %.200q is not the end of the text", shown[from:])
 	}
 }
 
+// randomText returns a mix of words, wide characters, repeated lines and failures.
 func randomText(random *rand.Rand) string {
 	var text strings.Builder
 	for range random.IntN(1 + random.IntN(400)) {
 		n := strconv.Itoa(random.IntN(99))
-		unit := pick(random, "word ", "中", "😀", "\n", "the same line again\n", "row "+n+"\n", "\nerror: "+n+"\n", "  at a.c:"+n+"\n", "ok\n")
+		unit := pick(random, "word ", "中", "😀", "\n", "the same line again\n", "row "+n+"\n", "\nerror: "+n+"\n",
+			"  at a.c:"+n+"\n", "ok\n")
 		text.WriteString(strings.Repeat(unit, 1+random.IntN(1+random.IntN(pick(random, 3, 40, 400)))))
 	}
 	return text.String()
 }
 
-// cutText returns an excerpt of whole, after checking all that holds of any excerpt.
+// cutText returns an excerpt of whole, after checking the properties that every excerpt must have.
 func cutText(t testing.TB, whole string, options excerptOptions, margin int) (string, excerpt) {
 	t.Helper()
 	text := newSpool(nil, len(whole))
@@ -87,7 +98,11 @@ func briefly(t testing.TB, whole string, how ending) string {
 
 func randomOptions(random *rand.Rand) excerptOptions {
 	limit := pick(random, 0, minExcerpt+random.Int64N(1+random.Int64N(8000)))
-	return excerptOptions{limit: limit, ending: pick(random, noFailure, interrupted, failed), keepRoutine: random.IntN(5) == 0}
+	return excerptOptions{
+		limit:       limit,
+		ending:      pick(random, noFailure, interrupted, failed),
+		keepRoutine: random.IntN(5) == 0,
+	}
 }
 
 func TestExcerptAddsUpToTheText(t *testing.T) {
@@ -97,15 +112,17 @@ func TestExcerptAddsUpToTheText(t *testing.T) {
 	}
 }
 
-// cutText fails after a panic, even though cut recovers from it.
+// cut recovers from a panic, but it then marks the excerpt as incomplete, which makes cutText fail
+// the test.
 func TestExcerptNeverPanics(t *testing.T) {
 	random := rand.New(rand.NewPCG(4, 4))
 	for round := 0; round < rounds(300) && !t.Failed(); round++ {
 		label := pick(random, "", labels[stdout])
 		var text strings.Builder
 		for range random.IntN(2000) {
-			text.WriteString(pick(random, label, label, "\n", "\n", "\n"+label, "@@ -1,20 +1,20 @@", "-", "+", " ", "\t", "\r", "error:",
-				"warning:", "--- PASS: ", "Compiling ", "ok 1 ", "[ 4%] ", ")", "1", "E", "中", "\x1b[", "a.c:", strings.Repeat("x", random.IntN(600))))
+			text.WriteString(pick(random, label, label, "\n", "\n", "\n"+label, "@@ -1,20 +1,20 @@", "-", "+", " ",
+				"\t", "\r", "error:", "warning:", "--- PASS: ", "Compiling ", "ok 1 ", "[ 4%] ", ")", "1",
+				"E", "中", "\x1b[", "a.c:", strings.Repeat("x", random.IntN(600))))
 		}
 		cutText(t, text.String(), randomOptions(random), len(label))
 	}
@@ -116,17 +133,18 @@ func FuzzExcerpt(f *testing.F) {
 	f.Add("😀", uint8(200), uint16(0), uint8(noFailure))
 	f.Fuzz(func(t *testing.T, unit string, times uint8, limit uint16, how uint8) {
 		if !utf8.ValidString(unit) || strings.Contains(unit, "omitted") {
-			return // the decoder's business, or text that imitates a marker
+			return // invalid UTF-8 never gets past the decoder, and a false marker would confuse checkExcerpt
 		}
 		line, _, _ := strings.Cut(unit, "\n")
 		checkFilter(t, line)
 		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
 		cutText(t, whole, excerptOptions{limit: minExcerpt + int64(limit), ending: ending(how % 3)}, 0)
-		cutText(t, strings.Repeat(whole, 1+briefSmall/(1+len(whole))), excerptOptions{ending: ending(how % 3)}, len(labels[stdout]))
+		cutText(t, strings.Repeat(whole, 1+briefSmall/(1+len(whole))), excerptOptions{ending: ending(how % 3)},
+			len(labels[stdout]))
 	})
 }
 
-// panickingReader stands in for a bug: it panics when the rules read far into the text.
+// panickingReader simulates a bug in the excerpt code: it panics on any large read.
 type panickingReader struct{ *strings.Reader }
 
 func (r panickingReader) ReadAt(p []byte, offset int64) (int, error) {
@@ -148,7 +166,8 @@ func letters(n int) string {
 	return string([]byte{'a' + byte(n%26), 'a' + byte(n/26%26), 'a' + byte(n/676%26)})
 }
 
-// expand returns count copies of a line, with a number for each # and a word for each @.
+// expand returns count copies of a line. In each copy, # becomes the number of the copy, @ becomes
+// a word that is unique to the copy, and \n becomes a newline.
 func expand(count int, line string) string {
 	var lines strings.Builder
 	for i := range count {
@@ -157,12 +176,13 @@ func expand(count int, line string) string {
 	return lines.String()
 }
 
-// routineLines has one form of each kind of routine line.
+// routineLines has an example of each kind of routine line, as a template for expand.
 var routineLines = []string{
-	`=== RUN   TestCart/@\n--- PASS: TestCart/@ (0.00s)`, "    ✓ adds @ (# ms)", "✔ returns # items", "ok # adds @", "test cart::@ ... ok",
-	"tests/test_cart.py::test_@ PASSED [ 42%]", "   Compiling @ v1.0.#", "[ 42%] Building C object @.o", "[#/900] Linking @",
-	"gcc -O2 -DSIZE=# -c @.c", "libtool: compile:  gcc -c @.c", "npm http fetch GET 200 https://example.test/@ #ms (cache miss)",
-	"'@.txt' -> 'copy/@.txt'", "已删除 '@.txt'", "Setting up @ (1.#) ...", "Waiting for the lock",
+	`=== RUN   TestCart/@\n--- PASS: TestCart/@ (0.00s)`, "    ✓ adds @ (# ms)", "✔ returns # items", "ok # adds @",
+	"test cart::@ ... ok", "tests/test_cart.py::test_@ PASSED [ 42%]", "   Compiling @ v1.0.#",
+	"[ 42%] Building C object @.o", "[#/900] Linking @", "gcc -O2 -DSIZE=# -c @.c", "libtool: compile:  gcc -c @.c",
+	"npm http fetch GET 200 https://example.test/@ #ms (cache miss)", "'@.txt' -> 'copy/@.txt'", "已删除 '@.txt'",
+	"Setting up @ (1.#) ...", "Waiting for the lock",
 	`    ok # - adds @\n      ---\n      duration_ms: 0.#\n      ...`,
 }
 
@@ -177,8 +197,8 @@ func TestExcerptKeepsLinesThatMayHoldResults(t *testing.T) {
 	for _, form := range []string{
 		"#,bob,success", "#,Tulsa,OK,74101", `- id: #\n  rating: 4`, "Engineering bob #", "已发货\t订单#", "tensor(0.#)",
 		"GET /item/# 200 (1ms)", "Running  svc#", "ok  \tshop/@\t0.1s", "PASS src/@.test.js", "[#/400] epoch loss=0.#",
-		"Processing @.csv: # rows", "ok # row amount=#.5", " ✓ @.test.js (# tests)", "Checking @ ... missing", "warning: @ is full",
-		"Processing order #: total #", "npm http fetch GET 404 https://example.test/@",
+		"Processing @.csv: # rows", "ok # row amount=#.5", " ✓ @.test.js (# tests)", "Checking @ ... missing",
+		"warning: @ is full", "Processing order #: total #", "npm http fetch GET 404 https://example.test/@",
 	} {
 		whole := expand(1+briefSmall/len(expand(1, form)), form)
 		equal(t, form+" comes whole", briefly(t, whole, noFailure) == whole, true)
@@ -196,7 +216,8 @@ func TestExcerptShowsAllThatIsNotRoutineIfItFits(t *testing.T) {
 		var others []string
 		for n := range 1 + random.IntN(20) {
 			text.WriteString(expand(minRoutineLines+random.IntN(200), pick(random, routineLines...)))
-			other := pick(random, "region %s: 12 orders\n", "error: no %s\n", "    debug %s\n", "%s\n", "CONFLICT in %s\n", "12 passed in %s\n")
+			other := pick(random, "region %s: 12 orders\n", "error: no %s\n", "    debug %s\n", "%s\n",
+				"CONFLICT in %s\n", "12 passed in %s\n")
 			others = append(others, fmt.Sprintf(other, letters(n)))
 			text.WriteString(others[n])
 		}
@@ -205,26 +226,31 @@ func TestExcerptShowsAllThatIsNotRoutineIfItFits(t *testing.T) {
 }
 
 func TestExcerptCountsRepeatedWarnings(t *testing.T) {
-	whole := expand(300, `a.c:#:9: warning: unused variable '@'\n  # |     int @;\n      |         ^~~`) + "warning: no disk\n"
+	whole := expand(300, `a.c:#:9: warning: unused variable '@'\n  # |     int @;\n      |         ^~~`) +
+		"warning: no disk\n"
 	got, shown := cutText(t, whole, excerptOptions{}, 0)
-	equal(t, "shown and counted", [2]int{strings.Count(got, "unused"), shown.omittedRepeats}, [2]int{maxRepeats, 300 - maxRepeats})
+	equal(t, "shown and counted", [2]int{strings.Count(got, "unused"), shown.omittedRepeats},
+		[2]int{maxRepeats, 300 - maxRepeats})
 	contains(t, got, "no disk")
 }
 
-func TestExcerptCountsThePlacesOfOneMessage(t *testing.T) {
+func TestExcerptCountsTheLocationsOfOneMessage(t *testing.T) {
 	whole := expand(60, `a.c:#0:9: error: 'total' undeclared\n  #0 | int @ = total + `+strings.Repeat("more + ", 40))
 	got, shown := cutText(t, whole, excerptOptions{ending: failed}, 0)
-	places := strings.Count(got, "error:")
-	equal(t, "enough are shown, and the others counted", fmt.Sprint(places >= maxRepeats, places+shown.omittedFailures), "true 60")
+	locations := strings.Count(got, "error:")
+	equal(t, "enough are shown, and the others counted",
+		fmt.Sprint(locations >= maxRepeats, locations+shown.omittedFailures), "true 60")
 
-	_, shown = cutText(t, expand(500, `12:00:# error: the same\nfiller @`), excerptOptions{limit: 4000, ending: failed}, 0)
+	_,
+		shown = cutText(t, expand(500, `12:00:# error: the same\nfiller @`),
+		excerptOptions{limit: 4000, ending: failed}, 0)
 	equal(t, "repeats that are counted as failures", shown.omittedFailures, 0)
 }
 
 var update = flag.Bool("update", false, "rewrite the golden files in testdata/excerpts")
 
-// Each golden file has a log, in which {N*line} stands for expand(N, line). Then
-// comes what is shown of it, in each of the ways below.
+// Each golden file starts with a log, in which {N*line} stands for expand(N, line). The rest of the
+// file has the excerpt of that log for each set of options below.
 func TestExcerptGoldens(t *testing.T) {
 	for _, path := range must(filepath.Glob("testdata/excerpts/*.txt")) {
 		const divider = "======== "
@@ -244,7 +270,8 @@ func TestExcerptGoldens(t *testing.T) {
 			{"brief, passed", excerptOptions{}},
 		} {
 			text, shown := cutText(t, whole, c.excerptOptions, 0)
-			got += fmt.Sprintf("%s%s: %d of %d bytes, without %d failures\n", divider, c.name, len(text), len(whole), shown.omittedFailures)
+			got += fmt.Sprintf("%s%s: %d of %d bytes, without %d failures\n", divider, c.name, len(text),
+				len(whole), shown.omittedFailures)
 			if len(text) <= 1200 {
 				got += text
 			}
@@ -261,28 +288,39 @@ func TestExcerptGoldens(t *testing.T) {
 func TestExcerptClassifiesLines(t *testing.T) {
 	for want, lines := range map[lineClass][]string{
 		failureLine: {
-			"--- FAIL: TestA (0.00s)", "FAILED test_a.py::test_b - assert 1 == 2", "test ok::b ... FAILED", "panic: oops",
-			"Traceback (most recent call last):", "error[E0308]: mismatched types", "ERROR 1045", "fatal: not a git repository",
-			`C:\a.c:3:1: error: x`, "a.ts(3,5): error TS2322: x", "KeyError: 'id'", "not ok 3 - adds", "  2) adds two numbers",
-			"a.c:(.text+0x1): undefined reference to `f'", "a.c:3: 错误：未声明", "  ✗ adds", "! Undefined control sequence.",
-			"E   assert 1 == 2", "  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "Error in a", "Segmentation fault",
-			"Exception in thread main", "CRITICAL x", "Aborted (core dumped)", "thread panicked at a.rs", "npm ERR! x", "a.IOException: x",
-			"//shop:cart_test   FAILED in 0.1s", " 2 - parse (Failed)\n", "✘ a", "✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "! a",
-			"a.sh: line 3: x: command not found", "sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
+			"--- FAIL: TestA (0.00s)", "FAILED test_a.py::test_b - assert 1 == 2", "test ok::b ... FAILED",
+			"panic: oops", "Traceback (most recent call last):", "error[E0308]: mismatched types", "ERROR 1045",
+			"fatal: not a git repository", `C:\a.c:3:1: error: x`, "a.ts(3,5): error TS2322: x", "KeyError: 'id'",
+			"not ok 3 - adds", "  2) adds two numbers", "a.c:(.text+0x1): undefined reference to `f'",
+			"a.c:3: 错误：未声明", "  ✗ adds", "! Undefined control sequence.", "E   assert 1 == 2",
+			"  4:2  error  x is not defined", "\x1b[31mFAIL\x1b[0m a", "Error in a", "Segmentation fault",
+			"Exception in thread main", "CRITICAL x", "Aborted (core dumped)", "thread panicked at a.rs",
+			"npm ERR! x", "a.IOException: x", "//shop:cart_test   FAILED in 0.1s", " 2 - parse (Failed)\n", "✘ a",
+			"✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "! a", "a.sh: line 3: x: command not found",
+			"sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
 			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
 			"make: *** [all] Error 1", "a.go:3:2: undefined: total", "Pass 2: error: x", "GET /a OK, then error: x",
 		},
-		mentionLine:      {"the build failed", "    x = error", "  error handling"},
-		minorFailureLine: {"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied", `::1 - "GET /a HTTP/1.1" 500 -`},
-		hintLine:         {"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once"},
-		warningLine:      {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
-		skipLine:         {"--- SKIP: TestError", "ok 3 - a # SKIP"},
-		passLine:         {"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok"},
+		mentionLine: {"the build failed", "    x = error", "  error handling"},
+		minorFailureLine: {
+			"grep: a: No such file or directory", "cp: cannot stat a", "sh: a: Permission denied",
+			`::1 - "GET /a HTTP/1.1" 500 -`,
+		},
+		hintLine: {
+			"expected 1, got 2", "the page was not found", "a ValueError as usual", "prints a traceback once",
+		},
+		warningLine: {"a.c:3:1: warning: error: ignored", "a.py:3: DeprecationWarning: x"},
+		skipLine:    {"--- SKIP: TestError", "ok 3 - a # SKIP"},
+		passLine: {
+			"ok  \tpkg\t0.1s", "--- PASS: TestError", "  ✓ fails on bad input", "test_a (error) ... ok",
+		},
 		plainLine: {
-			"// error: none", "GET /a 200 503", "00a4 T sqlite3CantopenError", "0 errors", "errors: 0", "gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
+			"// error: none", "GET /a 200 503", "00a4 T sqlite3CantopenError", "0 errors", "errors: 0",
+			"gcc -Werror -c a.c", "error.c", "error_log", "error-prone/A.java", "Compiling thiserror v1.0",
 			"1 XFAIL", "FAIL_FAST=1", "FAILOVER ready", "5 tests, 0 failed", "use std::error::Error;", "3 × 4",
-			"=== RUN   TestParseError", "on_failure=abort", "==7== ERROR SUMMARY: 0 errors from 0 contexts", "# FAIL:  0",
-			"    except KeyError:", "    raise ValueError(", ">       raise Error('x')", "  12 |   error: true,",
+			"=== RUN   TestParseError", "on_failure=abort", "==7== ERROR SUMMARY: 0 errors from 0 contexts",
+			"# FAIL:  0", "    except KeyError:", "    raise ValueError(", ">       raise Error('x')",
+			"  12 |   error: true,",
 		},
 	} {
 		for _, line := range lines {
@@ -292,7 +330,7 @@ func TestExcerptClassifiesLines(t *testing.T) {
 	}
 }
 
-// checkFilter checks that the quick search does not pass over a line that it must find.
+// checkFilter checks that failureFilter does not miss a line that needs context.
 func checkFilter(t *testing.T, line string) {
 	if line != "" && classify([]byte(line)).needsContext() {
 		equal(t, line+" is found at", newFailureFilter().firstLine([]byte(line), 0), 0)
@@ -309,18 +347,22 @@ func TestExcerptFindsACauseFarFromBothEnds(t *testing.T) {
 	}
 }
 
-func TestExcerptSaysWhenABoundEndedTheSearch(t *testing.T) {
-	got, shown := cutText(t, expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9))+"error: the last\n", excerptOptions{limit: 4000}, 0)
+func TestExcerptReportsAnIncompleteSearch(t *testing.T) {
+	got,
+		shown := cutText(t, expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9))+"error: the last\n",
+		excerptOptions{limit: 4000}, 0)
 	equal(t, "incomplete", shown.incomplete, true)
 	contains(t, got, "error: the last")
 }
 
 func TestExcerptCutsNoShortLineBesideARun(t *testing.T) {
-	whole := strings.Repeat("the first line\n", 50) + numberedLines(300) + strings.Repeat("the same line again\n", 100) + "end\n"
+	whole := strings.Repeat("the first line\n", 50) + numberedLines(300) +
+		strings.Repeat("the same line again\n", 100) + "end\n"
 	for limit := minExcerpt; limit < minExcerpt+rounds(600); limit++ {
 		got, _ := cutText(t, whole, excerptOptions{limit: int64(limit)}, 0)
 		for line := range strings.Lines(got) {
-			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
+			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line),
+				markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
 		}
 	}
 }
@@ -353,22 +395,24 @@ func TestExcerptPutsEveryFailureBeforeContext(t *testing.T) {
 		got, shown := cutText(t, text.String()+"12 errors\ndone\n", excerptOptions{limit: limit, ending: failed}, 0)
 		equal(t, "shown or counted", strings.Count(got, "error: ")+shown.omittedFailures, failures)
 		if limit > 2400 {
-			equal(t, "failures and places", [2]int{shown.omittedFailures, strings.Count(got, " --> ")}, [2]int{0, failures})
+			equal(t, "failures and locations", [2]int{shown.omittedFailures, strings.Count(got, " --> ")},
+				[2]int{0, failures})
 			contains(t, got, "12 errors\n")
 		}
 	}
 }
 
 func TestExcerptKeepsTheValuesOfEachFailure(t *testing.T) {
-	failure := "✖ adds @\n  AssertionError: not equal\n    {\n" + strings.Repeat("      name: 'x',\n", 3) + "  +   total: #\n    }\n" +
-		expand(12, "      at run@ (node:internal/test:1:2)")
+	failure := "✖ adds @\n  AssertionError: not equal\n    {\n" + strings.Repeat("      name: 'x',\n", 3) +
+		"  +   total: #\n    }\n" + expand(12, "      at run@ (node:internal/test:1:2)")
 	shown := briefly(t, expand(30, failure), failed)
 	equal(t, "values", strings.Count(shown, "+   total: "), 30)
 }
 
-func TestExcerptTellsFailuresApartByNameAndByFile(t *testing.T) {
+func TestExcerptDistinguishesFailuresByNameAndByFile(t *testing.T) {
 	var text strings.Builder
-	names := strings.Fields("S3Upload UTF8Decode Sha256Sum Base64Pad IPv6Parse OAuth2Login HTTP2Push X509Chain Int64Add MD5Sum")
+	names := strings.Fields(
+		"S3Upload UTF8Decode Sha256Sum Base64Pad IPv6Parse OAuth2Login HTTP2Push X509Chain Int64Add MD5Sum")
 	for i, name := range names {
 		fmt.Fprintf(&text, "%s--- FAIL: Test%s\n", numberedLines(300), name)
 		fmt.Fprintf(&text, "%serror: mismatched types\n --> src/%s.rs:3:5\n", numberedLines(300), letters(i))
@@ -378,7 +422,7 @@ func TestExcerptTellsFailuresApartByNameAndByFile(t *testing.T) {
 	equal(t, "errors with their place", strings.Count(got, "types\n --> "), len(names))
 }
 
-func TestExcerptTellsTheProjectsFrames(t *testing.T) {
+func TestExcerptRecognizesLibraryFrames(t *testing.T) {
 	for frame, want := range map[string]bool{
 		"at a (/usr/src/app/cart.js:9:1)": false, "at a (/app/cart.socket.js:9:1)": false,
 		"at a (/app/node_modules/b/c.js:9:1)": true, "#3 0x1 in main (/lib/libc.so.6+0x2)": true,
@@ -387,8 +431,9 @@ func TestExcerptTellsTheProjectsFrames(t *testing.T) {
 	}
 }
 
-// Every line with a fragment is classified, so a fragment of a common word would use up the search of a long log.
-func TestExcerptFilterPassesOverCommonWords(t *testing.T) {
+// Every line that contains a fragment is classified, so a fragment of a common word would use up
+// maxClassifiedBytes in a long log.
+func TestExcerptFilterSkipsCommonWords(t *testing.T) {
 	line := []byte("note: building, fetched, passed, ok, nothing to do")
 	equal(t, "where it is found", newFailureFilter().firstLine(line, 0), len(line))
 }
