@@ -300,7 +300,8 @@ func (e environment) pathWarnings() []string {
 
 // usualFolders lists where developer tools are usually installed on Unix. It is a single string
 // because wslWrapper includes it as a list of shell words.
-const usualFolders = "/usr/local/bin /opt/homebrew/bin /usr/bin /bin /usr/local/go/bin ~/.local/bin ~/go/bin ~/.cargo/bin"
+const usualFolders = "/usr/local/bin /opt/homebrew/bin /usr/bin /bin /usr/local/go/bin " +
+	"~/.local/bin ~/go/bin ~/.cargo/bin"
 
 // withUsualPath returns a copy of e in which PATH also has each of usualFolders that exists.
 // Desktop MCP clients on Unix pass only a minimal PATH.

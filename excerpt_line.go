@@ -436,7 +436,8 @@ var (
 	// echoed, a file that was downloaded, copied or removed, and a line that only announces a test
 	// or gives its duration.
 	echoPattern = lazyPattern(
-		`^(libtool: (compile|link|install)|\S*sh \S*libtool |(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*) +-|mv -f |depbase=)`,
+		`^(libtool: (compile|link|install)|\S*sh \S*libtool |`+
+			`(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*) +-|mv -f |depbase=)`,
 		`^ +[A-Z]{2,6} +\S+\.\w*[oa]$|^make\[\d+\]: (Entering|Leaving|Nothing)|^npm http (cache|fetch \w+ [23])`,
 		`^\s*(=== (RUN|PAUSE|CONT|NAME) |\[ RUN +\] |# Subtest: |Start +\d+: )`,
 		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
