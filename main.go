@@ -19,6 +19,9 @@ import (
 	"time"
 )
 
+// This file is the program's entry point. It parses the command line, handles signals, and
+// implements the subcommands strip, detect and serve. The run subcommand is in main_run.go.
+
 // version is set by the linker in a release.
 var version string
 
@@ -43,15 +46,15 @@ func main() {
 func (h host) main(args []string) int {
 	status, err := h.dispatch(args)
 	if err != nil {
-		h.say(err.Error())
+		h.warn(err.Error())
 		return statusFailed
 	}
 	return status
 }
 
-// say prints a message on stderr, as one line.
-func (h host) say(message string) {
-	message = findSecrets(h.env.list()).mask(message) // an error may come before the settings are known
+// warn prints a message on stderr as a single line, with any secrets masked.
+func (h host) warn(message string) {
+	message = findSecrets(h.env.list()).mask(message) // always, since the settings may not be known yet
 	oneLine := strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message)
 	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, oneLine)
 }
@@ -72,7 +75,7 @@ func (h host) dispatch(args []string) (int, error) {
 	if status, isHelper, err := runHelper(args, h.stdin); isHelper {
 		return status, err
 	}
-	conf, configErr := loadConfig(h.env) // help and the version are printed in spite of it
+	conf, configErr := loadConfig(h.env) // help and version work even if this fails
 	line := &commandLine{config: conf}
 	err := line.parse(args)
 	switch {
@@ -88,7 +91,7 @@ func (h host) dispatch(args []string) (int, error) {
 		}
 	}
 	for _, warning := range line.warnings {
-		h.say(warning)
+		h.warn(warning)
 	}
 	switch line.subcommand {
 	case "strip":
@@ -101,16 +104,17 @@ func (h host) dispatch(args []string) (int, error) {
 	return 0, h.detect(line.config)
 }
 
-// setUp completes the settings of run, serve and detect. A server's --cwd becomes our
-// own directory, so relative writable folders are found from there.
+// setUp applies the flags of run, serve and detect that need more than parsing. For serve and detect,
+// --cwd changes this process's working directory, so relative --writable folders are resolved from there.
 func (h host) setUp(line *commandLine) error {
 	if line.folders != nil {
 		line.Writable = line.folders
 	}
 	switch {
-	case line.brief && line.subcommand != "run": // for run, an output_mode of file stays in force
+	case line.brief && line.subcommand != "run": // run checks the flag itself, so that output_mode file still applies
 		line.OutputMode = modeBrief
-	case line.sources[string(line.OutputMode)] != "" && line.OutputMode != modeFile: // as with --brief=false
+	case line.sources[string(line.OutputMode)] != "" && line.OutputMode != modeFile:
+		// A flag has the same name as the configured mode, and overrides it: --brief=false turns brief off.
 		line.OutputMode = modeBuffered
 	}
 	if line.subcommand != "run" && line.dir != "" {
@@ -121,7 +125,7 @@ func (h host) setUp(line *commandLine) error {
 		if err != nil {
 			return fmt.Errorf("--cwd: %w", err)
 		}
-		os.Setenv("PWD", dir) // or os.Getwd resolves its links
+		os.Setenv("PWD", dir) // otherwise os.Getwd would resolve the symbolic links in dir
 	}
 	if line.subcommand == "serve" {
 		line.warnings = append(line.warnings, h.env.pathWarnings()...)
@@ -166,28 +170,28 @@ func (h host) detect(conf config) error {
 }
 
 const (
-	// exitGrace is how long we outlive a signal: enough to stop every
-	// command, but not to wait for a stdout that no one reads.
+	// exitGrace is how long shellproxy may keep running after a signal. It is long enough to
+	// stop every command. It keeps us from waiting forever on a stdout that no one reads.
 	exitGrace = 3 * time.Second
-	// readerPoll is how often we look whether our stdout still has a reader.
-	readerPoll = 500 * time.Millisecond
-	// signalBacklog is how many signals can wait to be handled. Package signal drops
-	// any more, and a SIGPIPE must not take the place of a SIGTERM.
+	// readerCheckInterval is the time between checks that our stdout still has a reader.
+	readerCheckInterval = 500 * time.Millisecond
+	// signalBacklog is how many signals can wait to be handled. Package signal drops signals
+	// that do not fit, and a pending SIGPIPE must not cause a SIGTERM to be dropped.
 	signalBacklog = 8
-	// stripReadSize is how much strip reads at once: a part of a widened pipe, so that
-	// the writer can fill the rest meanwhile.
+	// stripReadSize is how much strip reads at once. It is only a part of the enlarged
+	// pipe's capacity, so that the writer can fill the rest meanwhile.
 	stripReadSize = maxPipe / 4
 )
 
-// An interruption is a signal that we received, as the cause of a stop.
+// An interruption is the cause of a context's cancellation when shellproxy has received a signal.
 type interruption struct{ signal syscall.Signal }
 
 func (i interruption) Error() string {
 	return fmt.Sprintf("shellproxy received signal %d (%v)", int(i.signal), i.signal)
 }
 
-// A stdoutWriter writes to our stdout, and never returns an error. It passes its
-// first failure to fail, and drops all that is written after it.
+// A stdoutWriter writes to our stdout, and never returns an error. It passes the
+// first write error to fail, and discards everything that is written after that.
 type stdoutWriter struct {
 	file   *os.File
 	fail   func(error)
@@ -208,12 +212,12 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// supervised runs work with a context that a signal or a broken stdout ends. It returns
-// work's exit status and error, or else those for that signal or failure. If work is stuck
-// after a signal, it is abandoned, and the caller must exit.
+// supervised runs work with a context that is cancelled by a signal or a broken stdout. It returns
+// work's exit status and error. If the context was cancelled, it returns the status and error for that
+// cause instead. If work has not returned exitGrace after a signal, it is abandoned, and the caller must exit.
 func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, error)) (int, error) {
-	// Signals are caught, never ignored: commands would inherit that, and
-	// `yes | head` would fail. But under nohup, SIGHUP stays ignored.
+	// Signals are caught, never ignored. Commands would inherit an ignored SIGPIPE, and then
+	// `yes | head` would fail. But if SIGHUP is already ignored, as under nohup, it stays ignored.
 	signals := make(chan os.Signal, signalBacklog)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -224,7 +228,7 @@ func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, 
 	var status int
 	var err error
 	done := spawn(func() { status, err = work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
-	poll := time.NewTicker(readerPoll)
+	poll := time.NewTicker(readerCheckInterval)
 	defer poll.Stop()
 	var deadline <-chan time.Time
 	for {
@@ -233,15 +237,16 @@ func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, 
 			if ctx.Err() == nil {
 				return status, err
 			}
-			return statusAfter(context.Cause(ctx))
+			return statusForCause(context.Cause(ctx))
 		case <-deadline:
-			return statusAfter(context.Cause(ctx))
+			return statusForCause(context.Cause(ctx))
 		case <-poll.C:
 			if hasLostReader(h.stdout) {
 				cancel(interruption{syscall.SIGPIPE})
 			}
 		case sig := <-signals:
-			// SIGPIPE may be about a command's stdin; a write says whose it was.
+			// A SIGPIPE may come from a write to a command's stdin, so it is not acted on here.
+			// If our own stdout has broken, stdoutWriter gets the error.
 			if sig != syscall.SIGPIPE && deadline == nil {
 				cancel(interruption{sig.(syscall.Signal)})
 				deadline = time.After(exitGrace)
@@ -250,15 +255,17 @@ func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, 
 	}
 }
 
-// statusAfter returns the exit status that a shell would give for an interruption. Any other cause is an error.
-func statusAfter(cause error) (int, error) {
+// statusForCause converts the cause of a cancellation to an exit status. An interruption gives 128 plus
+// the signal's number, as in a shell. Any other cause is returned as an error.
+func statusForCause(cause error) (int, error) {
 	if signalled, ok := cause.(interruption); ok {
 		return statusSignal + int(signalled.signal), nil
 	}
 	return statusFailed, cause
 }
 
-// strip cleans stdin to its end. At a signal it still prints the rows that it holds.
+// strip implements the strip subcommand, which cleans stdin until end-of-file.
+// After a signal, it still prints the rows that the cleaner was holding back.
 func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err error) {
 	widenPipe(h.stdin)
 	options := outputOptions{limit: line.TruncateBytes}
@@ -270,7 +277,7 @@ func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err 
 	clean := cleanOptions{strip: line.StripANSI, oem: systemCodePage(), secrets: line.secretsIn(h.env)}
 	clean.stopping = func() bool { return ctx.Err() != nil }
 	text := newOutput(options, clean, newStore(os.TempDir()))
-	// A read of our stdin cannot be interrupted. If it is left waiting, we exit.
+	// A read of our stdin cannot be interrupted. After a signal, this goroutine ends with the process.
 	copied := make(chan error, 1)
 	go func() {
 		write := writerFunc(func(data []byte) { text.write(stdout, data) })
@@ -291,8 +298,8 @@ func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err 
 	return cmp.Or(err, r.fault)
 }
 
-// serve is an MCP server on stdin and stdout, until stdin ends, stdout breaks or a
-// signal comes. Each of those is a normal end.
+// serve implements the serve subcommand. It runs an MCP server on stdin and stdout until
+// stdin ends, stdout breaks or a signal arrives. None of these is an error.
 func (h host) serve(conf config) error {
 	runner, err := newRunner(h.env.withUsualPath(), conf.settings)
 	if err != nil {
@@ -303,7 +310,8 @@ func (h host) serve(conf config) error {
 	reserveThreads()
 	srv := newServer(conf.settings, runner)
 	for _, warning := range conf.warnings {
-		srv.warnings = append(srv.warnings, "Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
+		srv.warnings = append(srv.warnings,
+			"Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
 	}
 	h.supervised(func(ctx context.Context, out io.Writer) (int, error) {
 		srv.serve(ctx, currentVersion(), blockingFile{h.stdin}, out)
@@ -367,13 +375,13 @@ const seeHelp = "see `shellproxy --help`"
 
 var subcommands = []string{"run", "serve", "strip", "detect", "version", "help"}
 
-// A commandLine is the parsed arguments, with the settings that they have overridden.
+// A commandLine holds the parsed arguments, and the configuration as the flags have changed it.
 type commandLine struct {
 	config
 	invocation // the command of run, and --cwd, --env and --pty
 	subcommand string
 
-	brief, stream bool     // the flags alone, whatever output_mode is
+	brief, stream bool     // the flags --brief and --stream; output_mode does not set these
 	output        string   // "json", "text", or "" if the flag is not given
 	folders       []string // the values of --writable
 	file          string
@@ -435,19 +443,20 @@ func parseVariable(text string) (string, error) {
 	return text, nil
 }
 
-// parse reads the arguments into c. Flags may stand anywhere before "--". The first other
-// word is the subcommand, and the second is the command of run. For -h and --help the error is flag.ErrHelp.
+// parse reads the arguments into c. Flags may appear anywhere before "--". Of the other words, the first
+// is the subcommand and the second is the command to run. For -h and --help it returns flag.ErrHelp.
 func (c *commandLine) parse(args []string) error {
+	// The subcommand decides which flags exist, so it must be found before they are parsed.
 	if i := slices.IndexFunc(args, func(arg string) bool { return slices.Contains(subcommands, arg) }); i >= 0 {
 		c.subcommand = args[i]
 	}
 	flags := c.flagSet()
 	var words []string       // the arguments that are neither flags nor their values
-	var fromCommand []string // the arguments from the command on
+	var fromCommand []string // the command and all the arguments after it
 	var err error
 	for rest := args; err == nil && len(rest) > 0 && len(words) < 3; {
 		if !slices.Contains(args[:len(args)-len(rest)], "--") {
-			err = flags.Parse(rest) // it stops at the first word
+			err = flags.Parse(rest) // stops at the first argument that is not a flag
 			rest = flags.Args()
 		}
 		if err == nil && len(rest) > 0 {
@@ -458,6 +467,7 @@ func (c *commandLine) parse(args []string) error {
 			rest = rest[1:]
 		}
 	}
+	// Record which settings came from flags.
 	flags.Visit(func(f *flag.Flag) { c.sources[strings.ReplaceAll(f.Name, "-", "_")] = "--" + f.Name })
 	isUnknownFlag := err != nil && strings.Contains(err.Error(), "not defined")
 	mayBeUnquoted := c.subcommand == "run" && len(fromCommand) > 1
@@ -467,9 +477,9 @@ func (c *commandLine) parse(args []string) error {
 	case len(words) > 0 && words[0] != c.subcommand:
 		return fmt.Errorf("%q is not a subcommand %v; to run it as a command, put run before it", words[0], subcommands)
 	case mayBeUnquoted && isUnknownFlag:
-		return fmt.Errorf("%w; %w", err, unquoted(fromCommand))
+		return fmt.Errorf("%w; %w", err, unquotedError(fromCommand))
 	case mayBeUnquoted && (c.version || len(words) > 2):
-		return unquoted(fromCommand)
+		return unquotedError(fromCommand)
 	case err != nil:
 		return fmt.Errorf("%w; %s", err, seeHelp)
 	case c.version:
@@ -486,9 +496,9 @@ func (c *commandLine) parse(args []string) error {
 	return nil
 }
 
-// unquoted returns the error for a command that was given as several words. The error
-// shows them quoted as one word, for a POSIX shell.
-func unquoted(words []string) error {
+// unquotedError returns the error for a command that was given as several arguments. The
+// message shows how to quote them as one argument, for a POSIX shell. It modifies words.
+func unquotedError(words []string) error {
 	const (
 		specialUnquoted       = " \t\n\"'`$\\|&;<>()*?[]{}#!"
 		specialInDoubleQuotes = "\"`$\\!"

@@ -115,7 +115,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	<-x.done
 	r := x.read(allRows)
 	defer r.close()
-	if status, err := statusAfter(r.stopped); r.stopped != nil && err == nil {
+	if status, err := statusForCause(r.stopped); r.stopped != nil && err == nil {
 		*r.ExitCode = status
 	}
 	if req.stdin == nil && hasUnreadBytes(h.stdin) {
@@ -143,7 +143,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 			p.printText(stderr, []byte("\n"))
 		}
 		for _, note := range printed.textNotes() {
-			h.say(note)
+			h.warn(note)
 		}
 	}
 	return *printed.ExitCode, err
