@@ -17,13 +17,13 @@ import (
 	"unicode/utf8"
 )
 
-// This file is the run subcommand: it turns the command line into a request,
+// This file implements the run subcommand: it turns the command line into a request,
 // prints the result, and writes it to --file.
 
 const (
-	// maxJSON limits the output in run's JSON when the caller does not.
+	// maxJSON is the most output that run puts in a JSON result if truncate_bytes is not set.
 	maxJSON = 64 << 20
-	// maxCommandBytes limits a command on stdin to what a tool call can carry.
+	// maxCommandBytes is the longest command that can be read from stdin. A tool call has the same limit.
 	maxCommandBytes = maxMessage
 )
 
@@ -37,7 +37,7 @@ const (
 	formatBrief
 )
 
-// chooseFormat returns the format that the flags name, or else the one that output_mode names.
+// chooseFormat returns the format that the flags select, or else the format that output_mode selects.
 func (c *commandLine) chooseFormat() (format, error) {
 	switch {
 	case c.brief && (c.stream || c.output != ""), c.stream && c.output == "json":
@@ -55,7 +55,7 @@ func (c *commandLine) chooseFormat() (format, error) {
 	return map[outputMode]format{modeBrief: formatBrief, modeStream: formatStream}[c.OutputMode], nil
 }
 
-// run is the subcommand. It returns the exit status.
+// run implements the run subcommand, and returns the exit status.
 func (h host) run(line *commandLine) (int, error) {
 	how, err := line.chooseFormat()
 	if err != nil {
@@ -67,7 +67,8 @@ func (h host) run(line *commandLine) (int, error) {
 	if line.file == "" && line.OutputMode == modeFile {
 		line.file = line.OutputFile
 		if line.file == "" {
-			return 0, errors.New("output_mode is file, but there is no output_file; set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
+			return 0, errors.New("output_mode is file, but there is no output_file; " +
+				"set that or SHELLPROXY_OUTPUT_FILE, or pass --file")
 		}
 	}
 	req := request{settings: line.settings, invocation: line.invocation}
@@ -84,10 +85,12 @@ func (h host) run(line *commandLine) (int, error) {
 	if err := file.check(); err != nil {
 		return 0, err
 	}
-	return h.supervised(func(ctx context.Context, out io.Writer) (int, error) { return h.runAndPrint(ctx, req, how, out, file) })
+	return h.supervised(func(ctx context.Context, out io.Writer) (int, error) {
+		return h.runAndPrint(ctx, req, how, out, file)
+	})
 }
 
-// runAndPrint runs the command, and returns its exit code once its result is written and printed.
+// runAndPrint runs the command, writes its result to file, prints the result, and returns the exit code.
 func (h host) runAndPrint(ctx context.Context, req request, how format, out io.Writer, file resultFile) (int, error) {
 	runner, err := newRunner(h.env, req.settings)
 	if err != nil {
@@ -111,7 +114,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	if err != nil {
 		return 0, err
 	}
-	encodeJSON(result{}, "") // the first use is slow, and here it overlaps with the command
+	encodeJSON(result{}, "") // the encoder's first use is slow, so do that while the command runs
 	<-x.done
 	r := x.read(allRows)
 	defer r.close()
@@ -149,16 +152,16 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	return *printed.ExitCode, err
 }
 
-// A resultPrinter knows what each format prints while the command runs, and what it prints afterwards.
+// A resultPrinter decides what a format prints while the command runs, and what it prints afterwards.
 type resultPrinter struct {
 	format   format
 	limit    int // truncate_bytes
 	out      [2]io.Writer
-	isShared bool // stdout and stderr lead to one place
+	isShared bool // our stdout and stderr are the same file
 
-	midLine bool // the text format has left a line unfinished where the notes will go
-	printed int  // how many bytes a stream with a limit has printed
-	isFull  bool // that stream has had a line that did not fit
+	midLine bool // text format: the file that will get the notes ends in an unfinished line
+	printed int  // stream format with a limit: how many bytes have been printed
+	isFull  bool // stream format with a limit: a line did not fit, so live printing has stopped
 }
 
 // isLive reports whether the format can be printed while the command runs.
@@ -166,7 +169,8 @@ func (p *resultPrinter) isLive() bool {
 	return p.format == formatText || p.format == formatStream
 }
 
-// outputOptions keep only the texts that the format, or the file, will need at the end.
+// outputOptions returns options that keep only the texts that will be needed when the command
+// has ended. hasFile says whether the result is also written to a file.
 func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
 	isStream := p.format == formatStream
 	keepsStreams := hasFile || !p.isLive() || !isStream && p.limit > 0
@@ -186,6 +190,7 @@ func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
 	return options
 }
 
+// printText prints text in the text format, to our own stream s.
 func (p *resultPrinter) printText(s stream, text []byte) {
 	if len(text) > 0 && (s == stderr || p.isShared) {
 		p.midLine = !endsWith(text, "\n")
@@ -193,7 +198,8 @@ func (p *resultPrinter) printText(s stream, text []byte) {
 	p.out[s].Write(text)
 }
 
-// printStream prints the lines of the transcript. With a limit, it prints only the lines that fit in a third of that.
+// printStream prints lines of the transcript as they arrive. If there is a limit, it stops after
+// a third of the limit. The remainder is left for the excerpt that is printed at the end.
 func (p *resultPrinter) printStream(s stream, lines []byte) {
 	if s != transcript || p.isFull {
 		return
@@ -202,8 +208,9 @@ func (p *resultPrinter) printStream(s stream, lines []byte) {
 		room := p.limit/3 - p.printed
 		p.isFull = len(lines) > room
 		lines = clip(lines, room)
-		// Only a first line is worth showing in part.
-		if end := lineStart(lines); p.isFull && (p.printed+end > 0 || room <= len(labels[stdout])) {
+		// Cut at the end of a line. Only the very first line is shown in part, if more than its label fits.
+		end := lineStart(lines)
+		if p.isFull && (p.printed+end > 0 || room <= len(labels[stdout])) {
 			lines = lines[:end]
 		}
 		p.printed += len(lines)
@@ -211,7 +218,7 @@ func (p *resultPrinter) printStream(s stream, lines []byte) {
 	p.out[stdout].Write(lines)
 }
 
-// cut returns the result to print. Of a stream, the first p.printed bytes have been printed already.
+// cut returns the result to print. In the stream format, its first p.printed bytes have been printed already.
 func (p *resultPrinter) cut(r reading) result {
 	switch {
 	case p.format == formatJSON:
@@ -224,12 +231,12 @@ func (p *resultPrinter) cut(r reading) result {
 		r = r.asTranscript()
 		r.printed = int64(p.printed)
 	}
-	r.stats = [2]decodeStats{} // these formats do not cut binary data short
+	r.stats = [2]decodeStats{} // the text and stream formats do not shorten binary data specially
 	return r.cut(p.limit)
 }
 
-// writeResult writes a result as indented JSON. Its two texts are escaped piece
-// by piece, since escaped whole they could take six times their size in memory.
+// writeResult writes a result as indented JSON. It escapes stdout and stderr piece by piece,
+// because escaping a whole text at once could take six times its size in memory.
 func writeResult(w io.Writer, res result) error {
 	texts := [2]string{res.Stdout, res.Stderr}
 	res.Stdout = ""
@@ -259,28 +266,29 @@ func writeResult(w io.Writer, res result) error {
 	return out.Flush()
 }
 
-// areSameFile reports whether two streams lead to one place, as on a terminal or with 2>&1.
-// Windows gives pipes and consoles no identity, so there any two of them count as one.
+// areSameFile reports whether a and b are the same file, as on a terminal or after 2>&1.
+// Windows gives pipes and consoles no identity, so there any two of them count as the same.
 func areSameFile(a, b *os.File) bool {
 	first, _ := a.Stat()
 	second, _ := b.Stat()
 	return os.SameFile(first, second)
 }
 
-// readCommand reads a command from our stdin, for which it waits no longer than
-// a timeout. stdinFlag is the value of --stdin.
+// readCommand reads the command from our stdin, for `run -`. It waits no longer
+// than timeout, unless that is 0. stdinFlag is the value of --stdin.
 func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, error) {
 	if stdinFlag == "-" {
 		return "", errors.New("the command and its input cannot both come from stdin; name a file with --stdin")
 	}
 	var text []byte
 	var err error
-	// If this is left waiting, we exit.
+	// The read cannot be interrupted. After a timeout, this goroutine ends with the process.
 	read := spawn(func() { text, err = io.ReadAll(io.LimitReader(blockingFile{h.stdin}, maxCommandBytes+1)) })
 	select {
 	case <-read:
 	case <-after(timeout):
-		return "", fmt.Errorf("stdin did not end within %v, so the command - is not whole; close it after the command", timeout)
+		return "", fmt.Errorf("stdin did not end within %v, so the command - is not whole; "+
+			"close it after the command", timeout)
 	}
 	switch {
 	case err != nil:
@@ -290,11 +298,13 @@ func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, erro
 	}
 	if oem := systemCodePage(); oem != nil && !utf8.Valid(text) {
 		var ok bool
-		if text, ok = oem(text); !ok {
-			return "", errors.New("the command on stdin is neither UTF-8 nor in the system's code page; save it as UTF-8")
+		text, ok = oem(text)
+		if !ok {
+			return "", errors.New("the command on stdin is neither UTF-8 nor in the system's code page; " +
+				"save it as UTF-8")
 		}
 	}
-	// Windows editors and PowerShell's pipes add these, and no shell wants them.
+	// Windows editors and PowerShell's pipes add a byte order mark and CRLF line endings, which break shells.
 	command := strings.TrimPrefix(string(text), byteOrderMark)
 	if strings.Count(command, "\r\n") == strings.Count(command, "\n") {
 		command = strings.ReplaceAll(command, "\r\n", "\n")
@@ -302,8 +312,8 @@ func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, erro
 	return command, nil
 }
 
-// input returns the command's stdin, or nil. A pipe on our own is not passed on
-// unasked, since agents leave it open for ever.
+// input returns the command's stdin, or nil for none. name is the value of --stdin. Without that flag, our
+// own stdin is passed on only if it is a regular file, because agents leave a pipe open forever.
 func (h host) input(name string) (io.Reader, error) {
 	switch {
 	case name == "-", name == "" && isRegular(h.stdin):
@@ -330,8 +340,8 @@ func (h host) input(name string) (io.Reader, error) {
 	return file, nil
 }
 
-// A namedPipe is opened by its first read, since that waits for a writer, and
-// must do so under the command's timeout.
+// A namedPipe is a FIFO that is not opened until the first Read. Opening a FIFO blocks
+// until it has a writer, and the command's timeout must apply to that wait.
 type namedPipe struct {
 	name string
 	file *os.File
@@ -352,7 +362,8 @@ const (
 	maxLinks = 40
 	// fifoWait is how long a result waits for a FIFO to get a reader.
 	fifoWait = 10 * time.Second
-	// renameWait is how long Windows gets to let a file be replaced, before it is overwritten.
+	// renameWait is how long a rename that Windows refuses is retried, at intervals
+	// of renameRetry. After that, the file is overwritten in place.
 	renameWait  = time.Second
 	renameRetry = 20 * time.Millisecond
 )
@@ -364,14 +375,15 @@ type resultFile struct {
 	host host
 }
 
-// check finds out, before the command runs, whether write is going to fail.
+// check is called before the command runs. It returns an error if write would fail.
 func (f resultFile) check() error {
 	if f.path == "" {
 		return nil
 	}
 	info, err := os.Stat(f.path)
 	if err == nil {
-		if f.ownStream(info) != nil || info.Mode()&fs.ModeNamedPipe != 0 { // opening a FIFO would end its reader
+		// A FIFO is not tested, because opening and closing it would give its reader end-of-file.
+		if f.ownStream(info) != nil || info.Mode()&fs.ModeNamedPipe != 0 {
 			return nil
 		}
 		file, err := os.OpenFile(f.path, os.O_WRONLY, 0)
@@ -392,7 +404,7 @@ func (f resultFile) check() error {
 	return f.explain(err)
 }
 
-// write puts a result in the file, in the way that suits what is there.
+// write writes res to the file. A regular file is replaced. Any other kind of file is written in place.
 func (f resultFile) write(res result) error {
 	if f.path == "" {
 		return nil
@@ -406,11 +418,12 @@ func (f resultFile) write(res result) error {
 	case info.Mode().IsRegular():
 		err = f.replace(res, info)
 	default:
-		err = f.writeInto(res)
+		err = f.writeInPlace(res)
 	}
 	return f.explain(err)
 }
 
+// explain adds the path and a hint to err. It returns nil if err is nil.
 func (f resultFile) explain(err error) error {
 	if err == nil {
 		return nil
@@ -419,8 +432,8 @@ func (f resultFile) explain(err error) error {
 		f.path, withoutPath(err))
 }
 
-// ownStream returns our stdout or stderr, if the file is that: replacing it
-// would lose what we print.
+// ownStream returns our stdout or stderr if info describes that file, and otherwise nil.
+// Replacing such a file would lose what we print.
 func (f resultFile) ownStream(info fs.FileInfo) *os.File {
 	for _, file := range []*os.File{f.host.stdout, f.host.stderr} {
 		if own, err := file.Stat(); err == nil && info.Mode()&fs.ModeDevice == 0 && os.SameFile(info, own) {
@@ -430,8 +443,8 @@ func (f resultFile) ownStream(info fs.FileInfo) *os.File {
 	return nil
 }
 
-// replace puts a whole new file in the place of old, which may be nil, so that
-// a reader never sees half a result.
+// replace writes res to a temporary file and renames that to the target, so that a reader never
+// sees half a result. old describes the existing file, and is nil if there is none.
 func (f resultFile) replace(res result, old fs.FileInfo) error {
 	mode := fs.FileMode(0o666)
 	if old != nil {
@@ -445,7 +458,7 @@ func (f resultFile) replace(res result, old fs.FileInfo) error {
 	err = writeResult(temporary, res)
 	if err == nil && old != nil {
 		keepOwner(temporary, old)
-		err = temporary.Chmod(mode) // the umask has taken from it
+		err = temporary.Chmod(mode) // restore the permissions that the umask removed
 	}
 	if err := cmp.Or(err, temporary.Close()); err != nil {
 		return err
@@ -456,11 +469,11 @@ func (f resultFile) replace(res result, old fs.FileInfo) error {
 			return err
 		}
 	}
-	return f.writeInto(res)
+	return f.writeInPlace(res)
 }
 
-// createTemporary makes a new file beside the target: the path with its links followed,
-// even to a file that is not there yet.
+// createTemporary creates a new file in the same folder as target, which is f.path with
+// its symbolic links followed. The target need not exist yet.
 func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, target string, err error) {
 	target = f.path
 	for range maxLinks {
@@ -478,12 +491,12 @@ func (f resultFile) createTemporary(mode fs.FileMode) (temporary *os.File, targe
 	return temporary, target, err
 }
 
-// writeInto writes to what cannot be replaced: a device, a FIFO, or an open file
-// on Windows.
-func (f resultFile) writeInto(res result) error {
+// writeInPlace writes res to a file that cannot be replaced: a device, a FIFO, or a
+// file that another program has open on Windows.
+func (f resultFile) writeInPlace(res result) error {
 	var file *os.File
 	var err error
-	// If this is left waiting, we exit.
+	// Opening a FIFO cannot be interrupted. After fifoWait, this goroutine ends with the process.
 	opened := spawn(func() { file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_TRUNC, 0) })
 	if !closesWithin(opened, fifoWait) {
 		return fmt.Errorf("nothing opened it for reading within %v", fifoWait)
