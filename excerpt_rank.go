@@ -62,8 +62,7 @@ const (
 	maxLocationDistance = 3
 	// maxValueDistance is how many lines below a failure its expected and actual values may be.
 	maxValueDistance = 10
-	// maxSummaryDistance is how many lines at the end are searched for a summary such as "3
-	// failed".
+	// maxSummaryDistance is how many lines at the end are searched for a count of results.
 	maxSummaryDistance = 12
 )
 

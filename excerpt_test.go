@@ -241,9 +241,8 @@ func TestExcerptCountsTheLocationsOfOneMessage(t *testing.T) {
 	equal(t, "enough are shown, and the others counted",
 		fmt.Sprint(locations >= maxRepeats, locations+shown.omittedFailures), "true 60")
 
-	_,
-		shown = cutText(t, expand(500, `12:00:# error: the same\nfiller @`),
-		excerptOptions{limit: 4000, ending: failed}, 0)
+	whole = expand(500, `12:00:# error: the same\nfiller @`)
+	_, shown = cutText(t, whole, excerptOptions{limit: 4000, ending: failed}, 0)
 	equal(t, "repeats that are counted as failures", shown.omittedFailures, 0)
 }
 
@@ -348,9 +347,8 @@ func TestExcerptFindsACauseFarFromBothEnds(t *testing.T) {
 }
 
 func TestExcerptReportsAnIncompleteSearch(t *testing.T) {
-	got,
-		shown := cutText(t, expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9))+"error: the last\n",
-		excerptOptions{limit: 4000}, 0)
+	whole := expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9)) + "error: the last\n"
+	got, shown := cutText(t, whole, excerptOptions{limit: 4000}, 0)
 	equal(t, "incomplete", shown.incomplete, true)
 	contains(t, got, "error: the last")
 }
