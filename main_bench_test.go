@@ -15,6 +15,8 @@ import (
 	"time"
 )
 
+// This file has the benchmarks of speed and memory. docs/performance.md reports their results.
+
 // sampleLog returns about a megabyte of one kind of output.
 func sampleLog(kind string) []byte {
 	random := rand.New(rand.NewPCG(1, 1))
@@ -23,7 +25,8 @@ func sampleLog(kind string) []byte {
 	for i := 0; len(log) < 1<<20; i++ {
 		line := make([]string, 4+random.IntN(9))
 		for n := range line {
-			if line[n] = words[random.IntN(len(words))]; kind == "colour" && n%2 == 1 {
+			line[n] = words[random.IntN(len(words))]
+			if kind == "colour" && n%2 == 1 {
 				line[n] = fmt.Sprintf("\x1b[1;%dm%s\x1b[0m", 31+random.IntN(7), line[n])
 			}
 		}
@@ -68,11 +71,12 @@ func BenchmarkStrip(b *testing.B) {
 	})
 }
 
-// BenchmarkStripMasked cleans with ten secrets, beside cleaning with none.
+// BenchmarkStripMasked compares cleaning with ten secrets to cleaning with none.
 func BenchmarkStripMasked(b *testing.B) {
 	var variables []string
 	for n := range 10 {
-		variables = append(variables, fmt.Sprintf("A%d_TOKEN=%s-%x", n, []string{"fetch", "pass", "ghp", "sk"}[n%4], sha256.Sum256([]byte{byte(n)})))
+		prefix := []string{"fetch", "pass", "ghp", "sk"}[n%4]
+		variables = append(variables, fmt.Sprintf("A%d_TOKEN=%s-%x", n, prefix, sha256.Sum256([]byte{byte(n)})))
 	}
 	for _, kind := range []string{"plain", "colour"} {
 		input := bytes.Repeat(sampleLog(kind), 16)
@@ -87,8 +91,8 @@ func BenchmarkStripMasked(b *testing.B) {
 	}
 }
 
-// BenchmarkStripAbsurd shows that time is linear: each input goes at the same
-// speed at ten times the size.
+// BenchmarkStripAbsurd shows that cleaning takes linear time on extreme input:
+// each input should have the same throughput at ten times the size.
 func BenchmarkStripAbsurd(b *testing.B) {
 	for _, c := range []struct{ name, start, unit string }{
 		{"line", "", "x"},
@@ -106,14 +110,15 @@ func BenchmarkStripAbsurd(b *testing.B) {
 	}
 }
 
-// released builds the program as a release is built, and returns a way to start it.
-func released(b *testing.B) func(args ...string) *exec.Cmd {
+// buildRelease builds the program with a release's flags. It returns a function that makes commands to run it.
+func buildRelease(b *testing.B) func(args ...string) *exec.Cmd {
 	if runtime.GOOS != "linux" {
 		b.Skip("it needs bash and /proc")
 	}
 	w := newWorkplace(b)
 	build := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w", "-o", w.path("shellproxy"), ".")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build.Stderr = os.Stderr
 	check(build.Run())
 	return func(args ...string) *exec.Cmd {
 		cmd := w.command(args...)
@@ -122,8 +127,8 @@ func released(b *testing.B) func(args ...string) *exec.Cmd {
 	}
 }
 
-// compare times two things in turns, so that a change in the machine's load
-// touches both, and reports their medians.
+// compare times theirs and ours alternately, so that a change in the machine's load affects
+// both. It reports the two medians and their ratio. name is the label for theirs.
 func compare(b *testing.B, name string, theirs, ours func()) {
 	var times [2][]float64
 	for b.Loop() {
@@ -141,23 +146,24 @@ func compare(b *testing.B, name string, theirs, ours func()) {
 }
 
 func runPiped(cmd *exec.Cmd) {
-	cmd.Stdout, cmd.Stderr = io.Discard, new(bytes.Buffer)
+	cmd.Stdout = io.Discard
+	cmd.Stderr = new(bytes.Buffer)
 	check(cmd.Run())
 }
 
 func bashAlone() {
 	cmd := exec.Command("/bin/bash", "--norc", "--noprofile", "-c", "true")
-	cmd.Env = append(testVariables("/"), "LC_CTYPE=C.UTF-8") // the locale that ours must load too
+	cmd.Env = append(testVariables("/"), "LC_CTYPE=C.UTF-8") // the shell that shellproxy starts loads this locale too
 	runPiped(cmd)
 }
 
 func BenchmarkCommandLine(b *testing.B) {
-	shellproxy := released(b)
+	shellproxy := buildRelease(b)
 	compare(b, "bash", bashAlone, func() { runPiped(shellproxy("run", "true")) })
 }
 
 func BenchmarkServeCall(b *testing.B) {
-	c := connectTo(b, released(b)("serve"))
+	c := connectTo(b, buildRelease(b)("serve"))
 	compare(b, "bash", bashAlone, func() { c.reply(c.begin("run_command", args{"command": "true"})) })
 }
 
@@ -165,7 +171,8 @@ func BenchmarkStripThroughAPipe(b *testing.B) {
 	if _, err := exec.LookPath("ansi2txt"); err != nil {
 		b.Skip("ansi2txt is not installed")
 	}
-	shellproxy, log := released(b)().Path, newWorkplace(b).path("log")
+	shellproxy := buildRelease(b)().Path
+	log := newWorkplace(b).path("log")
 	for _, kind := range []string{"plain", "chinese", "colour", "progress"} {
 		check(os.WriteFile(log, bytes.Repeat(sampleLog(kind), 100), 0o600))
 		filter := func(program ...string) {
@@ -186,7 +193,7 @@ func reportPeak(b *testing.B, status []byte) {
 }
 
 func BenchmarkFloodMemory(b *testing.B) {
-	shellproxy := released(b)
+	shellproxy := buildRelease(b)
 	for b.Loop() {
 		cmd := shellproxy("run", "--truncate", "4096", "--timeout", "0",
 			"yes a line of a long build log | head -c 1000000000; grep VmHWM /proc/$PPID/status | tr -d '\t'")
@@ -195,7 +202,7 @@ func BenchmarkFloodMemory(b *testing.B) {
 }
 
 func BenchmarkIdleMemory(b *testing.B) {
-	shellproxy := released(b)
+	shellproxy := buildRelease(b)
 	for b.Loop() {
 		c := connectTo(b, shellproxy("serve"))
 		c.reply(c.send("tools/list", nil))
@@ -205,28 +212,30 @@ func BenchmarkIdleMemory(b *testing.B) {
 	}
 }
 
-// BenchmarkExcerpt finds one error in the middle of 90 MiB, beside ansi2txt reading as much.
+// BenchmarkExcerpt compares finding one error in the middle of 90 MiB to ansi2txt reading the same text.
 func BenchmarkExcerpt(b *testing.B) {
 	if _, err := exec.LookPath("ansi2txt"); err != nil {
 		b.Skip("ansi2txt is not installed")
 	}
-	shellproxy, log := released(b), newWorkplace(b).path("log")
+	shellproxy := buildRelease(b)
+	log := newWorkplace(b).path("log")
 	half := bytes.Repeat(sampleLog("plain"), 45)
 	check(os.WriteFile(log, slices.Concat(half, []byte("a.c:3: error: no such type\n"), half), 0o600))
 	var out []byte
-	compare(b, "ansi2txt", func() { runPiped(exec.Command("sh", "-c", `cat "$0" | ansi2txt >/dev/null`, log)) }, func() {
+	theirs := func() { runPiped(exec.Command("sh", "-c", `cat "$0" | ansi2txt >/dev/null`, log)) }
+	compare(b, "ansi2txt", theirs, func() {
 		out, _ = shellproxy("run", "--truncate", "8192", "--env", "LOG="+log, `rm -f shellproxy-output-*; cat "$LOG"; exit 1`).Output()
 	})
 	contains(b, string(out), "no such type")
 }
 
 func BenchmarkJSONMemory(b *testing.B) {
-	shellproxy := released(b)
+	shellproxy := buildRelease(b)
 	for b.Loop() {
 		cmd := shellproxy("run", "yes a line of a long build log | head -c 40M")
 		out := must(cmd.StdoutPipe())
 		check(cmd.Start())
-		io.CopyN(io.Discard, out, 40<<20) // it is still writing, since escaping adds to that
+		io.CopyN(io.Discard, out, 40<<20) // shellproxy is still writing, because escaping makes the JSON longer
 		reportPeak(b, must(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))))
 		io.Copy(io.Discard, out)
 		check(cmd.Wait())

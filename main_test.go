@@ -25,13 +25,16 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// The test binary is also on PATH as shellproxy, and as child: see childMain.
+// This file runs the scripts in testdata, and has the helpers that all tests share.
+
+// TestMain also puts the test binary on PATH under the names shellproxy and child (see childMain).
+// When it is started as wsl.exe, it stands in for that program.
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "wsl.exe" {
 		reportLaunch()
 		return
 	}
-	// Under nohup, all that the tests start would ignore SIGHUP, unless it is caught here.
+	// Under nohup, every process that the tests start would ignore SIGHUP, unless it is caught here.
 	if strings.HasSuffix(os.Args[0], ".test") && signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
@@ -56,8 +59,8 @@ func underRaceDetector() bool {
 	return slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// rounds returns how often a test repeats its work: n times, or a twentieth as
-// often under the race detector, which makes the work that much slower.
+// rounds returns how many times a test should repeat its work: n, or a twentieth
+// of n under the race detector, which makes the work about twenty times slower.
 func rounds(n int) int {
 	if underRaceDetector() {
 		return max(n/20, 2)
@@ -65,7 +68,7 @@ func rounds(n int) int {
 	return n
 }
 
-// testVariables are those of every shellproxy that a test starts.
+// testVariables returns the environment of every shellproxy that a test starts.
 func testVariables(home string) []string {
 	vars := []string{
 		"HOME=" + home, "USERPROFILE=" + home, "TMPDIR=" + home, "TMP=" + home,
@@ -74,7 +77,10 @@ func testVariables(home string) []string {
 	if onWindows {
 		vars = append(vars, "SHELLPROXY_SHELL=cmd") // whether or not the machine has WSL
 	}
-	for _, name := range []string{"PATH", "PATHEXT", "COMSPEC", "WINDIR", "LOCALAPPDATA", "SYSTEMROOT", "PROGRAMFILES", "DOTNET_ROOT", "GOCOVERDIR"} {
+	for _, name := range []string{
+		"PATH", "PATHEXT", "COMSPEC", "WINDIR", "LOCALAPPDATA", "SYSTEMROOT", "PROGRAMFILES",
+		"DOTNET_ROOT", "GOCOVERDIR",
+	} {
 		if value := os.Getenv(name); value != "" {
 			vars = append(vars, name+"="+value)
 		}
@@ -82,8 +88,8 @@ func testVariables(home string) []string {
 	return vars
 }
 
-// have reports whether a program that a test needs is installed, and says so if
-// it is not. With SHELLPROXY_TEST_ALL set, that is an error.
+// have reports whether a program that a test needs is installed, and prints a message
+// if it is not. With SHELLPROXY_TEST_ALL set, a missing program is an error.
 func have(program string) (bool, error) {
 	if _, err := exec.LookPath(program); err == nil || underWine() {
 		return err == nil, nil
@@ -95,6 +101,7 @@ func have(program string) (bool, error) {
 	return false, nil
 }
 
+// need skips the test unless all the programs are installed.
 func need(t *testing.T, programs ...string) {
 	t.Helper()
 	for _, program := range programs {
@@ -106,7 +113,7 @@ func need(t *testing.T, programs ...string) {
 	}
 }
 
-// haveLandlock reports whether this kernel can limit writes, and says so if it cannot.
+// haveLandlock reports whether this kernel can limit writes, and prints a message if it cannot.
 var haveLandlock = sync.OnceValue(func() bool {
 	said, _ := exec.Command("shellproxy", "run", "--writable", ".", "exit 0").CombinedOutput()
 	if bytes.Contains(said, []byte("cannot be enforced")) {
@@ -116,6 +123,7 @@ var haveLandlock = sync.OnceValue(func() bool {
 	return true
 })
 
+// runScripts runs the scripts testdata/FAMILY_*.txtar.
 func runScripts(t *testing.T, family string) {
 	files, _ := filepath.Glob(filepath.Join("testdata", family+"_*.txtar"))
 	if len(files) == 0 {
@@ -145,9 +153,10 @@ func runScripts(t *testing.T, family string) {
 	})
 }
 
-// status N PROGRAM ARG... runs a program that must exit with N.
+// scriptStatus implements `status N PROGRAM ARG...`, which runs a program that must exit with status N.
 func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
-	status, failure := 0, new(exec.ExitError)
+	var status int
+	var failure *exec.ExitError
 	if err := ts.Exec(args[1], args[2:]...); errors.As(err, &failure) {
 		status = int(int32(failure.ExitCode()))
 	} else {
@@ -158,16 +167,19 @@ func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// refused TEXT ARG... runs a shellproxy that must fail with one line, which holds TEXT.
+// scriptRefused implements `refused TEXT ARG...`, which runs shellproxy with the
+// arguments. It must fail, and print only one line on stderr, which contains TEXT.
 func scriptRefused(ts *testscript.TestScript, _ bool, args []string) {
 	scriptStatus(ts, false, append([]string{"125", "shellproxy"}, args[1:]...))
 	said := ts.ReadFile("stderr")
-	if ts.ReadFile("stdout") != "" || strings.Count(said, "\n") != 1 || !strings.HasPrefix(said, "shellproxy: ") || !strings.Contains(said, args[0]) {
+	isOneMessage := strings.Count(said, "\n") == 1 && strings.HasPrefix(said, "shellproxy: ")
+	if ts.ReadFile("stdout") != "" || !isOneMessage || !strings.Contains(said, args[0]) {
 		ts.Fatalf("want nothing but one line on stderr, with %q", args[0])
 	}
 }
 
-// field NAME JSON compares a field of the object on stdout. A missing one is null.
+// scriptField implements `field NAME JSON`, which checks one field of the JSON object
+// on stdout. A missing field counts as null.
 func scriptField(ts *testscript.TestScript, _ bool, args []string) {
 	var object map[string]json.RawMessage
 	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &object))
@@ -176,23 +188,25 @@ func scriptField(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// alive NAME... waits until each `child live NAME` is running.
+// scriptAlive implements `alive NAME...`, which waits until each `child live NAME` is running.
 func scriptAlive(ts *testscript.TestScript, _ bool, names []string) {
 	for _, name := range names {
 		eventually(ts, name+" to start", func() bool { return isAlive(ts.MkAbs(name)) })
 	}
 }
 
-// gone NAME... waits until each `child live NAME` has ended.
+// scriptGone implements `gone NAME...`, which waits until each `child live NAME` has ended.
 func scriptGone(ts *testscript.TestScript, _ bool, names []string) {
 	for _, name := range names {
 		eventually(ts, name+" to end", func() bool { return !isAlive(ts.MkAbs(name)) })
 	}
 }
 
-// patience is far longer than anything takes on a busy machine. Only a failing test waits it out.
+// patience is the time limit for every wait in a test. It is far longer than anything
+// takes on a busy machine, so only a failing test reaches it.
 const patience = time.Minute
 
+// eventually polls until holds returns true, and fails the test if that takes longer than patience.
 func eventually(t interface{ Fatalf(string, ...any) }, what string, holds func() bool) {
 	for end := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(end) {
@@ -233,7 +247,7 @@ type workplace string
 
 func newWorkplace(t testing.TB) workplace {
 	dir := must(os.MkdirTemp("", "shellproxy-test"))
-	// On Windows a child that is still leaving holds the folder.
+	// On Windows, the folder cannot be removed until every child that works in it has exited.
 	t.Cleanup(func() { eventually(t, "the folder to go", func() bool { return os.RemoveAll(dir) == nil }) })
 	return workplace(dir)
 }
@@ -241,9 +255,12 @@ func newWorkplace(t testing.TB) workplace {
 func (w workplace) path(name string) string { return filepath.Join(string(w), name) }
 func (w workplace) touch(name string)       { check(os.WriteFile(w.path(name), nil, 0o600)) }
 
+// command returns a shellproxy command that runs in w.
 func (w workplace) command(args ...string) *exec.Cmd {
 	cmd := exec.Command("shellproxy", args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = string(w), testVariables(string(w)), os.Stderr
+	cmd.Dir = string(w)
+	cmd.Env = testVariables(string(w))
+	cmd.Stderr = os.Stderr
 	return cmd
 }
 
@@ -269,12 +286,13 @@ func unixOnly(t testing.TB) {
 	}
 }
 
-// childMain is a program for commands to run, the same on every system. Its
-// arguments are steps, each a verb and a value.
+// childMain is the program child, which test commands run because it behaves the same on every
+// system. Its arguments are steps, each a verb and a value. For example, `child out hi await go exit 3`
+// prints "hi", waits until the file "go" exists, and exits with status 3.
 func childMain() {
 	for args := os.Args[1:]; len(args) > 0; args = args[2:] {
 		switch verb, value := args[0], args[1]; verb {
-		case "out": // with Go's escapes
+		case "out": // the value may contain Go's escape sequences
 			os.Stdout.WriteString(must(strconv.Unquote(`"` + value + `"`)))
 		case "err":
 			os.Stderr.WriteString(must(strconv.Unquote(`"` + value + `"`)))
@@ -290,7 +308,7 @@ func childMain() {
 			fmt.Printf("%q\n", args[1:])
 			return
 		case "await":
-			eventually(impatient{}, value, func() bool { return exists(value) })
+			eventually(panicOnFatal{}, value, func() bool { return exists(value) })
 		case "converse": // sends a file of requests to a server, and waits for each reply
 			converseWithServer(value)
 		case "ask": // prompts on the terminal, whatever stdin is
@@ -298,13 +316,13 @@ func childMain() {
 			terminal := must(os.Open(map[bool]string{true: "CONIN$", false: "/dev/tty"}[onWindows]))
 			answer, _ := bufio.NewReader(terminal).ReadString('\n')
 			fmt.Printf("got %q\n", strings.TrimSpace(answer))
-		case "truncate": // without opening it
+		case "truncate": // truncates a file without opening it
 			check(os.Truncate(value, 0))
 		case "touch":
 			check(os.WriteFile(value, nil, 0o600))
 		case "ignore":
 			signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
-		case "interrupt": // says so, and waits for Ctrl-C
+		case "interrupt": // prints the value, and waits for Ctrl-C
 			interrupts := make(chan os.Signal, 1)
 			signal.Notify(interrupts, os.Interrupt)
 			fmt.Println(value)
@@ -313,13 +331,14 @@ func childMain() {
 				fmt.Println("interrupted")
 			case <-time.After(patience / 4):
 			}
-		case "spawn": // the remaining steps, in a child that inherits our outputs
+		case "spawn": // leaves the remaining steps to a child that inherits stdout and stderr
 			child := exec.Command("child", args[2:]...)
-			child.Stdout, child.Stderr = os.Stdout, os.Stderr
+			child.Stdout = os.Stdout
+			child.Stderr = os.Stderr
 			check(child.Start())
 			return
 		case "live":
-			live(must(filepath.Abs(value)))
+			stayAlive(must(filepath.Abs(value)))
 		case "exit":
 			os.Exit(must(strconv.Atoi(value)))
 		default:
@@ -328,27 +347,29 @@ func childMain() {
 	}
 }
 
-type impatient struct{}
+// A panicOnFatal takes the place of a testing.T in the child program.
+type panicOnFatal struct{}
 
-func (impatient) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+func (panicOnFatal) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
 
-// live answers isAlive until it is killed, or its file goes with the test's
-// folder. So no test needs a pid, and a failed one leaves nothing behind.
-func live(path string) {
+// stayAlive implements `child live`. It writes a local address to the file at path, and answers
+// isAlive there until it is killed or the file is removed with the test's folder. So no test
+// needs a pid, and a failed test leaves no process behind.
+func stayAlive(path string) {
 	check(os.Chdir(filepath.VolumeName(path) + string(filepath.Separator)))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	greeting := listener.Addr().String() + " " + randomWord() // a later process may get the port
+	greeting := listener.Addr().String() + " " + randomWord() // random, since a later process may reuse the port
 	check(os.WriteFile(path, []byte(greeting), 0o600))
 	go func() {
 		for {
-			caller := must(listener.Accept())
-			io.WriteString(caller, greeting)
-			caller.Close()
+			conn := must(listener.Accept())
+			io.WriteString(conn, greeting)
+			conn.Close()
 		}
 	}()
 	for exists(path) {
@@ -356,21 +377,22 @@ func live(path string) {
 	}
 }
 
+// isAlive reports whether the `child live` that wrote the file at path is still running.
 func isAlive(path string) bool {
 	greeting, _ := os.ReadFile(path)
 	var address string
 	fmt.Sscan(string(greeting), &address)
-	callee, err := net.Dial("tcp", address)
+	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return false
 	}
-	defer callee.Close()
-	callee.SetDeadline(time.Now().Add(patience / 4))
-	heard, _ := io.ReadAll(callee)
-	return string(heard) == string(greeting)
+	defer conn.Close()
+	conn.SetDeadline(time.Now().Add(patience / 4))
+	received, _ := io.ReadAll(conn)
+	return string(received) == string(greeting)
 }
 
-// A launchReport is what a stand-in for wsl.exe was started with.
+// A launchReport holds the arguments, environment and directory with which the stand-in for wsl.exe was started.
 type launchReport struct {
 	Args, Env []string
 	Dir       string
@@ -386,14 +408,16 @@ func linuxOnly(t testing.TB) {
 	}
 }
 
-// converseWithServer keeps the server's stdin open until every request has its
-// reply, since closing it gives a command only stdinCloseGrace to finish.
+// converseWithServer sends each line of the file requests to a new server, and prints the replies. It keeps
+// the server's stdin open until the last reply, since closing it gives a command only stdinCloseGrace to finish.
 func converseWithServer(requests string) {
 	server := exec.Command("shellproxy", "serve")
-	in, replies := must(server.StdinPipe()), bufio.NewReader(must(server.StdoutPipe()))
+	in := must(server.StdinPipe())
+	replies := bufio.NewReader(must(server.StdoutPipe()))
 	check(server.Start())
 	for line := range bytes.Lines(must(os.ReadFile(requests))) {
-		if in.Write(line); bytes.Contains(line, []byte(`"id"`)) {
+		in.Write(line)
+		if bytes.Contains(line, []byte(`"id"`)) {
 			os.Stdout.Write(must(replies.ReadBytes('\n')))
 		}
 	}
