@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// This file tests jobs: how a command becomes a job, the tools that read, write, stop
+// and list jobs, and the notes in their replies.
+
 func TestServeReadsRepeatNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
@@ -45,7 +48,8 @@ func TestServeReadsAddUpToTheOutput(t *testing.T) {
 	var text string
 	for running := true; running; {
 		res := c.result("read_job", args{"job_id": id, "wait_seconds": 0.002})
-		text, running = text+res.Stdout, res.Running
+		text += res.Stdout
+		running = res.Running
 	}
 	equal(t, "output", text, numberedLines(60000))
 }
@@ -69,7 +73,7 @@ func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
 	wide := strings.Repeat("中", 2000)
 	check(os.WriteFile(w.path("whole"), []byte(wide+" on port 4711. "+wide+"\nready\n"), 0o600))
 	notes := func(until string) string {
-		c := connect(t, w) // its own server, or an earlier job's end may be noted too
+		c := connect(t, w) // a new server each time, or the reply might also report an earlier job's end
 		return strings.Join(c.result("run_command", args{"command": "child copy - <whole", "until": until, "wait_seconds": 50, "truncate_bytes": 500}).Notes, "")
 	}
 	contains(t, notes("port"), "not shown: 中中", "中 on port 4711. 中")
@@ -197,7 +201,7 @@ func TestServeSlowCallBecomesAJob(t *testing.T) {
 	}
 }
 
-func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
+func TestServeChoosesTheWaitAndTheTimeout(t *testing.T) {
 	own := func(wait seconds) *seconds { return &wait }
 	for _, c := range []struct {
 		name                  string
@@ -206,17 +210,21 @@ func TestServeSettlesTheWaitAndTheTimeout(t *testing.T) {
 		waitArg               *seconds
 		wantTimeout, wantWait seconds
 	}{
-		{"the defaults strike together", 60, 58, false, nil, 58, 0},
+		{"the default timeout moves to the end of the wait", 60, 58, false, nil, 58, 0},
 		{"a given timeout is never early", 60, 58, true, nil, 60, 58},
 		{"a short timeout is waited for", 5, 58, true, nil, 5, 0},
-		{"a long one makes a job", 600, 58, false, nil, 600, 58},
+		{"a long timeout makes a job", 600, 58, false, nil, 600, 58},
 		{"the call's shorter wait", 60, 58, false, own(3), 60, 3},
-		{"which brings no timeout forward", 2, 58, false, own(0), 2, 0.001},
-		{"but not a longer one", 600, 58, false, own(300), 600, 58},
+		{"the call's wait does not move the timeout", 2, 58, false, own(0), 2, 0.001},
+		{"the call's longer wait is ignored", 600, 58, false, own(300), 600, 58},
 		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
 	} {
-		a := toolCall{given: map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.waitArg != nil}, waitArg: *cmp.Or(c.waitArg, own(10))}
-		a.Timeout, a.Wait = c.timeout, c.setting
+		a := toolCall{
+			given:   map[string]bool{"timeout_seconds": c.timeoutGiven, "wait_seconds": c.waitArg != nil},
+			waitArg: *cmp.Or(c.waitArg, own(10)),
+		}
+		a.Timeout = c.timeout
+		a.Wait = c.setting
 		a.chooseTimeLimits()
 		equal(t, c.name+": wait", a.maxWait, c.wantWait.duration())
 		equal(t, c.name+": timeout", a.Timeout, c.wantTimeout)
@@ -261,11 +269,12 @@ func TestServeWaitsForAShellsAnswer(t *testing.T) {
 	for gate, until := range map[string]string{"a": "DONE.*\n> $", "b": "DONE", "c": ""} {
 		call := c.begin("write_job", args{"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until})
 		w.await(t, "began"+gate)
-		// The echo has paused, which must not end the wait.
+		// A pause after the echo must not end the wait.
 		eventually(t, "a pause", func() bool { return jobsOf(srv)[0].activity().silence > 2*pause })
 		w.touch(gate)
 		said := c.resultOf(call).Stdout
-		if contains(t, said, "\nDONE 0"); !strings.HasSuffix(said, "> ") {
+		contains(t, said, "\nDONE 0")
+		if !strings.HasSuffix(said, "> ") {
 			c.readUntil(id, " $") // a late prompt would be an answer to the next line
 		}
 	}
@@ -277,7 +286,8 @@ func TestServeCursorKeysFollowTheProgram(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	for _, strip := range []bool{true, false} {
-		const script = `{ stty -icanon -echo; for mode in l h l; do printf "\033[?1$mode[$mode]"; read -rn6 keys; printf %s "$keys" | cat -v; done; echo end; }`
+		const script = `{ stty -icanon -echo; for mode in l h l; do printf "\033[?1$mode[$mode]"; read -rn6 keys; ` +
+			`printf %s "$keys" | cat -v; done; echo end; }`
 		id := c.background(w, script, args{"pty": true, "strip_ansi": strip})
 		c.readUntil(id, `\[l\]`)
 		contains(t, c.typeUntil(id, "\x1b[B\x1b[H", `\[h\]`).Stdout, "^[[B^[[H")
@@ -336,17 +346,19 @@ func TestServeStopKeepsTheAlternateScreen(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
-	id := c.background(w, `{ trap 'printf "\033[?1049lbye"; exit' TERM; printf '\033[?1049h\033[Hmenu'; child live it & wait; }`, args{"pty": true})
+	id := c.background(w, `{ trap 'printf "\033[?1049lbye"; exit' TERM; `+
+		`printf '\033[?1049h\033[Hmenu'; child live it & wait; }`, args{"pty": true})
 	w.awaitAlive(t, "it")
 	equal(t, "output", c.result("stop_job", args{"job_id": id}).Stdout, "menu\nbye")
 }
 
-func TestServeKeysMakeNoLongLine(t *testing.T) {
+func TestServeRawKeysDoNotCountTowardsTheLineLimit(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
-	id := c.background(w, `{ stty -icanon -echo; echo keys; read -d q; stty icanon; echo line; read a; echo "got $a"; }`, args{"pty": true})
+	id := c.background(w, `{ stty -icanon -echo; echo keys; read -d q; `+
+		`stty icanon; echo line; read a; echo "got $a"; }`, args{"pty": true})
 	c.readUntil(id, "keys")
 	c.typeUntil(id, strings.Repeat("j", maxTypedLine)+"q", "line")
 	contains(t, c.typeUntil(id, "Ann\n", "got Ann").Stdout, "got Ann")
@@ -373,7 +385,10 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 	var table jobTable
 	for i := range maxFinished + 4 {
 		j := pipeJob(t, "")
-		j.id, j.idReturned, j.began, j.done = fmt.Sprint(i), true, time.Unix(int64(i), 0), make(chan struct{})
+		j.id = fmt.Sprint(i)
+		j.idReturned = true
+		j.began = time.Unix(int64(i), 0)
+		j.done = make(chan struct{})
 		if i == 1 {
 			j.outcome.lasted = time.Hour // an early job that finished last
 		}
@@ -396,7 +411,8 @@ func TestServeListFitsTheClients(t *testing.T) {
 	srv := testServer(newWorkplace(t))
 	for range maxCommands {
 		j := pipeJob(t, "")
-		j.id, j.command = "job-"+randomWord(), strings.Repeat(`"é`, 200)
+		j.id = "job-" + randomWord()
+		j.command = strings.Repeat(`"é`, 200)
 		srv.jobs.list = append(srv.jobs.list, j)
 	}
 	text := must(srv.newToolCall(nil).listJobs()).text
@@ -437,7 +453,8 @@ func TestServeRefusedWriteChangesNothing(t *testing.T) {
 }
 
 func FuzzServeArguments(f *testing.F) {
-	f.Add(uint8(0), []byte(`{"command":"a","env":"{\"A\":1}","timeout_seconds":"5","until":"^a$","pty":"true","truncate_bytes":1e9}`))
+	f.Add(uint8(0), []byte(`{"command":"a","env":"{\"A\":1}","timeout_seconds":"5",`+
+		`"until":"^a$","pty":"true","truncate_bytes":1e9}`))
 	f.Add(uint8(3), []byte(`{"job_id":"a","input":"\u0003","wait_seconds":0,"close_stdin":null}`))
 	srv := testServer(newWorkplace(f))
 	srv.shutDown(errShutdown) // so that no command runs
@@ -450,7 +467,8 @@ func FuzzServeArguments(f *testing.F) {
 		called := tools[int(which)%len(tools)]
 		// A call is refused for an argument, or gets as far as starting or finding its job.
 		said := called.run(c).text
-		equal(t, said+" is short, and gives the cause", len(said) < 2000 && regexp.MustCompile(`argument|shutting down|"any"|no job to wait|unknown job_id "[^"]|"jobs"`).MatchString(said), true)
+		cause := regexp.MustCompile(`argument|shutting down|"any"|no job to wait|unknown job_id "[^"]|"jobs"`)
+		equal(t, said+" is short, and gives the cause", len(said) < 2000 && cause.MatchString(said), true)
 	})
 }
 
@@ -509,10 +527,14 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 }
 
 func TestServeNoticesASpelledKey(t *testing.T) {
-	for _, input := range []string{"C-c", "^C", "Ctrl+C\n", `\x03`, `\u0003`, `\003`, "<C-d>", "Enter", "Esc", "Down", `\x1b[A`, `6*7\n`} {
+	for _, input := range []string{
+		"C-c", "^C", "Ctrl+C\n", `\x03`, `\u0003`, `\003`, "<C-d>", "Enter", "Esc", "Down", `\x1b[A`, `6*7\n`,
+	} {
 		equal(t, input, keyNamePattern().MatchString(input), true)
 	}
-	for _, input := range []string{"", "\x03", "y\n", "press C-c to quit\n", "c-d\n", "Down\n", "up", `print("a\n")` + "\n", "<>"} {
+	for _, input := range []string{
+		"", "\x03", "y\n", "press C-c to quit\n", "c-d\n", "Down\n", "up", `print("a\n")` + "\n", "<>",
+	} {
 		equal(t, input, keyNamePattern().MatchString(input), false)
 	}
 }
@@ -526,11 +548,12 @@ func TestServeNoticesAChangeThatWillNotLast(t *testing.T) {
 	}
 }
 
+// notesOf returns a result's notes as one string.
 func notesOf(res result) string {
 	return strings.Join(res.Notes, " ")
 }
 
-func TestServeTellsOfAJobsEndOnce(t *testing.T) {
+func TestServeReportsAJobsEndOnce(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	srv := testServer(w)
@@ -638,7 +661,7 @@ func TestServeAnyJobIsNeverAStaleOne(t *testing.T) {
 	contains(t, notesOf(res), "Still running", "child await go")
 }
 
-func TestServeLeavesAnEndToTheCallThatShowsIt(t *testing.T) {
+func TestServeDoesNotReportTheEndOfAHeldJob(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	srv := testServer(w)
@@ -660,7 +683,8 @@ func TestServeLabelsAJobByWhatItDoes(t *testing.T) {
 		"cd web":           "cd web",
 	} {
 		j := testJob(nil)
-		j.command, j.id = command, "1"
+		j.command = command
+		j.id = "1"
 		equal(t, command, j.label(), "1 ("+want+")")
 	}
 }

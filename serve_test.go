@@ -19,6 +19,9 @@ import (
 	"time"
 )
 
+// This file tests the MCP server as a whole: its list of tools, arguments, replies, progress
+// and shutdown. It also has the client that the other tests of the server use.
+
 func TestServeToolList(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
@@ -54,7 +57,7 @@ func TestServeRunCommand(t *testing.T) {
 	}
 }
 
-func TestServeErrorsSayHowToMend(t *testing.T) {
+func TestServeErrorsSayHowToFixTheCall(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
@@ -134,15 +137,15 @@ func TestServeStreamsProgress(t *testing.T) {
 	id := c.send("tools/call", args{
 		"name": "run_command_stream", "arguments": args{"command": "child count 1 await a err two await b"}, "_meta": args{"progressToken": "t"},
 	})
-	c.hear()
-	equal(t, "first message", c.notices[0].Params.Message, "[stdout] 1")
+	c.receive()
+	equal(t, "first message", c.notifications[0].Params.Message, "[stdout] 1")
 	w.touch("a")
-	for c.notices[len(c.notices)-1].Params.Message != "two" { // an unfinished line comes as a heartbeat
-		c.hear()
+	for c.notifications[len(c.notifications)-1].Params.Message != "two" { // an unfinished line comes as a heartbeat
+		c.receive()
 	}
 	w.touch("b")
 	contains(t, c.reply(id).text(), "[stdout] 1\n[stderr] two\n--- exit_code: 0 | ")
-	for i, notice := range c.notices {
+	for i, notice := range c.notifications {
 		equal(t, "progress", notice.Params.Progress, i+1)
 	}
 }
@@ -174,12 +177,13 @@ func TestServeCancellation(t *testing.T) {
 	equal(t, "alive after another id's cancellation", isAlive(w.path("plain")), true)
 	c.cancel(id)
 	w.awaitGone(t, names...)
-	for c.in.Close(); c.hear(); {
+	c.in.Close()
+	for c.receive() {
 	}
 	equal(t, "replies", len(c.replies), 0)
 }
 
-func TestServeEndsEverythingWithItself(t *testing.T) {
+func TestServeStopsAllCommandsWhenItEnds(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *client){
 		"stdin closed": func(_ *testing.T, c *client) { c.in.Close() },
 		"stdout closed": func(_ *testing.T, c *client) {
@@ -246,7 +250,8 @@ func TestServeLeaksNothing(t *testing.T) {
 			ids = append(ids, c.begin("run_command", args{"command": fmt.Sprintf("read -r a; echo ${a}%d", c.lastID+1), "stdin": "x\n", "shell": "sh", "pty": i%50 == 0}))
 		}
 		for _, id := range ids {
-			if got := c.resultOf(id).Stdout; strings.TrimPrefix(got, "x\n") != fmt.Sprintf("x%d\n", id) { // a terminal echoes
+			got := c.resultOf(id).Stdout
+			if strings.TrimPrefix(got, "x\n") != fmt.Sprintf("x%d\n", id) { // a terminal echoes the input
 				t.Fatalf("call %d gave %q", id, got)
 			}
 		}
@@ -260,11 +265,11 @@ func TestServeLeaksNothing(t *testing.T) {
 	})
 }
 
-// args are a tool's arguments, which tests send in shapes that are wrong too.
+// args holds a tool's arguments. Values may have any type, so that tests can send invalid arguments too.
 type args map[string]any
 
-// A heard message is any that the server sends.
-type heard struct {
+// A serverMessage is a response or a notification from the server.
+type serverMessage struct {
 	ID     *int
 	Error  *rpcError
 	Params struct {
@@ -279,24 +284,24 @@ type heard struct {
 	}
 }
 
-func (m heard) text() string {
+func (m serverMessage) text() string {
 	return m.Result.Content[0].Text
 }
 
-// A client talks to a server, from one goroutine.
+// A client talks to an MCP server. It is not safe for concurrent use.
 type client struct {
-	t        testing.TB
-	server   *exec.Cmd
-	in       io.WriteCloser
-	out      io.ReadCloser
-	messages chan []byte
-	replies  map[int]heard
-	notices  []heard
-	lastID   int
+	t             testing.TB
+	server        *exec.Cmd
+	in            io.WriteCloser
+	out           io.ReadCloser
+	messages      chan []byte
+	replies       map[int]serverMessage
+	notifications []serverMessage // notifications, oldest first
+	lastID        int
 }
 
 func newClient(t testing.TB, in io.WriteCloser, out io.ReadCloser) *client {
-	c := &client{t: t, in: in, out: out, messages: make(chan []byte, 1<<12), replies: map[int]heard{}}
+	c := &client{t: t, in: in, out: out, messages: make(chan []byte, 1<<12), replies: map[int]serverMessage{}}
 	go func() {
 		defer close(c.messages)
 		for lines := bufio.NewReader(out); ; {
@@ -310,14 +315,15 @@ func newClient(t testing.TB, in io.WriteCloser, out io.ReadCloser) *client {
 	return c
 }
 
-// connect starts the real binary as a server. No call becomes a job by being
-// slow, unless vars say so.
+// connect starts the real binary as a server, with vars added to its environment.
+// A slow call does not become a job, unless vars sets SHELLPROXY_WAIT.
 func connect(t testing.TB, w workplace, vars ...string) *client {
 	cmd := w.command("serve")
 	cmd.Env = append(append(cmd.Env, "SHELLPROXY_WAIT=0"), vars...)
 	return connectTo(t, cmd)
 }
 
+// connectTo starts cmd, which must be a server, and returns its client.
 func connectTo(t testing.TB, cmd *exec.Cmd) *client {
 	c := newClient(t, must(cmd.StdinPipe()), must(cmd.StdoutPipe()))
 	check(cmd.Start())
@@ -329,13 +335,14 @@ func connectTo(t testing.TB, cmd *exec.Cmd) *client {
 	return c
 }
 
-// testServer returns a server whose calls and reads wait for as long as it takes,
-// so that a test of what ends a wait needs no clock.
+// testServer returns a server with no timeout and practically no limit on waits,
+// so that a test of what ends a wait does not depend on timing.
 func testServer(w workplace) *server {
 	r := must(newRunner(environment{runtime.GOOS, testVariables(string(w))}, settings{}))
 	r.store = newStore(string(w))
 	s := defaultSettings()
-	s.Timeout, s.Wait = 0, 0
+	s.Timeout = 0
+	s.Wait = 0
 	if onWindows {
 		s.Shell = "cmd"
 	}
@@ -350,8 +357,8 @@ func jobsOf(srv *server) []*job {
 	return slices.Clone(srv.jobs.list)
 }
 
-// connectInProcess runs a server inside the test, which can therefore change it
-// and count what it uses. Its commands start in the test's own directory.
+// connectInProcess runs srv in the test's own process, so that the test can inspect it and
+// count the resources that it uses. Its commands start in the test's working directory.
 func connectInProcess(t testing.TB, srv *server) *client {
 	theirIn, in := io.Pipe()
 	out, theirOut := io.Pipe()
@@ -365,12 +372,14 @@ func connectInProcess(t testing.TB, srv *server) *client {
 	return newClient(t, in, out)
 }
 
+// send sends a request, and returns its id without waiting for the response.
 func (c *client) send(method string, params args) (id int) {
 	c.lastID++
 	c.in.Write(encodeJSON(args{"jsonrpc": "2.0", "id": c.lastID, "method": method, "params": params}, ""))
 	return c.lastID
 }
 
+// begin sends a tool call, and returns its id without waiting for the response.
 func (c *client) begin(tool string, a args) (id int) {
 	return c.send("tools/call", args{"name": tool, "arguments": a})
 }
@@ -379,15 +388,17 @@ func (c *client) cancel(id int) {
 	fmt.Fprintf(c.in, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`+"\n", id)
 }
 
-// hear takes one message, and reports false if there will be no more.
-func (c *client) hear() bool {
+// receive waits for one message and stores it. It returns false if the server has closed its output.
+func (c *client) receive() bool {
 	select {
 	case line, ok := <-c.messages:
-		var m heard
 		if !ok {
 			return false
-		} else if check(json.Unmarshal(line, &m)); m.ID == nil {
-			c.notices = append(c.notices, m)
+		}
+		var m serverMessage
+		check(json.Unmarshal(line, &m))
+		if m.ID == nil {
+			c.notifications = append(c.notifications, m)
 		} else {
 			c.replies[*m.ID] = m
 		}
@@ -397,18 +408,20 @@ func (c *client) hear() bool {
 	return true
 }
 
-func (c *client) reply(id int) heard {
+// reply waits for the response to the request id.
+func (c *client) reply(id int) serverMessage {
 	for {
 		if m, ok := c.replies[id]; ok {
 			delete(c.replies, id)
 			return m
 		}
-		if !c.hear() {
+		if !c.receive() {
 			c.t.Fatalf("the server left without answering %d", id)
 		}
 	}
 }
 
+// resultOf waits for the response to the tool call id, and decodes its result.
 func (c *client) resultOf(id int) (res result) {
 	c.t.Helper()
 	m := c.reply(id)
@@ -420,12 +433,13 @@ func (c *client) resultOf(id int) (res result) {
 	return res
 }
 
+// result calls a tool and returns its result.
 func (c *client) result(tool string, a args) result {
 	c.t.Helper()
 	return c.resultOf(c.begin(tool, a))
 }
 
-// failure returns the text of a call that must fail.
+// failure calls a tool, checks that the call fails, and returns the error's text.
 func (c *client) failure(tool string, a args) string {
 	c.t.Helper()
 	m := c.reply(c.begin(tool, a))
@@ -439,17 +453,19 @@ func (c *client) readUntil(id, pattern string) result {
 	return c.result("read_job", args{"job_id": id, "until": pattern, "wait_seconds": patience.Seconds()})
 }
 
-// typeUntil is readUntil after sending input.
+// typeUntil sends input to a job, and then reads as readUntil does.
 func (c *client) typeUntil(id, input, pattern string) result {
 	c.t.Helper()
 	return c.result("write_job", args{"job_id": id, "input": input, "until": pattern, "wait_seconds": patience.Seconds()})
 }
 
-// background starts a job that has written nothing yet, and then lets it go on.
+// background starts command as a job with the arguments a, and returns its id. The command is
+// held back until run_command has replied, so that all of its output is still unread.
 func (c *client) background(w workplace, command string, a args) (id string) {
 	c.t.Helper()
 	gate := fmt.Sprint("gate", c.lastID)
-	a["command"], a["until"] = "child out ready await "+gate+"&& "+command, "ready"
+	a["command"] = "child out ready await " + gate + "&& " + command
+	a["until"] = "ready"
 	res := c.result("run_command", a)
 	if res.Stdout != "ready" { // on a very busy machine
 		c.readUntil(res.JobID, "ready")
@@ -519,11 +535,12 @@ func TestServeAnswersASlowReaderAfterStdinCloses(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.WriteFile(w.path("text"), []byte(numberedLines(50_000)), 0o600))
 	cmd := w.command("serve")
-	cmd.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_command","arguments":{"command":"child copy - <text","truncate_bytes":400000}}}
+	cmd.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_command",` +
+		`"arguments":{"command":"child copy - <text","truncate_bytes":400000}}}
 {"jsonrpc":"2.0","id":2,"method":"tools/list"}`)
 	out := must(cmd.StdoutPipe())
 	start(t, cmd)
-	time.Sleep(stdinCloseGrace + exitGrace + time.Second) // the slowness itself
+	time.Sleep(stdinCloseGrace + exitGrace + time.Second) // read only after every grace period is over
 	equal(t, "whole replies", bytes.Count(must(io.ReadAll(out)), []byte{'\n'}), 2)
 	equal(t, "the server's end", cmd.Wait(), nil)
 }
@@ -559,7 +576,7 @@ func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {
 	equal(t, "files outside", len(must(os.ReadDir(w.path("out")))), 0)
 }
 
-func TestServeBriefly(t *testing.T) {
+func TestServeBriefMode(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
@@ -625,7 +642,10 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	})
 	contains(t, readFile(t, res.StdoutFile), "\n[masked:API_KEY]\n")
 	contains(t, notesOf(res), "[masked:NAME]: API_KEY.")
-	for _, a := range []args{{"command": "child out [masked:API_KEY]"}, {"command": "child copy -", "stdin": "[masked:API_KEY]"}} {
+	for _, a := range []args{
+		{"command": "child out [masked:API_KEY]"},
+		{"command": "child copy -", "stdin": "[masked:API_KEY]"},
+	} {
 		contains(t, c.failure("run_command", a), "use $API_KEY")
 	}
 	contains(t, c.failure("write_job", args{"job_id": res.JobID, "input": "[masked:API_KEY]"}), "use $API_KEY")

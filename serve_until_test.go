@@ -9,7 +9,9 @@ import (
 	"time"
 )
 
-// testJob returns a job that has no process, and only an output.
+// This file tests the wait for a match or a pause. It starts no process: each test writes a job's output itself.
+
+// testJob returns a job that has an output but no process.
 func testJob(o *output) *job {
 	return &job{dialogue: dialogue{execution: &execution{output: o, began: time.Now()}}}
 }
@@ -19,27 +21,30 @@ func look(w *watch) bool {
 	return w.poll(context.Background()).matched
 }
 
+// watchUntil returns a watch that waits for j's output to match the pattern source.
 func watchUntil(j *job, source string) *watch {
 	return &watch{dialogue: &j.dialogue, until: must(compilePattern(source))}
 }
 
-// typeAndWatch is watchUntil for the answer to some input.
+// typeAndWatch is like watchUntil, but first records that input was typed, so that only the answer counts.
 func typeAndWatch(j *job, input string, echo echoMode, source string) *watch {
 	w := watchUntil(j, source)
 	w.awaitAnswer(input, echo)
 	return w
 }
 
+// pipeJob returns a job on pipes that has written text to its stdout.
 func pipeJob(t *testing.T, text string) *job {
 	return testJob(testOutput(t, text))
 }
 
-// says adds to the job's stdout.
+// says writes text to the job's stdout, as its command would.
 func (j *job) says(text string) {
 	j.pipes.clock.countWrite(len(text))
 	j.output.write(stdout, []byte(text))
 }
 
+// terminalJob returns a job on a terminal that has written text.
 func terminalJob(text string) *job {
 	j := testJob(newOutput(keepBoth, onTerminal, nil))
 	j.says(text)
@@ -50,7 +55,8 @@ func TestServeUntilSeesNewText(t *testing.T) {
 	o := pipeJob(t, "starting\n")
 	w := watchUntil(o, "ready")
 	equal(t, "a match before", look(w), false)
-	o.output.write(stdout, []byte("ready\n")) // the clock is not told, as on Windows, where it can stand still for 15 ms
+	// This write does not update the job's clock. On Windows, the clock can stand still for 15 ms.
+	o.output.write(stdout, []byte("ready\n"))
 	equal(t, "a match after", look(w), true)
 }
 
@@ -66,8 +72,11 @@ func TestServeUntilSpansPieces(t *testing.T) {
 
 func TestServeAnchorsHoldInALongLine(t *testing.T) {
 	line := "b" + strings.Repeat("a", matchOverlap-2) + "c"
-	for source, want := range map[string]bool{`^a`: false, `a$`: false, `^.aa`: true, `^..b`: false, `^b`: true, `c$`: true, `\ba`: false} {
-		equal(t, source, look(watchUntil(pipeJob(t, strings.Repeat("x\n", matchPiece/3)+line+strings.Repeat("\nx", matchPiece/3)), source)), want)
+	for source, want := range map[string]bool{
+		`^a`: false, `a$`: false, `^.aa`: true, `^..b`: false, `^b`: true, `c$`: true, `\ba`: false,
+	} {
+		text := strings.Repeat("x\n", matchPiece/3) + line + strings.Repeat("\nx", matchPiece/3)
+		equal(t, source, look(watchUntil(pipeJob(t, text), source)), want)
 	}
 	o := pipeJob(t, line)
 	readRunning(o)
@@ -105,30 +114,30 @@ func TestServeUntilLooksAtTheNewestTextFirst(t *testing.T) {
 
 func TestServeUntilClaimsOnlyWhatItSearched(t *testing.T) {
 	const matched, unmatched, unsure = "true false", "false false", "false true"
-	verdictOn := func(j *job, source string, limit time.Duration) string {
+	searchOutcome := func(j *job, source string, limit time.Duration) string {
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
 		r, found := watchUntil(j, source).take(ctx, searchResult{})
 		r.close()
 		return fmt.Sprint(found.matched, found.incomplete)
 	}
-	equal(t, "text that came after the wait", verdictOn(pipeJob(t, "late"), "late", patience), matched)
-	equal(t, "no match", verdictOn(pipeJob(t, "other"), "late", patience), unmatched)
+	equal(t, "text that came after the wait", searchOutcome(pipeJob(t, "late"), "late", patience), matched)
+	equal(t, "no match", searchOutcome(pipeJob(t, "other"), "late", patience), unmatched)
 	long := "START\n" + strings.Repeat("\n", matchPiece+matchOverlap) + "END"
-	equal(t, "a match longer than a piece", verdictOn(pipeJob(t, long), `START\n+END`, patience), matched)
-	// To the end, this search would take many minutes.
+	equal(t, "a match longer than a piece", searchOutcome(pipeJob(t, long), `START\n+END`, patience), matched)
+	// This search would take many minutes to finish.
 	slow := strings.Repeat("(?s:.{900})", 20) + "zz"
-	equal(t, "a slow pattern", verdictOn(pipeJob(t, numberedLines(1_000_000)), slow, finalSearchTime), unsure)
+	equal(t, "a slow pattern", searchOutcome(pipeJob(t, numberedLines(1_000_000)), slow, finalSearchTime), unsure)
 	unsaved := newOutput(keepBoth, onPipe, newStore(filepath.Join(t.TempDir(), "missing")))
 	unsaved.write(stdout, []byte(numberedLines(300_000)))
-	equal(t, "text that was not kept", verdictOn(testJob(unsaved), "never", patience), unsure)
+	equal(t, "text that was not kept", searchOutcome(testJob(unsaved), "never", patience), unsure)
 }
 
 func TestServeOnlyTheAnswerCounts(t *testing.T) {
 	for _, c := range []struct {
 		name, before, input string
 		echo                echoMode
-		notYet, answer      string // what comes first, and what then matches
+		notYet, answer      string // output that must not match, and then output that must
 		pattern             string
 	}{
 		{"an older prompt", ">>> ", "70\n", noEcho, "", "4900\r\n>>> ", ">>> "},
@@ -196,7 +205,7 @@ func TestServeRemembersFewEnteredLines(t *testing.T) {
 
 func TestServeAPauseNeedsAnAnswer(t *testing.T) {
 	paused := func(w *watch) bool {
-		w.dialogue.pipes.clock.lastWrite -= pause // as if it had been silent since
+		w.dialogue.pipes.clock.lastWrite -= pause // as if the job had been silent for that long
 		return look(w)
 	}
 	o := terminalJob("old\r\n% ")
@@ -228,6 +237,7 @@ func TestServeACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
 	equal(t, "the new prompt", look(w), true)
 }
 
+// readRunning reads the job's unread output as read_job would, and returns its stdout.
 func readRunning(j *job) string {
 	r, _ := j.take(allRows)
 	defer r.close()
