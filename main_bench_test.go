@@ -67,7 +67,8 @@ func BenchmarkStrip(b *testing.B) {
 		b.Run(kind, func(b *testing.B) { benchmarkCleaning(b, onPipe, bytes.Repeat(sampleLog(kind), 16)) })
 	}
 	b.Run("terminal", func(b *testing.B) {
-		benchmarkCleaning(b, onTerminal, bytes.Repeat(bytes.ReplaceAll(sampleLog("colour"), []byte("\n"), []byte("\r\n")), 16))
+		benchmarkCleaning(b, onTerminal,
+			bytes.Repeat(bytes.ReplaceAll(sampleLog("colour"), []byte("\n"), []byte("\r\n")), 16))
 	})
 }
 
@@ -224,7 +225,8 @@ func BenchmarkExcerpt(b *testing.B) {
 	var out []byte
 	theirs := func() { runPiped(exec.Command("sh", "-c", `cat "$0" | ansi2txt >/dev/null`, log)) }
 	compare(b, "ansi2txt", theirs, func() {
-		out, _ = shellproxy("run", "--truncate", "8192", "--env", "LOG="+log, `rm -f shellproxy-output-*; cat "$LOG"; exit 1`).Output()
+		out, _ = shellproxy("run", "--truncate", "8192", "--env", "LOG="+log,
+			`rm -f shellproxy-output-*; cat "$LOG"; exit 1`).Output()
 	})
 	contains(b, string(out), "no such type")
 }

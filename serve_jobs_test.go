@@ -18,7 +18,8 @@ func TestServeReadsRepeatNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
-	id := c.background(w, `child out "\nName:" await a out "Ann\n1/2" await b out "\r2/2" await c err end exit 4`, args{})
+	id := c.background(w,
+		`child out "\nName:" await a out "Ann\n1/2" await b out "\r2/2" await c err end exit 4`, args{})
 	for _, step := range []struct{ until, want, then string }{
 		{"^Name:$", "\nName:", "a"},
 		{"1/2", "Ann\n1/2", "b"},
@@ -32,7 +33,7 @@ func TestServeReadsRepeatNothing(t *testing.T) {
 	res := c.readUntil(id, "never")
 	equal(t, "the rest", res.Stdout+"|"+res.Stderr, "|end")
 	equal(t, "exit code", *res.ExitCode, 4)
-	contains(t, strings.Join(res.Notes, ""), "ended before its output matched")
+	contains(t, notesOf(res), "ended before its output matched")
 
 	res = c.result("stop_job", args{"job_id": id})
 	equal(t, "after the end", res.Stdout+res.Stderr+res.Notes[0], "The job had already ended.")
@@ -64,7 +65,7 @@ func TestServeUntilSeesWhatIsCut(t *testing.T) {
 	w.awaitAlive(t, "flooded")
 	res := c.readUntil(id, `^100000\n100001$`)
 	equal(t, "running, and cut to the job's limit", res.Running && len(res.Stdout) <= 1000, true)
-	equal(t, "notes", strings.Join(res.Notes, ""), "The awaited text came, in a line that is not shown: 100001")
+	equal(t, "notes", notesOf(res), "The awaited text came, in a line that is not shown: 100001")
 }
 
 func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
@@ -74,7 +75,9 @@ func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
 	check(os.WriteFile(w.path("whole"), []byte(wide+" on port 4711. "+wide+"\nready\n"), 0o600))
 	notes := func(until string) string {
 		c := connect(t, w) // a new server each time, or the reply might also report an earlier job's end
-		return strings.Join(c.result("run_command", args{"command": "child copy - <whole", "until": until, "wait_seconds": 50, "truncate_bytes": 500}).Notes, "")
+		return notesOf(c.result("run_command", args{
+			"command": "child copy - <whole", "until": until, "wait_seconds": 50, "truncate_bytes": 500,
+		}))
 	}
 	contains(t, notes("port"), "not shown: 中中", "中 on port 4711. 中")
 	equal(t, "a character is cut", strings.ContainsRune(notes("port "), '\ufffd'), false)
@@ -96,9 +99,10 @@ func TestServeReadWaitsNoLongerThanTheSetting(t *testing.T) {
 	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
 	id := c.result("run_command", args{"command": "child live it", "background": true}).JobID
 	res := c.result("read_job", args{"job_id": id, "until": "never", "wait_seconds": 3600})
-	contains(t, strings.Join(res.Notes, ""), "wait of 300ms", "lowered to 0.3")
-	contains(t, strings.Join(c.result("read_job", args{"job_id": id, "wait_seconds": 3600}).Notes, ""), "lowered to 0.3")
-	equal(t, "notes of a wait that is allowed", len(c.result("read_job", args{"job_id": id, "wait_seconds": 0.3}).Notes), 0)
+	contains(t, notesOf(res), "wait of 300ms", "lowered to 0.3")
+	contains(t, notesOf(c.result("read_job", args{"job_id": id, "wait_seconds": 3600})), "lowered to 0.3")
+	equal(t, "notes of a wait that is allowed",
+		len(c.result("read_job", args{"job_id": id, "wait_seconds": 0.3}).Notes), 0)
 }
 
 func TestServeSaysWhenACommandsWaitWasLowered(t *testing.T) {
@@ -107,14 +111,16 @@ func TestServeSaysWhenACommandsWaitWasLowered(t *testing.T) {
 	for asked, want := range map[float64]bool{3600: true, 0.3: false, 0.1: false} {
 		res := c.result("run_command", args{"command": "child live it", "wait_seconds": asked})
 		equal(t, "running", res.Running, true)
-		equal(t, fmt.Sprint("a note for a wait of ", asked), strings.Contains(strings.Join(res.Notes, ""), "lowered to 0.3"), want)
+		equal(t, fmt.Sprint("a note for a wait of ", asked), strings.Contains(notesOf(res), "lowered to 0.3"), want)
 	}
 }
 
 func TestServeTimeoutOfABackgroundJobDoesNotAdviseBackground(t *testing.T) {
 	t.Parallel()
-	res := connect(t, newWorkplace(t)).result("run_command", args{"command": "child live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 0.2})
-	contains(t, strings.Join(res.Notes, ""), "Raise timeout_seconds, or leave it out")
+	res := connect(t, newWorkplace(t)).result("run_command", args{
+		"command": "child live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 0.2,
+	})
+	contains(t, notesOf(res), "Raise timeout_seconds, or leave it out")
 }
 
 func TestServeReadHasItsOwnLimit(t *testing.T) {
@@ -123,7 +129,9 @@ func TestServeReadHasItsOwnLimit(t *testing.T) {
 	c := connect(t, w)
 	id := c.background(w, "child count 2000 out one await a count 2000 out two live it", args{"truncate_bytes": 1000})
 	read := func(pattern string, limit int) result {
-		return c.result("read_job", args{"job_id": id, "until": pattern, "truncate_bytes": limit, "wait_seconds": patience.Seconds()})
+		return c.result("read_job", args{
+			"job_id": id, "until": pattern, "truncate_bytes": limit, "wait_seconds": patience.Seconds(),
+		})
 	}
 	equal(t, "with a larger limit", read("one", 100_000).Stdout, numberedLines(2000)+"one")
 	w.touch("a")
@@ -151,7 +159,8 @@ func TestServeCancelledReadLosesNothing(t *testing.T) {
 	}, ""))
 	w.awaitAlive(t, "slow")
 	for _, id := range []string{"read", "run"} {
-		c.in.Write(encodeJSON(args{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": args{"requestId": id}}, ""))
+		c.in.Write(encodeJSON(args{"jsonrpc": "2.0",
+			"method": "notifications/cancelled", "params": args{"requestId": id}}, ""))
 	}
 	w.awaitGone(t, "slow")
 	equal(t, "what the cancelled reads left", c.readUntil(id, "news").Stdout, "news")
@@ -187,10 +196,11 @@ func TestServeSlowCallBecomesAJob(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w, "SHELLPROXY_WAIT=0.3")
 	res := c.result("run_command", args{"command": "child await a out late", "timeout_seconds": 600})
-	contains(t, strings.Join(res.Notes, ""), "of its timeout left")
+	contains(t, notesOf(res), "of its timeout left")
 	contains(t, c.failure("write_job", args{"job_id": res.JobID, "input": "x"}), "background: true")
 	trailer := regexp.MustCompile(`\n--- running \| job_id: (\S+) \| duration: \d+ms \| shell: \w+ ---\n$`)
-	streamed := trailer.FindStringSubmatch(c.reply(c.begin("run_command_stream", args{"command": "child await a out late"})).text())[1]
+	streamed := trailer.FindStringSubmatch(c.reply(c.begin("run_command_stream",
+		args{"command": "child await a out late"})).text())[1]
 	w.touch("a")
 	for _, id := range []string{res.JobID, streamed} {
 		var text string
@@ -236,7 +246,9 @@ func TestServeCallSetsItsOwnWait(t *testing.T) {
 	w := newWorkplace(t)
 	c := connectInProcess(t, testServer(w))
 	for _, until := range []string{"", "never"} {
-		res := c.result("run_command", args{"command": "child live it" + until, "cwd": w, "until": until, "wait_seconds": 0.1})
+		res := c.result("run_command", args{
+			"command": "child live it" + until, "cwd": w, "until": until, "wait_seconds": 0.1,
+		})
 		equal(t, "running", res.Running, true)
 	}
 }
@@ -251,7 +263,8 @@ func TestServeListsAndStopsAWaitingCall(t *testing.T) {
 		w.awaitAlive(t, tool)
 		var list struct{ Jobs []result }
 		check(json.Unmarshal(c.reply(c.begin("list_jobs", nil)).Result.StructuredContent, &list))
-		equal(t, "the list", fmt.Sprint(len(list.Jobs), *list.Jobs[0].ExitCode, list.Jobs[1].ExitCode, list.Jobs[1].Running), "2 4 <nil> true")
+		equal(t, "the list", fmt.Sprint(len(list.Jobs), *list.Jobs[0].ExitCode,
+			list.Jobs[1].ExitCode, list.Jobs[1].Running), "2 4 <nil> true")
 		res := c.result("stop_job", args{"job_id": list.Jobs[1].JobID, "truncate_bytes": 300})
 		equal(t, "within its limit", len(res.Stdout) <= 300, true)
 		contains(t, fmt.Sprint(*res.ExitCode, res.Stdout), "143", "started")
@@ -267,7 +280,9 @@ func TestServeWaitsForAShellsAnswer(t *testing.T) {
 	c := connectInProcess(t, srv)
 	id := c.result("run_command", args{"command": "PS1='> ' bash --norc", "cwd": w, "pty": true, "until": "> $"}).JobID
 	for gate, until := range map[string]string{"a": "DONE.*\n> $", "b": "DONE", "c": ""} {
-		call := c.begin("write_job", args{"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until})
+		call := c.begin("write_job", args{
+			"job_id": id, "input": "child touch began" + gate + " await " + gate + "; echo DONE $?\n", "until": until,
+		})
 		w.await(t, "began"+gate)
 		// A pause after the echo must not end the wait.
 		eventually(t, "a pause", func() bool { return jobsOf(srv)[0].activity().silence > 2*pause })
@@ -302,7 +317,7 @@ func TestServeChildHoldingThePipesIsAJob(t *testing.T) {
 	c := connect(t, w)
 	res := c.result("run_command", args{"command": "child out started spawn - await a out late live it"})
 	equal(t, "first result", fmt.Sprint(res.Stdout, res.Running, *res.ExitCode), "startedtrue 0")
-	contains(t, strings.Join(res.Notes, ""), "exited with code 0", "redirect both outputs")
+	contains(t, notesOf(res), "exited with code 0", "redirect both outputs")
 	w.touch("a")
 	equal(t, "later", c.readUntil(res.JobID, "late").Stdout, "late")
 	w.awaitAlive(t, "it")
@@ -316,13 +331,15 @@ func TestServeInputOnAPipe(t *testing.T) {
 	c := connect(t, w)
 	id := c.background(w, "child copy - out EOF live it", args{"stdin": "first "})
 	equal(t, "echo", c.typeUntil(id, "第二\n", "二\n").Stdout, "first 第二\n")
-	equal(t, "end", c.result("write_job", args{"job_id": id, "close_stdin": true, "until": "EOF", "wait_seconds": 60}).Stdout, "EOF")
+	equal(t, "end", c.result("write_job",
+		args{"job_id": id, "close_stdin": true, "until": "EOF", "wait_seconds": 60}).Stdout, "EOF")
 	contains(t, c.failure("write_job", args{"job_id": id, "input": "x"}), "stdin is closed")
 
 	deaf := c.background(w, "child live deaf", args{})
-	contains(t, strings.Join(c.result("write_job", args{"job_id": deaf, "input": "\x03", "wait_seconds": 0}).Notes, ""), "stop_job", "pty")
+	contains(t, notesOf(c.result("write_job", args{"job_id": deaf, "input": "\x03", "wait_seconds": 0})),
+		"stop_job", "pty")
 	res := c.result("write_job", args{"job_id": deaf, "input": strings.Repeat("x", 4<<20), "wait_seconds": 0.1})
-	contains(t, strings.Join(res.Notes, ""), "took only", "not reading")
+	contains(t, notesOf(res), "took only", "not reading")
 }
 
 func TestServeInputKeepsItsOrder(t *testing.T) {
@@ -333,7 +350,9 @@ func TestServeInputKeepsItsOrder(t *testing.T) {
 	const lines = 50
 	var calls []int
 	for i := 1; i <= lines; i++ {
-		calls = append(calls, c.begin("write_job", args{"job_id": id, "input": fmt.Sprintln(i), "close_stdin": i == lines, "wait_seconds": 60}))
+		calls = append(calls, c.begin("write_job", args{
+			"job_id": id, "input": fmt.Sprintln(i), "close_stdin": i == lines, "wait_seconds": 60,
+		}))
 	}
 	for _, call := range calls {
 		c.reply(call)
@@ -373,7 +392,8 @@ func TestServeTerminal(t *testing.T) {
 		printf '\033[?1049h\033[Hmenu\033[3;5H\033(0lqk\033(B'; read; printf '\033[?1049l'; child out back live it`
 	id := c.background(w, "{ "+script+"; }", args{"pty": true})
 	equal(t, "prompt", c.readUntil(id, "Password: ").Stdout, "Password: ")
-	contains(t, c.failure("write_job", args{"job_id": id, "input": strings.Repeat("x", maxTypedLine+1) + "\n"}), "nothing was sent")
+	contains(t, c.failure("write_job", args{"job_id": id, "input": strings.Repeat("x", maxTypedLine+1) + "\n"}),
+		"nothing was sent")
 	equal(t, "screen", c.typeUntil(id, "hunter2\n", "┐").Stdout, "7\nmenu\n\n    ┌─┐\n")
 	equal(t, "screen again", c.result("read_job", args{"job_id": id, "wait_seconds": 0}).Stdout, "menu\n\n    ┌─┐\n")
 	equal(t, "after it", c.typeUntil(id, "\n", "back").Stdout, "back")
@@ -424,7 +444,9 @@ func TestServeOwnTimeoutHoldsForAChild(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
-	res := c.result("run_command", args{"command": "child spawn - live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 3})
+	res := c.result("run_command", args{
+		"command": "child spawn - live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 3,
+	})
 	equal(t, "timed out", res.TimedOut, true)
 	w.awaitGone(t, "it")
 }
@@ -434,10 +456,12 @@ func TestServeAPasswordHasNoEcho(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connect(t, w)
-	id := c.background(w, `{ stty -echo; echo Password; read p; echo "$p"; child touch said await never; }`, args{"pty": true})
+	id := c.background(w, `{ stty -echo; echo Password; read p; echo "$p"; child touch said await never; }`, args{
+		"pty": true,
+	})
 	c.readUntil(id, `Password\n`)
 	call := c.begin("write_job", args{"job_id": id, "input": "same\n", "until": "same", "wait_seconds": 10})
-	equal(t, "notes", strings.Join(c.resultOf(call).Notes, ""), "")
+	equal(t, "notes", notesOf(c.resultOf(call)), "")
 }
 
 func TestServeRefusedWriteChangesNothing(t *testing.T) {
@@ -476,7 +500,10 @@ func TestServeConversationOnAnySystemsTerminal(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
 	c := connectInProcess(t, testServer(w))
-	res := c.result("run_command", args{"command": "child ask name ask town spawn - live orphan&& child live plain", "cwd": w, "pty": true, "until": `name\?`})
+	res := c.result("run_command", args{
+		"command": "child ask name ask town spawn - live orphan&& child live plain",
+		"cwd":     w, "pty": true, "until": `name\?`,
+	})
 	contains(t, c.typeUntil(res.JobID, "世界\n", `town\?`).Stdout, `got "世界"`)
 	contains(t, c.typeUntil(res.JobID, "Oslo\n", `Oslo`).Stdout, `got "Oslo"`) // the echo does not count
 	w.awaitAlive(t, "orphan", "plain")
@@ -517,10 +544,14 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 	need(t, "pwsh")
 	t.Parallel()
 	c := connectInProcess(t, testServer(newWorkplace(t)))
-	id := c.result("run_command", args{"command": "'up'; Start-Sleep 600", "shell": "pwsh", "pty": true, "until": "up"}).JobID
+	id := c.result("run_command", args{
+		"command": "'up'; Start-Sleep 600", "shell": "pwsh", "pty": true, "until": "up",
+	}).JobID
 	equal(t, "running", c.typeUntil(id, "\x03", "never").Running, false)
 	for end, want := range map[string]int{"": 0, "; exit 3": 3} {
-		res := c.result("run_command", args{"command": "no-such-command; [pscustomobject]@{a='x'; b='last'}" + end, "shell": "pwsh", "pty": true})
+		res := c.result("run_command", args{
+			"command": "no-such-command; [pscustomobject]@{a='x'; b='last'}" + end, "shell": "pwsh", "pty": true,
+		})
 		contains(t, res.Stdout, "x last")
 		equal(t, "exit code", *res.ExitCode, want)
 	}
@@ -541,8 +572,10 @@ func TestServeNoticesASpelledKey(t *testing.T) {
 
 func TestServeNoticesAChangeThatWillNotLast(t *testing.T) {
 	for command, want := range map[string]bool{
-		"cd sub": true, "cd 'a;b'\n": true, `export A="x|y" B=2`: true, "source .venv/bin/activate": true, ". ./env": true,
-		"cd sub && ls": false, "cd sub\npwd": false, "export": false, "export -p": false, "echo cd a": false, "./run": false,
+		"cd sub": true, "cd 'a;b'\n": true, `export A="x|y" B=2`: true,
+		"source .venv/bin/activate": true, ". ./env": true,
+		"cd sub && ls": false, "cd sub\npwd": false, "export": false,
+		"export -p": false, "echo cd a": false, "./run": false,
 	} {
 		equal(t, command, shellOnlyPattern().MatchString(command), want)
 	}
@@ -617,11 +650,14 @@ func TestServeSaysHowToAnswer(t *testing.T) {
 	c.readUntil(asking, "Proceed")
 	c.readUntil(busy, "working")
 	wait := func(id string) string {
-		return notesOf(c.result("read_job", args{"job_id": id, "until": "done", "wait_seconds": askingSilence.Seconds()}))
+		return notesOf(c.result("read_job", args{
+			"job_id": id, "until": "done", "wait_seconds": askingSilence.Seconds(),
+		}))
 	}
 	contains(t, wait(asking), `an answer to "Proceed?": send that with write_job`)
 	contains(t, wait(busy), "until. Call read_job to wait again.")
-	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": `y\n`, "wait_seconds": 0})), "sent as letters")
+	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": `y\n`, "wait_seconds": 0})),
+		"sent as letters")
 	contains(t, notesOf(c.result("write_job", args{"job_id": busy, "input": "^C", "wait_seconds": 0})), "stop_job")
 	contains(t, notesOf(c.result("run_command", args{"command": "cd ."})), "cwd or env")
 	equal(t, "after a cd that failed", notesOf(c.result("run_command", args{"command": "cd nowhere"})), "")
@@ -707,7 +743,9 @@ func TestServeStopShowsWhatAFilterHolds(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	stopped := func(name, command string) result {
-		res := c.result("run_command", args{"command": fmt.Sprintf(command, `child out "b\na\n" live `+name), "wait_seconds": 0.1})
+		res := c.result("run_command", args{
+			"command": fmt.Sprintf(command, `child out "b\na\n" live `+name), "wait_seconds": 0.1,
+		})
 		w.awaitAlive(t, name)
 		time.Sleep(100 * time.Millisecond) // the stages after the first may still be starting
 		if name == "tail" {

@@ -28,8 +28,10 @@ func TestServeToolList(t *testing.T) {
 	c := connect(t, w)
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
 	longest := len(list) + 2*(maxQuote-len(w)+maxWriteLimitText+20)
-	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"), longest < 6<<10, true)
-	contains(t, list, filepath.Base(string(w)), "new shell", "literal", "cursor keys", `"required":["command"]`, `"readOnlyHint":true`)
+	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"),
+		longest < 6<<10, true)
+	contains(t, list, filepath.Base(string(w)), "new shell", "literal",
+		"cursor keys", `"required":["command"]`, `"readOnlyHint":true`)
 	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`} {
 		equal(t, word, strings.Contains(list, word), false)
 	}
@@ -41,19 +43,22 @@ func TestServeRunCommand(t *testing.T) {
 	c := connect(t, w)
 	res := c.result("run_command", args{
 		"command": "child copy - env A env B err 错 exit 3", "stdin": "输入\n", "env": `{"A": 1.50, "B": true, "C": null}`,
-		"timeout_seconds": "90", "strip_ansi": "true", "truncate_bytes": "", "shell": "", "cwd": nil, "description": "why",
+		"timeout_seconds": "90", "strip_ansi": "true", "truncate_bytes": "",
+		"shell": "", "cwd": nil, "description": "why",
 	})
 	equal(t, "output", res.Stdout+res.Stderr+res.JobID, "输入\n1.50\ntrue\n错")
 	equal(t, "exit code", *res.ExitCode, 3)
 
-	equal(t, "unread input", c.result("run_command", args{"command": "child out a", "stdin": strings.Repeat("x", 2<<20)}).Stdout, "a")
+	equal(t, "unread input",
+		c.result("run_command", args{"command": "child out a", "stdin": strings.Repeat("x", 2<<20)}).Stdout, "a")
 
 	res = c.result("run_command", args{"command": "child live slow", "timeout_seconds": 0.2})
 	equal(t, "timed out", res.TimedOut, true)
-	contains(t, strings.Join(res.Notes, ""), "timeout_seconds", "background")
+	contains(t, notesOf(res), "timeout_seconds", "background")
 
 	if !onWindows {
-		contains(t, strings.Join(c.result("run_command", args{"command": "no-such-program"}).Notes, ""), "new shell", "start-up files", "exported functions", "#!", "PATH was /")
+		contains(t, notesOf(c.result("run_command", args{"command": "no-such-program"})),
+			"new shell", "start-up files", "exported functions", "#!", "PATH was /")
 	}
 }
 
@@ -113,8 +118,10 @@ func TestServeDefaultRepliesFitTheClients(t *testing.T) {
 		} {
 			check(os.WriteFile(w.path("text"), []byte(text), 0o600))
 			reply := c.reply(c.begin(tool, args{"command": "child copy - <text"})).text()
-			equal(t, fmt.Sprintf("%s of %.9q is whole", tool, text), !strings.Contains(reply, "bytes omitted"), wantWhole)
-			equal(t, fmt.Sprint(len(reply), " bytes fit"), len(reply) <= 24_000 || wantWhole && len(reply) <= 39_000, true)
+			equal(t, fmt.Sprintf("%s of %.9q is whole", tool, text),
+				!strings.Contains(reply, "bytes omitted"), wantWhole)
+			equal(t, fmt.Sprint(len(reply), " bytes fit"),
+				len(reply) <= 24_000 || wantWhole && len(reply) <= 39_000, true)
 		}
 	}
 }
@@ -135,7 +142,8 @@ func TestServeStreamsProgress(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	id := c.send("tools/call", args{
-		"name": "run_command_stream", "arguments": args{"command": "child count 1 await a err two await b"}, "_meta": args{"progressToken": "t"},
+		"name": "run_command_stream", "arguments": args{"command": "child count 1 await a err two await b"},
+		"_meta": args{"progressToken": "t"},
 	})
 	c.receive()
 	equal(t, "first message", c.notifications[0].Params.Message, "[stdout] 1")
@@ -209,7 +217,7 @@ func TestServeStopsAllCommandsWhenItEnds(t *testing.T) {
 			w.awaitAlive(t, append(names, "job")...)
 			end(t, c)
 			if name == "stdin closed" || name == "terminated" {
-				contains(t, strings.Join(c.resultOf(id).Notes, ""), "shutting down")
+				contains(t, notesOf(c.resultOf(id)), "shutting down")
 			}
 			equal(t, "a clean exit", c.server.Wait() == nil, name != "killed")
 			w.awaitGone(t, append(names, "job")...)
@@ -247,7 +255,10 @@ func TestServeLeaksNothing(t *testing.T) {
 	for range rounds(10) {
 		var ids []int
 		for i := range 200 {
-			ids = append(ids, c.begin("run_command", args{"command": fmt.Sprintf("read -r a; echo ${a}%d", c.lastID+1), "stdin": "x\n", "shell": "sh", "pty": i%50 == 0}))
+			ids = append(ids, c.begin("run_command", args{
+				"command": fmt.Sprintf("read -r a; echo ${a}%d", c.lastID+1),
+				"stdin":   "x\n", "shell": "sh", "pty": i%50 == 0,
+			}))
 		}
 		for _, id := range ids {
 			got := c.resultOf(id).Stdout
@@ -456,7 +467,9 @@ func (c *client) readUntil(id, pattern string) result {
 // typeUntil sends input to a job, and then reads as readUntil does.
 func (c *client) typeUntil(id, input, pattern string) result {
 	c.t.Helper()
-	return c.result("write_job", args{"job_id": id, "input": input, "until": pattern, "wait_seconds": patience.Seconds()})
+	return c.result("write_job", args{
+		"job_id": id, "input": input, "until": pattern, "wait_seconds": patience.Seconds(),
+	})
 }
 
 // background starts command as a job with the arguments a, and returns its id. The command is
@@ -481,9 +494,11 @@ func TestServeSurvivesAPanicInCleaning(t *testing.T) {
 	srv.runner.oem = func([]byte) ([]byte, bool) { panic("a bug") }
 	c := connectInProcess(t, srv)
 	other := c.background(w, "child await a out fine", args{"cwd": w})
-	res := c.result("run_command", args{"command": `child spawn - out before await it out "\xff\n"&& child live it`, "cwd": w})
+	res := c.result("run_command", args{
+		"command": `child spawn - out before await it out "\xff\n"&& child live it`, "cwd": w,
+	})
 	equal(t, "the output so far", res.Stdout, "before")
-	contains(t, strings.Join(res.Notes, ""), "failed while cleaning", "a bug")
+	contains(t, notesOf(res), "failed while cleaning", "a bug")
 	w.awaitGone(t, "it")
 	w.touch("a")
 	equal(t, "another command", c.readUntil(other, "fine").Stdout, "fine")
@@ -495,21 +510,24 @@ func TestServeAddsTheUsualFoldersToPath(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.MkdirAll(w.path("go/bin"), 0o700))
 	check(os.Symlink(must(exec.LookPath("echo")), w.path("go/bin/installed-tool")))
-	contains(t, connect(t, w).result("run_command", args{"command": "command -v installed-tool"}).Stdout, w.path("go/bin"))
+	contains(t, connect(t, w).result("run_command", args{"command": "command -v installed-tool"}).Stdout,
+		w.path("go/bin"))
 }
 
 func TestServeTakesItsSettingsAsFlags(t *testing.T) {
 	t.Parallel()
 	c := connectTo(t, newWorkplace(t).command("serve", "--truncate", "300", "--wait", "0.2", "--timeout", "10m"))
 	res := c.result("run_command", args{"command": "child await never"})
-	contains(t, strings.Join(res.Notes, ""), "of its timeout left")
+	contains(t, notesOf(res), "of its timeout left")
 	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), "Default 300.")
 }
 
 func TestServeNullRemovesAVariable(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()
-	res := connect(t, newWorkplace(t), "A=1").result("run_command", args{"command": "echo ${A-no} ${PAGER-no}", "env": args{"A": nil, "PAGER": nil}})
+	res := connect(t, newWorkplace(t), "A=1").result("run_command", args{
+		"command": "echo ${A-no} ${PAGER-no}", "env": args{"A": nil, "PAGER": nil},
+	})
 	equal(t, "stdout", res.Stdout, "no no\n")
 }
 
@@ -557,22 +575,27 @@ func TestServeCallsCannotWidenTheWriteLimit(t *testing.T) {
 	c := connect(t, w, "TMPDIR="+w.path("tmp"), "SHELLPROXY_WRITABLE=in:in/inner")
 	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), filepath.Base(string(w))+"/in/inner")
 	contains(t, c.failure("run_command", args{"command": "touch out/x", "writable": "/"}), "unknown argument")
-	equal(t, "replacing a folder by a link", *c.result("run_command", args{"command": "rmdir in/inner && ln -s ../out in/inner"}).ExitCode, 0)
+	equal(t, "replacing a folder by a link",
+		*c.result("run_command", args{"command": "rmdir in/inner && ln -s ../out in/inner"}).ExitCode, 0)
 	var calls []int
 	for i := range 20 {
 		calls = append(calls, c.begin("run_command", args{
-			"command": "touch x", "cwd": "out", "pty": i%2 == 0, "env": args{"SHELLPROXY_WRITABLE": "/", "TMPDIR": w.path("out")},
+			"command": "touch x", "cwd": "out", "pty": i%2 == 0,
+			"env": args{"SHELLPROXY_WRITABLE": "/", "TMPDIR": w.path("out")},
 		}))
 	}
 	for _, id := range calls {
-		contains(t, strings.Join(c.resultOf(id).Notes, ""), "can write only in")
+		contains(t, notesOf(c.resultOf(id)), "can write only in")
 	}
 
-	shell := c.result("run_command", args{"command": "touch out/x; read x", "pty": true, "until": "ermission.*\n", "wait_seconds": 50})
-	contains(t, strings.Join(shell.Notes, ""), "can write only in")
+	shell := c.result("run_command", args{
+		"command": "touch out/x; read x", "pty": true, "until": "ermission.*\n", "wait_seconds": 50,
+	})
+	contains(t, notesOf(shell), "can write only in")
 
 	check(errors.Join(os.RemoveAll(w.path("in")), os.Mkdir(w.path("in"), 0o700)))
-	equal(t, "in a folder that was made again", *c.result("run_command", args{"command": "touch in/x; touch out/x; test -e in/x"}).ExitCode, 0)
+	equal(t, "in a folder that was made again",
+		*c.result("run_command", args{"command": "touch in/x; touch out/x; test -e in/x"}).ExitCode, 0)
 	equal(t, "files outside", len(must(os.ReadDir(w.path("out")))), 0)
 }
 
@@ -582,23 +605,27 @@ func TestServeBriefMode(t *testing.T) {
 	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
 	longest := len(list) + maxQuote - len(w) + maxWriteLimitText + 20
-	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"), longest < 4<<10, true)
+	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"),
+		longest < 4<<10, true)
 	equal(t, "run_command_stream is listed", strings.Contains(list, "run_command_stream"), false)
 
 	text := func(tool string, a args) string {
 		reply := c.reply(c.begin(tool, a))
-		equal(t, "structuredContent and isError", fmt.Sprint(len(reply.Result.StructuredContent), reply.Result.IsError), "0 false")
+		equal(t, "structuredContent and isError",
+			fmt.Sprint(len(reply.Result.StructuredContent), reply.Result.IsError), "0 false")
 		return reply.text()
 	}
 	for _, tool := range []string{"run_command", "run_command_stream"} {
 		contains(t, text(tool, args{"command": "child out a err b out c exit 3"}), "abc\n--- exit_code: 3 | duration: ")
 	}
-	contains(t, text("run_command", args{"command": "child live slow", "timeout_seconds": 0.2}), "[note] The command timed out", "--- exit_code: 124 |")
+	contains(t, text("run_command", args{"command": "child live slow", "timeout_seconds": 0.2}),
+		"[note] The command timed out", "--- exit_code: 124 |")
 
 	started := text("run_command", args{"command": "child out up copy -", "until": "up", "wait_seconds": 60})
 	id := strings.Fields(started[strings.Index(started, "--- running | job_id: "):])[4]
 	contains(t, text("list_jobs", nil), id+" | running | ", "child out up")
-	contains(t, text("write_job", args{"job_id": id, "input": "in", "close_stdin": true, "wait_seconds": 60}), "in\n--- exit_code: 0 | job_id: "+id+" | ")
+	contains(t, text("write_job", args{"job_id": id, "input": "in", "close_stdin": true, "wait_seconds": 60}),
+		"in\n--- exit_code: 0 | job_id: "+id+" | ")
 	equal(t, "the list at the end", text("list_jobs", nil), "Jobs that have ended and been read: 1\n")
 }
 
@@ -636,9 +663,11 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	srv.runner.environment = srv.runner.with("API_KEY=" + value)
 	srv.runner.secrets = findSecrets(srv.runner.list())
 	c := connectInProcess(t, srv)
-	contains(t, c.failure("run_command", args{"command": "child env API_KEY", "mask_secrets": false}), "unknown argument")
+	contains(t, c.failure("run_command", args{"command": "child env API_KEY", "mask_secrets": false}),
+		"unknown argument")
 	res := c.result("run_command", args{
-		"command": "child count 999 env API_KEY count 999 touch said copy - args " + value, "cwd": w, "until": `(made|masked).*\n(?s:.*)999`, "truncate_bytes": 200,
+		"command": "child count 999 env API_KEY count 999 touch said copy - args " + value,
+		"cwd":     w, "until": `(made|masked).*\n(?s:.*)999`, "truncate_bytes": 200,
 	})
 	contains(t, readFile(t, res.StdoutFile), "\n[masked:API_KEY]\n")
 	contains(t, notesOf(res), "[masked:NAME]: API_KEY.")
@@ -669,7 +698,9 @@ func TestServeBriefReadsOfAJob(t *testing.T) {
 	started := text("run_command", args{"command": "echo up; sh", "until": "up", "wait_seconds": 60})
 	id := strings.Fields(started[strings.Index(started, "job_id: "):])[1]
 	typed := func(input string) string {
-		return text("write_job", args{"job_id": id, "input": input + "; echo done\n", "until": "done", "wait_seconds": 60})
+		return text("write_job", args{
+			"job_id": id, "input": input + "; echo done\n", "until": "done", "wait_seconds": 60,
+		})
 	}
 	contains(t, typed("tee <passes"), "bytes omitted", "of this read only", "truncate_bytes")
 	equal(t, "passes after a reader was typed", strings.Count(typed("cat passes"), "PASS"), 500)

@@ -81,7 +81,8 @@ func TestServeAnchorsHoldInALongLine(t *testing.T) {
 	o := pipeJob(t, line)
 	readRunning(o)
 	o.says("d\n")
-	equal(t, "after a read of its start", fmt.Sprint(look(watchUntil(o, `^[^b]`)), look(watchUntil(o, `acd$`))), "false true")
+	equal(t, "after a read of its start",
+		fmt.Sprint(look(watchUntil(o, `^[^b]`)), look(watchUntil(o, `acd$`))), "false true")
 }
 
 func TestServeUntilMayBeginInALineThatWasRead(t *testing.T) {
@@ -141,7 +142,8 @@ func TestServeOnlyTheAnswerCounts(t *testing.T) {
 		pattern             string
 	}{
 		{"an older prompt", ">>> ", "70\n", noEcho, "", "4900\r\n>>> ", ">>> "},
-		{"older lines", "DONE 1\r\n" + strings.Repeat("more\r\n", 99) + "DONE 2\r\n", "x\n", noEcho, "", "DONE 3", "(?s)DONE.*"},
+		{"older lines", "DONE 1\r\n" + strings.Repeat("more\r\n", 99) + "DONE 2\r\n",
+			"x\n", noEcho, "", "DONE 3", "(?s)DONE.*"},
 		{"the terminal's echo", "", "DONE\n", terminalEcho, "DONE\r\n", "DONE\r\n", "DONE"},
 		{"an echo amid output", "", "DONE\n", terminalEcho, "tick DONE\r\n", "got DONE!", "DONE"},
 		{"a line editor's echo", "$ ", "echo DONE $?\n", programEcho, "echo DONE $?\r\n", "DONE 0", "DONE"},
@@ -153,16 +155,19 @@ func TestServeOnlyTheAnswerCounts(t *testing.T) {
 		{"a line from the history", "$ ", "\x1b[A\n", programEcho, "sleep 1; echo DONE\r\n", "DONE\r\n", "DONE"},
 		{"a menu", "  b", "\x1b[B\n", programEcho, "", "\r? Pick: banana\r\n", "banana"},
 		{"typing ahead", "", "echo DONE\n", terminalEcho, "echo DONE\r\ndb=> echo DONE\r\n", "DONE", "DONE"},
-		{"after an unfinished line", "working", "echo DONE\n", terminalEcho, "echo DONE\r\n% echo DONE\r\n", "DONE", "DONE"},
+		{"after an unfinished line", "working", "echo DONE\n",
+			terminalEcho, "echo DONE\r\n% echo DONE\r\n", "DONE", "DONE"},
 		{"in a nested terminal", "", "echo DONE\n", programEcho, "echo DONE\r\nλ echo DONE\r\n", "DONE", "DONE"},
-		{"two lines ahead", "", "a ONE\nb TWO\n", terminalEcho, "a ONE\r\nb TWO\r\n% a ONE\r\n% b TWO\r\n", "TWO", "ONE|TWO"},
+		{"two lines ahead", "", "a ONE\nb TWO\n", terminalEcho,
+			"a ONE\r\nb TWO\r\n% a ONE\r\n% b TWO\r\n", "TWO", "ONE|TWO"},
 		{"a program that does not echo", "", "Ann\n", programEcho, "", "got Ann\r\n", "got Ann"},
 		{"an answer that ends in the input", "name? ", "Ada\n", terminalEcho, "Ada\r\n", "Hello Ada\r\n", "Hello Ada"},
 		{"an answer that ends as the prompt and the input", "> ", "5\n", programEcho, "5\r\n", "=> 5\r\n", "=> 5"},
 		{"the longer of two matches", "Ready", "\n", noEcho, "", " on 8080", "Ready|Ready on"},
 		{"the newline of the echo", "> ", "x\n", programEcho, "x\r\n", "> ", `\n> $`},
 		{"a password", "Password: ", "same\n", noEcho, "\r\n", "same\r\n", "same"},
-		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n", programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
+		{"the alternate screen", "\x1b[?1049h\x1b[HSaved\r\n", "Saved\n",
+			programEcho, "\x1b[5Hother", "\x1b[9HSaved\r\n", "Saved"},
 	} {
 		for _, wasRead := range []bool{false, true} {
 			o := terminalJob(c.before)
