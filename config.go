@@ -158,8 +158,8 @@ func (c *config) resolveWritable(env environment) error {
 	return nil
 }
 
-// folded normalizes text for comparison: it trims white space and converts to lower case.
-func folded(text string) string {
+// normalize prepares text for comparison: it trims white space and converts to lower case.
+func normalize(text string) string {
 	return strings.ToLower(strings.TrimSpace(text))
 }
 
@@ -171,16 +171,16 @@ func parseText(text string) (string, error) {
 // oneOf returns a parser that accepts only the choices, in any letter case.
 func oneOf[T ~string](choices ...T) func(string) (T, error) {
 	return func(text string) (T, error) {
-		if !slices.Contains(choices, T(folded(text))) {
+		if !slices.Contains(choices, T(normalize(text))) {
 			return "", fmt.Errorf("give one of %v", choices)
 		}
-		return T(folded(text)), nil
+		return T(normalize(text)), nil
 	}
 }
 
 // parseBool reads true, false, t, f, 1 or 0, in any letter case.
 func parseBool(text string) (bool, error) {
-	on, err := strconv.ParseBool(folded(text))
+	on, err := strconv.ParseBool(normalize(text))
 	if err != nil {
 		return false, errors.New("give true or false")
 	}
@@ -189,10 +189,10 @@ func parseBool(text string) (bool, error) {
 
 // parseSeconds reads a number of seconds, such as 0.5, or a Go duration, such as 2m.
 func parseSeconds(text string) (seconds, error) {
-	n, err := strconv.ParseFloat(folded(text), 64)
+	n, err := strconv.ParseFloat(normalize(text), 64)
 	if err != nil {
 		var d time.Duration
-		d, err = time.ParseDuration(folded(text))
+		d, err = time.ParseDuration(normalize(text))
 		n = d.Seconds()
 	}
 	if err != nil || !isFiniteNonNegative(n) {
@@ -204,7 +204,7 @@ func parseSeconds(text string) (seconds, error) {
 // parseSize reads a whole number of bytes, in any form that JSON allows: some clients write 4096.0.
 func parseSize(text string) (int, error) {
 	const maxSize = math.MaxInt / 4 // so that sums and small multiples cannot overflow
-	n, err := strconv.ParseFloat(folded(text), 64)
+	n, err := strconv.ParseFloat(normalize(text), 64)
 	if err != nil || !isFiniteNonNegative(n) || n != math.Trunc(n) {
 		return 0, errors.New("give a whole number of bytes, such as 4096")
 	}
@@ -269,7 +269,7 @@ func loadConfig(env environment) (config, error) {
 	case isExplicit:
 		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it",
 			configVariable, c.file, withoutPath(err))
-	case isVisible(c.file):
+	case fileExists(c.file):
 		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s",
 			c.file, withoutPath(err), configVariable)
 	}
@@ -287,9 +287,9 @@ func loadConfig(env environment) (config, error) {
 	return c, nil
 }
 
-// isVisible reports whether path is known to exist. A file in a folder that this process may not
+// fileExists reports whether path is known to exist. A file in a folder that this process may not
 // enter counts as missing.
-func isVisible(path string) bool {
+func fileExists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
@@ -324,7 +324,7 @@ func (c *config) readJSON(data []byte) error {
 	table := c.table()
 	for _, rawKey := range slices.Sorted(maps.Keys(values)) {
 		// Accept "writeable" too. Ignoring it as an unknown key would leave writes unlimited.
-		key := strings.Replace(folded(rawKey), "writeable", "writable", 1)
+		key := strings.Replace(normalize(rawKey), "writeable", "writable", 1)
 		i := slices.IndexFunc(table, func(s setting) bool { return s.key == key })
 		// If a key appears in several spellings, the exact spelling wins, or else the first in sorted order.
 		isRepeated := c.sources[key] != "" || rawKey != key && !isNull(values[key])

@@ -375,7 +375,7 @@ const (
 // user's git configuration files, and `git -c` overrides the setting.
 func (e environment) withGitConfig(key, value string, callerEnv []string) environment {
 	for _, entry := range callerEnv {
-		if strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(folded(entry), "="+key) {
+		if strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(normalize(entry), "="+key) {
 			return e
 		}
 	}

@@ -102,7 +102,7 @@ func namesLegacyBatchFile(command, dir string) bool {
 			continue
 		}
 		for _, path := range []string{word, word + ".bat", word + ".cmd"} {
-			if !endsWith([]byte(folded(path)), ".bat", ".cmd") {
+			if !endsWith([]byte(normalize(path)), ".bat", ".cmd") {
 				continue
 			}
 			if text, _ := os.ReadFile(path); !utf8.Valid(text) {
@@ -259,7 +259,7 @@ func findWSL(m machine, _ string) (string, error) {
 		return "", errors.New("WSL has no default distribution")
 	case !d.installed:
 		return "", fmt.Errorf("WSL's default distribution, %s, is not fully installed", d.name)
-	case strings.HasPrefix(folded(d.name), "docker-desktop"):
+	case strings.HasPrefix(normalize(d.name), "docker-desktop"):
 		return "", fmt.Errorf("WSL's default distribution, %s, has no bash", d.name)
 	}
 	return m.firstProgram(append(m.onPath("wsl"), m.system32("wsl.exe")), "wsl.exe is not on PATH or in System32")
@@ -363,10 +363,10 @@ const reportPrefix = "␞"
 
 // wslReports removes the reports of wslWrapper from a command's stderr, and records what they say.
 type wslReports struct {
-	prefix    []byte // reportPrefix and the tag
-	partial   []byte // the last bytes of stderr, held back because they may begin a report
-	started   bool   // report S: WSL has started the wrapper
-	leftChild bool   // report C: the shell has exited, and a process in its group is still running
+	prefix           []byte // reportPrefix and the tag
+	partial          []byte // the last bytes of stderr, held back because they may begin a report
+	started          bool   // report S: WSL has started the wrapper
+	hasLeftoverChild bool   // report C: the shell has exited, and a process in its group is still running
 }
 
 // filter takes the next bytes of stderr, and returns them without any reports.
@@ -381,7 +381,7 @@ func (r *wslReports) filter(data []byte) (kept []byte) {
 		case 'S':
 			r.started = true
 		case 'C':
-			r.leftChild = true
+			r.hasLeftoverChild = true
 		}
 		kept = append(kept, before...)
 		data = after[1:]

@@ -318,7 +318,7 @@ func TestDetectRemovesWSLReportsFromStderr(t *testing.T) {
 		for _, piece := range pieces {
 			got += string(reports.filter([]byte(piece)))
 		}
-		outcome := fmt.Sprint(got, string(reports.partial), " ", reports.started, reports.leftChild)
+		outcome := fmt.Sprint(got, string(reports.partial), " ", reports.started, reports.hasLeftoverChild)
 		equal(t, "stderr and reports", outcome, "a␞MAb␞M true true")
 	}
 }

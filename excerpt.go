@@ -20,9 +20,9 @@ import (
 
 // These are the size limits of a brief reply.
 const (
-	briefSmall = 8 << 10  // a text up to this size is shown whole; a failure report is cut to this size
-	briefLarge = 24 << 10 // the largest brief reply; no known client damages a reply of this size
-	briefCut   = 16 << 10 // a text that does not fit in briefLarge is cut to this size
+	briefWholeSize = 8 << 10  // a text up to this size is shown whole; a failure report is cut to this size
+	briefMaxSize   = 24 << 10 // the largest brief reply; no known client damages a reply of this size
+	briefCutSize   = 16 << 10 // a text that does not fit in briefMaxSize is cut to this size
 )
 
 const (
@@ -79,10 +79,10 @@ type excerpt struct {
 // An excerpter makes excerpts of one text. It caches its rankings, so that a second cut with a
 // different limit is fast.
 type excerpter struct {
-	text    *io.SectionReader
-	margin  int              // the length of the label that starts each line, which classification ignores
-	gapCost int64            // the maximum size of one gap marker, in bytes
-	ranked  [failed]*ranking // the cache, indexed by ending; failed shares the entry of interrupted
+	text        *io.SectionReader
+	labelLength int              // the length of the label that starts each line, which classification ignores
+	markerSize  int64            // the maximum size of one gap marker, in bytes
+	ranked      [failed]*ranking // the cache, indexed by ending; failed shares the entry of interrupted
 }
 
 // gapMarker returns the line that is shown in place of omitted text.
@@ -96,16 +96,16 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		// The code below parses arbitrary command output. A bug in it must not lose the
 		// command's result, so after a panic, show just the beginning and the end.
 		if recover() != nil {
-			room := cmp.Or(o.limit, briefCut) - e.gapCost
+			room := cmp.Or(o.limit, briefCutSize) - e.markerSize
 			shown = excerpt{pieces: e.headAndTail([]span{e.whole()}, room/3, room-room/3), incomplete: true}
 		}
 		cutBetweenCharacters(e.text, shown.pieces)
 	}()
 	if o.limit == 0 && o.keepRoutine {
-		o = excerptOptions{limit: briefLarge}
+		o = excerptOptions{limit: briefMaxSize}
 	}
 	switch {
-	case e.text.Size() <= cmp.Or(o.limit, briefSmall):
+	case e.text.Size() <= cmp.Or(o.limit, briefWholeSize):
 		return excerpt{pieces: []span{e.whole()}}
 	case o.limit == 0:
 		return e.cutForBrief(o)
@@ -116,16 +116,16 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 // cutForBrief makes the excerpt for a brief reply. It omits routine and duplicate lines, and
 // chooses among the remaining lines only if they do not fit.
 func (e *excerpter) cutForBrief(o excerptOptions) excerpt {
-	o.limit = briefCut
+	o.limit = briefCutSize
 	routine, repeats := e.findRoutine(e.windows(o.limit))
 	duplicates, _ := e.findDuplicatesAndLongLines(e.windows(o.limit))
 	shown := excerpt{pieces: e.without(slices.Concat(routine, duplicates), o), onlyRoutine: true}
 	size := e.cost(shown.pieces)
-	isLongFailure := size > briefSmall && o.ending == failed && e.rank(failed).reportsFailure
+	isLongFailure := size > briefWholeSize && o.ending == failed && e.rank(failed).reportsFailure
 	if isLongFailure {
-		o.limit = briefSmall
+		o.limit = briefWholeSize
 	}
-	if size > briefLarge || isLongFailure {
+	if size > briefMaxSize || isLongFailure {
 		shown = e.cutToLimit(o, routine)
 	}
 	shown.omittedRepeats = countOmitted(repeats, shown.pieces)
@@ -172,12 +172,12 @@ func (e *excerpter) cutByPosition(o excerptOptions, routine, failureLines []span
 	}
 	// Otherwise take a minimal head and tail, add the failures, and widen the head and tail into the room that is left.
 	kept := withLineLimit(max(int(o.limit)/4, longLine))
-	room := o.limit - e.gapCost
+	room := o.limit - e.markerSize
 	minimal := e.headAndTail(kept, max(room/4, o.printed), room/2)
 	pieces := e.addWhileFits(minimal, failureLines, min(o.limit, e.cost(minimal)+o.limit/4))
 	room -= e.cost(pieces) - e.cost(minimal)
 	head := max(room/3, o.printed)
-	wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.gapCost)
+	wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.markerSize)
 	if e.cost(wider) <= o.limit {
 		return wider
 	}
@@ -257,13 +257,13 @@ func (e *excerpter) without(omitted []span, o excerptOptions) []span {
 // firstAndLast returns the two pieces that every excerpt has: the text through its first non-blank
 // line, and the last line. Either piece is shortened if it is too long.
 func (e *excerpter) firstAndLast(o excerptOptions) []span {
-	room := o.limit - e.gapCost
+	room := o.limit - e.markerSize
 	start := readSpan(e.text, span{0, min(longLine, room/3)})
 	blanks := max(0, indentOf(start))
 	firstLine, _, _ := bytes.Cut(start[blanks:], []byte{'\n'})
 	head := max(o.printed, int64(min(blanks+len(firstLine)+1, len(start))))
 	end := readSpan(e.text, span{e.text.Size() - min(longLine, room/2, room-head), e.text.Size()})
-	tail := int64(len(end) - lineStart(end[:len(end)-1]))
+	tail := int64(len(end) - lastLineStart(end[:len(end)-1]))
 	return []span{{0, head}, {e.text.Size() - tail, e.text.Size()}}
 }
 
@@ -279,7 +279,7 @@ func (e *excerpter) headAndTail(kept []span, head, tail int64) (pieces []span) {
 		if i == 0 || head >= maxCutShift || startsLine(e.text, part.end) {
 			pieces = append(pieces, part)
 		}
-		head -= kept[i].size() + e.gapCost
+		head -= kept[i].size() + e.markerSize
 		if head <= 0 {
 			break
 		}
@@ -291,24 +291,24 @@ func (e *excerpter) headAndTail(kept []span, head, tail int64) (pieces []span) {
 		if i == len(kept)-1 || tail >= maxCutShift || startsLine(e.text, part.start) {
 			pieces = append(pieces, part)
 		}
-		tail -= kept[i].size() + e.gapCost
+		tail -= kept[i].size() + e.markerSize
 		if tail <= 0 {
 			break
 		}
 	}
-	return joinSpans(pieces, e.gapCost)
+	return joinSpans(pieces, e.markerSize)
 }
 
 // addWhileFits adds the candidates to pieces in order, and stops at the first candidate that would
 // make the cost exceed limit.
 func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span {
-	pieces = joinSpans(pieces, e.gapCost)
+	pieces = joinSpans(pieces, e.markerSize)
 	cost := e.cost(pieces)
 	for _, joined := range candidates {
 		// Join the candidate with the nearby pieces[first:end], because markers would be longer than the gaps.
-		first := searchByEnd(pieces, joined.start-e.gapCost)
+		first := searchByEnd(pieces, joined.start-e.markerSize)
 		end := first
-		for ; end < len(pieces) && pieces[end].start <= joined.end+e.gapCost; end++ {
+		for ; end < len(pieces) && pieces[end].start <= joined.end+e.markerSize; end++ {
 			joined = span{min(joined.start, pieces[end].start), max(joined.end, pieces[end].end)}
 		}
 		cost += joined.size() - e.cost(pieces[first:end])
@@ -322,9 +322,9 @@ func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span 
 
 // cost returns the maximum size of pieces in bytes, including the gap markers between them.
 func (e *excerpter) cost(pieces []span) int64 {
-	total := -e.gapCost
+	total := -e.markerSize
 	for _, piece := range pieces {
-		total += piece.size() + e.gapCost
+		total += piece.size() + e.markerSize
 	}
 	return total
 }
@@ -337,7 +337,7 @@ func (e *excerpter) chunks(part span) iter.Seq2[int64, []byte] {
 		for offset := part.start; offset < part.end; {
 			n, _ := e.text.ReadAt(buffer[:min(part.end-offset, chunkSize)], offset)
 			if offset+int64(n) < part.end {
-				n = cmp.Or(lineStart(buffer[:n]), wholeCharacters(buffer[:n]))
+				n = cmp.Or(lastLineStart(buffer[:n]), completeUTF8Length(buffer[:n]))
 			}
 			if n == 0 || !yield(offset, buffer[:n]) {
 				return
@@ -369,10 +369,10 @@ func (e *excerpter) lines(parts []span, maxLength int) iter.Seq2[span, []byte] {
 	}
 }
 
-// trimMargin returns line without its first e.margin bytes. It always keeps the last byte, so the
+// trimLabel returns line without its first e.labelLength bytes. It always keeps the last byte, so the
 // result is never empty.
-func (e *excerpter) trimMargin(line []byte) []byte {
-	return line[min(e.margin, len(line)-1):]
+func (e *excerpter) trimLabel(line []byte) []byte {
+	return line[min(e.labelLength, len(line)-1):]
 }
 
 // A span is a range of bytes in a text. It includes start and excludes end.
@@ -429,7 +429,7 @@ func startsLine(text io.ReaderAt, offset int64) bool {
 func lineEndNear(text io.ReaderAt, s span) int64 {
 	from := max(s.start, s.end-maxCutShift)
 	near := readSpan(text, span{from, s.end})
-	return from + int64(cmp.Or(lineStart(near), len(near)))
+	return from + int64(cmp.Or(lastLineStart(near), len(near)))
 }
 
 // lineStartNear returns the offset of the first line that starts in s, if that offset is within
@@ -444,7 +444,7 @@ func lineStartNear(text io.ReaderAt, s span) int64 {
 func cutBetweenCharacters(text io.ReaderAt, pieces []span) {
 	for i := 1; i < len(pieces); i++ {
 		before := readSpan(text, span{max(pieces[i-1].start, pieces[i-1].end-utf8.UTFMax), pieces[i-1].end})
-		pieces[i-1].end -= int64(len(before) - wholeCharacters(before))
+		pieces[i-1].end -= int64(len(before) - completeUTF8Length(before))
 		after := readSpan(text, span{pieces[i].start, min(pieces[i].start+utf8.UTFMax, pieces[i].end)})
 		pieces[i].start += int64(max(0, slices.IndexFunc(after, utf8.RuneStart)))
 	}

@@ -512,7 +512,7 @@ func routineInfoOf(line []byte) routineInfo {
 // isName reports whether a field is something other than an ordinary word. Examples of names are
 // TestTotal, a.c:12 and 'total'.
 func isName(field []byte) bool {
-	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), smallLetters)) > 0
+	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), lowerLetters)) > 0
 }
 
 // findRoutine returns the routine lines in parts. repeats holds the first line of each repeated
@@ -529,7 +529,7 @@ func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
 	maxCounts := map[uint32]int{}     // for each kind, the count of its most frequent last word
 	inWarning := false                // the previous line belongs to a warning that is omitted
 	for line, text := range e.lines(parts, chunkSize) {
-		text = clip(e.trimMargin(text), longLine)
+		text = clip(e.trimLabel(text), longLine)
 		if inWarning && warningDetailPattern().Match(text) && classify(text).class < passLine {
 			routine[len(routine)-1].end = line.end
 			continue

@@ -196,7 +196,7 @@ func (e *excerpter) isDocument() bool {
 	var total, quoted, reports int
 	var inHunk, inReport bool
 	for _, line := range e.lines(joinSpans(parts, 0), longLine) {
-		line = e.trimMargin(line)
+		line = e.trimLabel(line)
 		inHunk = startsWith(line, "@@ -") || inHunk && startsWith(line, "+", "-", " ", "\n")
 		if isBlank(line) {
 			continue
@@ -243,7 +243,7 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 			if searched > maxClassifiedBytes || found > maxContextBytes {
 				return parts, true
 			}
-			if len(line) == 0 || !classify(e.trimMargin(line)).needsContext() {
+			if len(line) == 0 || !classify(e.trimLabel(line)).needsContext() {
 				continue
 			}
 			hash := lineHash(line, nil)
@@ -297,7 +297,7 @@ func (filter *failureFilter) firstLine(text []byte, from int) int {
 	for i := from; i < len(text); i++ {
 		columns := &filter[text[i]]
 		if twoBytes&columns[2] != 0 {
-			return from + lineStart(text[from:i])
+			return from + lastLineStart(text[from:i])
 		}
 		twoBytes = oneByte & columns[1]
 		oneByte = columns[0]
@@ -312,7 +312,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
 		if startsLine {
-			text = e.trimMargin(text)
+			text = e.trimLabel(text)
 		}
 		line := scoredLine{span: s, lineInfo: classify(text), indent: indentOf(text), startsLine: startsLine}
 		line.exactHash = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))

@@ -71,20 +71,20 @@ func randomText(random *rand.Rand) string {
 }
 
 // cutText returns an excerpt of whole, after checking the properties that every excerpt must have.
-func cutText(t testing.TB, whole string, options excerptOptions, margin int) (string, excerpt) {
+func cutText(t testing.TB, whole string, options excerptOptions, labelLength int) (string, excerpt) {
 	t.Helper()
 	text := newSpool(nil, len(whole))
 	text.Write([]byte(whole))
-	got, shown := text.cut(options, margin)
+	got, shown := text.cut(options, labelLength)
 	limit := int(options.limit)
 	if limit == 0 {
-		limit = briefLarge
+		limit = briefMaxSize
 	}
 	equal(t, "it fits, and is UTF-8", len(got) <= limit && utf8.ValidString(got), true)
 	equal(t, "a bound or a panic ended the search", shown.incomplete && len(whole) < maxContextBytes, false)
 	if got != whole {
 		checkExcerpt(t, got, whole)
-		equal(t, "it may be cut", len(whole) > briefSmall || len(whole) > limit, true)
+		equal(t, "it may be cut", len(whole) > briefWholeSize || len(whole) > limit, true)
 	}
 	return got, shown
 }
@@ -137,9 +137,9 @@ func FuzzExcerpt(f *testing.F) {
 		}
 		line, _, _ := strings.Cut(unit, "\n")
 		checkFilter(t, line)
-		whole := unit + strings.Repeat(unit[lineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
+		whole := unit + strings.Repeat(unit[lastLineStart([]byte(strings.TrimSuffix(unit, "\n"))):], int(times)) + unit
 		cutText(t, whole, excerptOptions{limit: minExcerpt + int64(limit), ending: ending(how % 3)}, 0)
-		cutText(t, strings.Repeat(whole, 1+briefSmall/(1+len(whole))), excerptOptions{ending: ending(how % 3)},
+		cutText(t, strings.Repeat(whole, 1+briefWholeSize/(1+len(whole))), excerptOptions{ending: ending(how % 3)},
 			len(labels[stdout]))
 	})
 }
@@ -156,7 +156,7 @@ func (r panickingReader) ReadAt(p []byte, offset int64) (int, error) {
 
 func TestExcerptHasBothEndsAfterAPanic(t *testing.T) {
 	text := strings.NewReader(numberedLines(9000))
-	e := &excerpter{text: io.NewSectionReader(panickingReader{text}, 0, text.Size()), gapCost: 50}
+	e := &excerpter{text: io.NewSectionReader(panickingReader{text}, 0, text.Size()), markerSize: 50}
 	shown := e.cut(excerptOptions{limit: 950, ending: failed})
 	equal(t, "the pieces", fmt.Sprint(shown.pieces, shown.incomplete), "[{0 300} {43293 43893}] true")
 }
@@ -200,7 +200,7 @@ func TestExcerptKeepsLinesThatMayHoldResults(t *testing.T) {
 		"Processing @.csv: # rows", "ok # row amount=#.5", " ✓ @.test.js (# tests)", "Checking @ ... missing",
 		"warning: @ is full", "Processing order #: total #", "npm http fetch GET 404 https://example.test/@",
 	} {
-		whole := expand(1+briefSmall/len(expand(1, form)), form)
+		whole := expand(1+briefWholeSize/len(expand(1, form)), form)
 		equal(t, form+" comes whole", briefly(t, whole, noFailure) == whole, true)
 	}
 	hosts := expand(200, "Checking host#.example.test ... up")
@@ -369,14 +369,14 @@ func TestExcerptShortensALongLineFirst(t *testing.T) {
 	long := strings.Repeat("x=1;", 20_000) + "\n"
 	got, _ := cutText(t, "a:"+long+"short\nb:"+long+"c:"+long, excerptOptions{keepRoutine: true}, 0)
 	contains(t, got, "a:x=1", "\nshort\nb:x=1", "\nc:x=1")
-	equal(t, "the room is used", len(got) > briefLarge*9/10, true)
+	equal(t, "the room is used", len(got) > briefMaxSize*9/10, true)
 }
 
 func TestExcerptOfNoiseIsShortAfterAFailure(t *testing.T) {
 	diff := "@@ -1,900 +1,900 @@\n" + strings.Repeat("-old and long enough\n+new and long enough\n", 900)
 	for text, wantShort := range map[string]bool{numberedLines(50_000): true, diff: false} {
-		got, _ := cutText(t, text, excerptOptions{limit: briefCut, ending: failed}, 0)
-		equal(t, fmt.Sprintf("%d bytes of %.9q are few", len(got), text), len(got) < briefCut/4, wantShort)
+		got, _ := cutText(t, text, excerptOptions{limit: briefCutSize, ending: failed}, 0)
+		equal(t, fmt.Sprintf("%d bytes of %.9q are few", len(got), text), len(got) < briefCutSize/4, wantShort)
 	}
 }
 

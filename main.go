@@ -180,7 +180,7 @@ const (
 	signalBacklog = 8
 	// stripReadSize is how much strip reads at once. It is only a part of the enlarged
 	// pipe's capacity, so that the writer can fill the rest meanwhile.
-	stripReadSize = maxPipe / 4
+	stripReadSize = maxPipeSize / 4
 )
 
 // An interruption is the cause of a context's cancellation when shellproxy has received a signal.
@@ -506,7 +506,7 @@ func unquotedError(words []string) error {
 	singleQuoted := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	var hint string
 	for i, word := range words {
-		if folded(word) == "true" || folded(word) == "false" {
+		if normalize(word) == "true" || normalize(word) == "false" {
 			hint = "a switch takes its value after an equals sign, as in --strip-ansi=false; "
 		}
 		if word == "" || strings.ContainsAny(word, specialUnquoted) {

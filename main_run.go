@@ -104,7 +104,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	}
 	req.outputOptions = p.outputOptions(file.path != "")
 	req.joined = how == formatBrief
-	req.untouched = how == formatText && !req.StripANSI
+	req.raw = how == formatText && !req.StripANSI
 	req.advice = advice{
 		forTime:     "Raise --timeout if it is slow (0 is no limit).",
 		forAnswer:   "give that with --stdin, or use a flag that keeps it from asking",
@@ -129,7 +129,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	if file.path != "" && p.isLive() {
 		saved = r.cut(req.limit)
 	}
-	if file.path != "" && req.untouched { // JSON cannot hold bytes that are not UTF-8
+	if file.path != "" && req.raw { // JSON cannot hold bytes that are not UTF-8
 		saved.Stdout = decode(saved.Stdout, runner.oem)
 		saved.Stderr = decode(saved.Stderr, runner.oem)
 	}
@@ -209,7 +209,7 @@ func (p *resultPrinter) printStream(s stream, lines []byte) {
 		p.isFull = len(lines) > room
 		lines = clip(lines, room)
 		// Cut at the end of a line. Only the very first line is shown in part, if more than its label fits.
-		end := lineStart(lines)
+		end := lastLineStart(lines)
 		if p.isFull && (p.printed+end > 0 || room <= len(labels[stdout])) {
 			lines = lines[:end]
 		}
@@ -387,7 +387,7 @@ func (f resultFile) check() error {
 			return nil
 		}
 		file, err := os.OpenFile(f.path, os.O_WRONLY, 0)
-		if isBusy(err) {
+		if isSharingViolation(err) {
 			return nil // whoever has it open may have closed it by then
 		}
 		if err != nil || file.Close() != nil || !info.Mode().IsRegular() {

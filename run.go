@@ -28,14 +28,14 @@ type request struct {
 	settings
 	invocation
 	outputOptions
-	untouched   bool      // pass the output on byte for byte, without decoding or stripping it
+	raw         bool      // pass the output on byte for byte, without decoding or stripping it
 	stdin       io.Reader // nil for no input; an *os.File is passed to the command directly if possible
 	interactive bool      // keep the command's stdin open, so that more input can be sent later
-	// adopts says what happens if the shell exits while one of its children still has the output
+	// waitsForChildren says what happens if the shell exits while one of its children still has the output
 	// pipes open. If it is set, the command counts as running until the child closes the pipes.
 	// Otherwise the command ends, and the child runs on unsupervised.
-	adopts bool
-	advice advice
+	waitsForChildren bool
+	advice           advice
 }
 
 // advice holds the hints that notes give when a command needed more time, an answer to a prompt, or
@@ -117,7 +117,7 @@ func (r *runner) close() {
 // the folder is removed and created again, a command that inherited it from us would see the old,
 // empty folder. Windows does not need this, since it does not let a working directory be removed.
 func (r *runner) rememberDir() {
-	if dir, err := os.Getwd(); err == nil && isVisible(dir) && !r.windows() {
+	if dir, err := os.Getwd(); err == nil && fileExists(dir) && !r.windows() {
 		r.dir = dir
 	}
 }
@@ -137,13 +137,13 @@ type execution struct {
 	wsl     *wslReports // nil unless the shell is in WSL
 	output  *output
 
-	stop     context.CancelCauseFunc // asks for the process tree to be stopped; wait on done afterwards
-	stopping atomic.Bool             // stopTree has been called
-	exited   chan struct{}           // closed once the shell has exited, and exit is set
-	exit     exit
-	adopted  chan struct{} // closed if the shell has exited and the command continues in a child
-	done     chan struct{} // closed when nothing more will happen, and outcome is set
-	outcome  outcome
+	stop             context.CancelCauseFunc // asks for the process tree to be stopped; wait on done afterwards
+	stopping         atomic.Bool             // stopTree has been called
+	exited           chan struct{}           // closed once the shell has exited, and exit is set
+	exit             exit
+	continuesInChild chan struct{} // closed if the shell has exited and the command continues in a child
+	done             chan struct{} // closed when nothing more will happen, and outcome is set
+	outcome          outcome
 
 	sawDeniedWrite atomic.Bool  // the output has an error that the limit on writes may have caused
 	answeredAt     atomic.Int64 // how many bytes the command had written when it was last sent a line
@@ -161,9 +161,9 @@ type exit struct {
 
 // outcome is how an execution ended.
 type outcome struct {
-	lasted    time.Duration
-	stopped   error // why we stopped the command, or nil
-	leftChild bool  // a child still has the output pipes open, and was left running
+	duration         time.Duration
+	stopped          error // why we stopped the command, or nil
+	hasLeftoverChild bool  // a child still has the output pipes open, and was left running
 }
 
 // start starts a command, which runs until it ends or ctx is done. If start returns an error, nothing has run.
@@ -172,11 +172,11 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 		return nil, err
 	}
 	x := &execution{
-		request: req,
-		runner:  r,
-		exited:  make(chan struct{}),
-		adopted: make(chan struct{}),
-		done:    make(chan struct{}),
+		request:          req,
+		runner:           r,
+		exited:           make(chan struct{}),
+		continuesInChild: make(chan struct{}),
+		done:             make(chan struct{}),
 	}
 	if err := x.startShell(); err != nil {
 		x.closeFiles()
@@ -187,7 +187,7 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 			"If it must live on, start it without pty.")
 	}
 	// The server keeps a job for a long time, so drop or shorten the fields that may be huge.
-	x.command = abridge(r.secrets.mask(x.command))
+	x.command = dropMiddle(r.secrets.mask(x.command))
 	x.stdin = nil
 	x.env = nil
 	x.openOutput()
@@ -269,12 +269,12 @@ func (x *execution) errorStream() stream {
 func (x *execution) openOutput() {
 	r := x.runner
 	clean := cleanOptions{
-		untouched: x.untouched,
-		strip:     x.StripANSI,
-		terminal:  x.terminal,
-		stopping:  x.stopping.Load,
-		oem:       r.oem,
-		secrets:   r.secrets,
+		raw:      x.raw,
+		strip:    x.StripANSI,
+		terminal: x.terminal,
+		stopping: x.stopping.Load,
+		oem:      r.oem,
+		secrets:  r.secrets,
 	}
 	if x.terminal {
 		clean.answer = x.pipes.pty.answer
@@ -357,7 +357,7 @@ func (x *execution) age() time.Duration {
 
 // endedAt returns the time at which the command ended. Call it only after x.done is closed.
 func (x *execution) endedAt() time.Time {
-	return x.began.Add(x.outcome.lasted)
+	return x.began.Add(x.outcome.duration)
 }
 
 func (x *execution) activity() activity {
@@ -410,14 +410,14 @@ func (x *execution) supervise(ctx context.Context) {
 		x.output.write(x.errorStream(), x.wsl.partial)
 		x.explainWSL(stopped)
 	}
-	leftChild := stopped == nil && x.pipes.haveWriter()
-	if leftChild {
+	hasLeftoverChild := stopped == nil && x.pipes.haveWriter()
+	if hasLeftoverChild {
 		x.handOverPipes()
 	}
 	release()
 	x.closeFiles()
 	x.stop(nil)
-	x.outcome = outcome{x.age(), stopped, leftChild}
+	x.outcome = outcome{x.age(), stopped, hasLeftoverChild}
 	close(x.done)
 }
 
@@ -440,7 +440,7 @@ func (x *execution) readToEnd(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	x.pipes.finishReading(ctx)
-	leavesChildren := !x.adopts && ctx.Err() == nil
+	leavesChildren := !x.waitsForChildren && ctx.Err() == nil
 	if !x.pipes.haveWriter() || leavesChildren {
 		return nil
 	}
@@ -448,7 +448,7 @@ func (x *execution) readToEnd(ctx context.Context) error {
 	// The shell has exited, and one of its children still has the output pipes open.
 	x.pipes.startReaders()
 	if ctx.Err() == nil {
-		close(x.adopted)
+		close(x.continuesInChild)
 	}
 	if !x.interactive { // the timeout applies to such a child only if the command is interactive
 		timeout = nil
@@ -523,7 +523,7 @@ func (x *execution) explainWSL(stopped error) {
 	case !x.wsl.started && hasFailed:
 		x.note("WSL did not get as far as starting the command, so its default distribution may be broken. " +
 			"Set shell to cmd or pwsh to do without it.")
-	case x.wsl.leftChild && stopped == nil:
+	case x.wsl.hasLeftoverChild && stopped == nil:
 		x.note("Something was left running in the background. WSL closes its output when the shell exits, so it ends " +
 			"at its next write unless that is redirected. To follow it, run it without & and set background.")
 	}
@@ -558,16 +558,16 @@ func (x *execution) status() result {
 	res := result{Shell: x.shell.reportedName(), Running: !isClosed(x.done)}
 	if res.Running {
 		res.DurationMS = x.age().Milliseconds()
-		res.leftChild = isClosed(x.adopted)
+		res.hasLeftoverChild = isClosed(x.continuesInChild)
 		// There is no exit code yet while the shell runs. Nor is there one during a stop, since the
 		// code depends on the reason for the stop, which x.outcome will hold.
-		if !isClosed(x.exited) || x.stopping.Load() && !res.leftChild {
+		if !isClosed(x.exited) || x.stopping.Load() && !res.hasLeftoverChild {
 			return res
 		}
 	} else {
-		res.DurationMS = x.outcome.lasted.Milliseconds()
+		res.DurationMS = x.outcome.duration.Milliseconds()
 		res.stopped = x.outcome.stopped
-		res.leftChild = x.outcome.leftChild
+		res.hasLeftoverChild = x.outcome.hasLeftoverChild
 	}
 	code := statusFailed // reported if the shell could not be killed
 	switch {
@@ -615,8 +615,8 @@ func (x *execution) read(rows rowFilter) *reading {
 	return r
 }
 
-// askingSilence is how long a program must be silent after a prompt before we report that it is waiting.
-const askingSilence = 2 * time.Second
+// promptSilence is how long a program must be silent after a prompt before we report that it is waiting.
+const promptSilence = 2 * time.Second
 
 var (
 	// promptPattern matches an unfinished line that ends like a question or a prompt.
@@ -642,9 +642,9 @@ func (x *execution) describeWaiting(forAnswer string) string {
 	}
 	text := now.texts[now.latest]
 	end := text.bytes(span{text.end() - maxQuote, text.end()})
-	line := strings.ToValidUTF8(string(end[lineStart(end):]), "")
+	line := strings.ToValidUTF8(string(end[lastLineStart(end):]), "")
 	written := x.activity()
-	isUnanswered := written.bytes > x.answeredAt.Load() && written.silence >= askingSilence
+	isUnanswered := written.bytes > x.answeredAt.Load() && written.silence >= promptSilence
 	isPrompt := promptPattern().MatchString(line) && !notPromptPattern().MatchString(line)
 	if !isUnanswered || now.onAlternate || !isPrompt {
 		return ""

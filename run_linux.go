@@ -44,7 +44,7 @@ func pollOne(request *pollRequest, mode pollMode) {
 // On any other kind of file it does nothing.
 func widenPipe(file *os.File) {
 	control(file, func(fd int) error {
-		syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_SETPIPE_SZ, maxPipe)
+		syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_SETPIPE_SZ, maxPipeSize)
 		return nil
 	})
 }

@@ -29,8 +29,8 @@ const (
 	// maxReply is the most text that a tool call can ask for. A reply has the text twice, escaped
 	// as JSON, and still stays under the 10 MiB that clients accept.
 	maxReply = 512 << 10
-	// maxLead is the most bytes that a returnedLine keeps.
-	maxLead = 16 << 10
+	// maxReturnedLine is the most bytes that a returnedLine keeps.
+	maxReturnedLine = 16 << 10
 )
 
 // outputOptions say what to do with a command's text.
@@ -61,8 +61,8 @@ type output struct {
 // A returnedLine is the unfinished line at the end of the text that the last read returned, such as
 // "Password: ". It is remembered because later text may continue it.
 type returnedLine struct {
-	line      []byte // at most its last maxLead bytes
-	oldBlanks int    // how many columns the cursor was past the end of the line
+	line         []byte // at most its last maxReturnedLine bytes
+	cursorBlanks int    // how many columns the cursor was past the end of the line
 }
 
 // A history counts the writes and reads of an output.
@@ -194,7 +194,7 @@ func (o *output) snapshotLocked(rows rowFilter) snapshot {
 		text.held = append(text.held, spaces(text.blanks)...)
 		text.kept = o.unread[s]
 		text.size = text.kept.size
-		if !text.startsAnew {
+		if !text.startsNewLine {
 			text.returnedLine = o.returnedLines[s]
 		}
 	}
@@ -206,7 +206,7 @@ func (o *output) snapshotLocked(rows rowFilter) snapshot {
 func (o *output) markInput() snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.cleaners[stdout].markAlternate()
+	o.cleaners[stdout].markAlternateRowsOld()
 	return o.snapshotLocked(newRows)
 }
 
@@ -219,8 +219,8 @@ func (o *output) read(status result, rows rowFilter) *reading {
 	r := &reading{result: status, snapshot: o.snapshotLocked(rows)}
 	for s, text := range o.snapshotLocked(allRows).texts {
 		c := o.cleaners[s]
-		end := text.tail(maxLead)
-		o.returnedLines[s] = returnedLine{bytes.Clone(end[lineStart(end):]), text.blanks}
+		end := text.tail(maxReturnedLine)
+		o.returnedLines[s] = returnedLine{bytes.Clone(end[lastLineStart(end):]), text.blanks}
 		if status.Running {
 			o.useCleaner(c.flush)
 		} else {
@@ -270,7 +270,7 @@ type labeller struct {
 // write buffers text from one stream, and passes on the lines that are now complete.
 func (l *labeller) write(s stream, text []byte) {
 	text = append(l.unfinished[s], text...)
-	end := lineStart(text)
+	end := lastLineStart(text)
 	if len(text)-end > maxUnfinishedLine {
 		end = len(text)
 	}

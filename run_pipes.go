@@ -32,8 +32,8 @@ const (
 )
 
 const (
-	readSize = 64 << 10 // the usual capacity of a pipe
-	maxPipe  = 1 << 20  // the largest capacity that a pipe can be given
+	readSize    = 64 << 10 // the usual capacity of a pipe
+	maxPipeSize = 1 << 20  // the largest capacity that a pipe can be given
 )
 
 // An outputPipe is our end of one stream.
@@ -183,7 +183,7 @@ func (p *pipes) finishReading(ctx context.Context) {
 	p.stopReaders()
 	<-p.readersDone
 	for _, pipe := range p.outputs {
-		for taken := 0; !pipe.ended && taken <= maxPipe; {
+		for taken := 0; !pipe.ended && taken <= maxPipeSize; {
 			buffer := make([]byte, readSize)
 			var n int
 			n, pipe.ended = readAvailable(pipe.file, buffer)

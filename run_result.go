@@ -27,8 +27,8 @@ type result struct {
 	Running    bool     `json:"running,omitempty"`
 	Notes      []string `json:"notes,omitempty"`
 
-	stopped   error // why we stopped the command, or nil
-	leftChild bool  // the shell has exited, and one of its children still has the output pipes open
+	stopped          error // why we stopped the command, or nil
+	hasLeftoverChild bool  // the shell has exited, and one of its children still has the output pipes open
 	// fileNotes are notes that give the paths of the saved files. Only the plain-text formats use
 	// them, since JSON has StdoutFile and StderrFile.
 	fileNotes []string
@@ -102,11 +102,11 @@ type reading struct {
 	fault     error      // set if a cleaner has panicked
 
 	// The remaining fields describe the text for cut. They may be left unset.
-	shell    shell
-	commands []string // the command lines that produced the text
-	isJoined bool     // stdout has the lines of both streams
-	margin   int      // the length of the label on each line
-	printed  int64    // how many bytes of stdout have already been printed live
+	shell       shell
+	commands    []string // the command lines that produced the text
+	isJoined    bool     // stdout has the lines of both streams
+	labelLength int      // the length of the label on each line
+	printed     int64    // how many bytes of stdout have already been printed live
 }
 
 // asTranscript returns a copy of r that has the transcript in place of stdout, and no stderr. The
@@ -117,7 +117,7 @@ func (r reading) asTranscript() reading {
 		r.stats[stdout] = r.stats[stderr]
 	}
 	r.isJoined = true
-	r.margin = len(labels[stdout])
+	r.labelLength = len(labels[stdout])
 	return r
 }
 
@@ -130,7 +130,7 @@ func (r *reading) notesOnText() (notes []string) {
 		notes = append(notes, "Secret values are shown as [masked:NAME]: "+strings.Join(names, ", ")+
 			". Commands get the real ones, so use the variable.")
 	}
-	if r.anyTextStream(func(stats decodeStats) bool { return stats.undecoded > 0 }) {
+	if r.anyTextStream(func(stats decodeStats) bool { return stats.invalidBytes > 0 }) {
 		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+
 			"through iconv, as in: iconv -f GBK -t UTF-8")
 	}
@@ -201,9 +201,9 @@ func (r *reading) show(s stream, share, limit int) (string, excerpt) {
 	case r.stats[s].binary():
 		options = excerptOptions{limit: int64(min(cmp.Or(share, maxBinary), maxBinary))}
 	case limit == 0:
-		options.keepRoutine = text.size > briefSmall && slices.ContainsFunc(r.commands, printsRequestedText)
+		options.keepRoutine = text.size > briefWholeSize && slices.ContainsFunc(r.commands, printsRequestedText)
 	}
-	return text.cut(options, r.margin)
+	return text.cut(options, r.labelLength)
 }
 
 // saveAndExplainCut saves a stream's whole text if it was cut, and adds notes to res on what is

@@ -140,22 +140,22 @@ func (w withoutLostPart) ReadAt(p []byte, offset int64) (int, error) {
 	return n + more, err
 }
 
-// cut returns an excerpt of the text. Nothing may be written to the spool afterwards. margin is the
+// cut returns an excerpt of the text. Nothing may be written to the spool afterwards. labelLength is the
 // length of the label that we added at the start of each line, if any.
-func (s *spool) cut(options excerptOptions, margin int) (string, excerpt) {
+func (s *spool) cut(options excerptOptions, labelLength int) (string, excerpt) {
 	lost := s.lost()
 	if lost.size() > 0 { // widen it to whole lines
 		lost = span{lineEndNear(s, span{0, lost.start}), lineStartNear(s, span{lost.end + 1, s.size})}
 	}
 	if s.excerpter == nil {
 		s.excerpter = &excerpter{
-			text:    io.NewSectionReader(withoutLostPart{s, lost}, 0, s.size-lost.size()),
-			margin:  margin,
-			gapCost: int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),
+			text:        io.NewSectionReader(withoutLostPart{s, lost}, 0, s.size-lost.size()),
+			labelLength: labelLength,
+			markerSize:  int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),
 		}
 	}
 	if lost.size() > 0 && options.limit > 2*minExcerpt {
-		options.limit -= s.excerpter.gapCost // the lost part may split a piece, which adds a gap marker
+		options.limit -= s.excerpter.markerSize // the lost part may split a piece, which adds a gap marker
 	}
 	shown := s.excerpter.cut(options)
 	shown.incomplete = shown.incomplete || lost.size() > 0

@@ -21,9 +21,9 @@ import (
 // This file tests running a command on every system: stopping it, reading its output,
 // writing its input, and storing and cutting its text.
 
-// wholeFamily returns a command that starts one child in each way that shellproxy can track on this
+// commandWithChildren returns a command that starts one child in each way that shellproxy can track on this
 // system, and the names of those children.
-func wholeFamily(t *testing.T) (command string, names []string) {
+func commandWithChildren(t *testing.T) (command string, names []string) {
 	if onWindows {
 		return "child spawn - live orphan & cmd /c child live plain", []string{"orphan", "plain"}
 	}
@@ -72,7 +72,7 @@ func TestRunSignalEndsTheTree(t *testing.T) {
 		t.Run(sig.String(), func(t *testing.T) {
 			t.Parallel()
 			w := newWorkplace(t)
-			command, names := wholeFamily(t)
+			command, names := commandWithChildren(t)
 			bystander := w.command("run", "child live bystander")
 			start(t, bystander)
 			cmd := w.command("run", "printf before; "+command)
@@ -100,7 +100,7 @@ func TestRunSignalEndsTheTree(t *testing.T) {
 func TestRunKilledLeavesNoStrays(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
-	command, names := wholeFamily(t)
+	command, names := commandWithChildren(t)
 	cmd := w.command("run", command)
 	start(t, cmd)
 	w.awaitAlive(t, names...)
@@ -211,7 +211,7 @@ func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
 	defer in.close()
 	background := context.Background()
 	cancellable, giveUp := context.WithCancel(background)
-	in.send(background, inputPiece{data: []byte(strings.Repeat("x", 2*maxPipe) + "A")}) // it blocks the queue
+	in.send(background, inputPiece{data: []byte(strings.Repeat("x", 2*maxPipeSize) + "A")}) // it blocks the queue
 	in.send(background, inputPiece{data: []byte("B")})
 	third := in.send(cancellable, inputPiece{data: []byte("C")})
 	for line := range strings.Lines(numberedLines(100)) {
@@ -268,14 +268,14 @@ func TestRunNoticesAQuestion(t *testing.T) {
 	j := pipeJob(t, "")
 	j.says("Password: ")
 	j.pipes.clock.pause()
-	j.pipes.clock.lastWrite = j.pipes.clock.elapsed() - askingSilence + 1
+	j.pipes.clock.lastWrite = j.pipes.clock.elapsed() - promptSilence + 1
 	equal(t, "before the silence", j.describeWaiting(""), "")
 }
 
 // afterSilence makes a job write text and then be silent. It returns what the job seems to be waiting for.
 func afterSilence(j *job, text string) string {
 	j.says(text)
-	j.pipes.clock.lastWrite -= askingSilence
+	j.pipes.clock.lastWrite -= promptSilence
 	return j.describeWaiting("answer it")
 }
 
@@ -556,7 +556,7 @@ func TestRunCutsATextThatWasNotSaved(t *testing.T) {
 			o.write(stdout, []byte(whole))
 			res := readCut(o, code, limit)
 			checkExcerpt(t, res.Stdout, whole)
-			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, briefLarge), true)
+			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, briefMaxSize), true)
 			contains(t, strings.Join(res.Notes, ""), "could not be saved", "too long to search")
 		}
 	}

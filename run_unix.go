@@ -313,8 +313,8 @@ func isBrokenPipe(err error) bool {
 	return errors.Is(err, syscall.EPIPE)
 }
 
-// isBusy is always false: on Unix, having a file open does not stop other processes from opening it.
-func isBusy(error) bool { return false }
+// isSharingViolation is always false: on Unix, having a file open does not stop other processes from opening it.
+func isSharingViolation(error) bool { return false }
 
 // hasUnreadBytes reports whether file is a pipe or a socket with data waiting in it.
 func hasUnreadBytes(file *os.File) bool {

@@ -244,11 +244,11 @@ func isInUse(path string) bool {
 	if err == nil {
 		syscall.CloseHandle(file)
 	}
-	return isBusy(err)
+	return isSharingViolation(err)
 }
 
-// isBusy reports whether a file could not be opened because another process has it open.
-func isBusy(err error) bool {
+// isSharingViolation reports whether a file could not be opened because another process has it open.
+func isSharingViolation(err error) bool {
 	const sharingViolation = syscall.Errno(32)
 	return errors.Is(err, sharingViolation)
 }

@@ -421,7 +421,7 @@ func (b *liveLines) next() string {
 		batch = fmt.Appendf(batch, "[... %d bytes skipped ...]\n", b.skipped)
 	}
 	lines := clip(b.lines, maxProgressBytes-len(batch))
-	lines = lines[:cmp.Or(lineStart(lines), len(lines))]
+	lines = lines[:cmp.Or(lastLineStart(lines), len(lines))]
 	b.lines = b.lines[len(lines):]
 	b.skipped = 0
 	return string(bytes.TrimSuffix(append(batch, lines...), []byte{'\n'}))

@@ -76,8 +76,8 @@ func (j *job) latestLine() string {
 		return ""
 	}
 	now := j.output.snapshot(allRows)
-	text := bytes.TrimRight(now.texts[now.latest].tail(maxLead), " \t\r\n")
-	return string(clip(bytes.ToValidUTF8(text[lineStart(text):], nil), maxQuote))
+	text := bytes.TrimRight(now.texts[now.latest].tail(maxReturnedLine), " \t\r\n")
+	return string(clip(bytes.ToValidUTF8(text[lastLineStart(text):], nil), maxQuote))
 }
 
 // A jobTable holds every running command and the most recently finished jobs. The server's lock guards it.
@@ -91,7 +91,7 @@ func (t *jobTable) acquire(id string) (*job, error) {
 	t.evict()
 	var known []string
 	for _, j := range t.list {
-		if j.id == folded(id) {
+		if j.id == normalize(id) {
 			j.calls++
 			return j, nil
 		}
@@ -149,7 +149,7 @@ func (t *jobTable) reportEnds() string {
 		}
 		j.endWasReported = true
 		sentence := j.label() + " has ended"
-		if !isClosed(j.adopted) { // the exit code of a child in the background is never known
+		if !isClosed(j.continuesInChild) { // the exit code of a child in the background is never known
 			sentence += fmt.Sprint(" with exit code ", *j.status().ExitCode)
 		}
 		texts := j.output.snapshot(allRows).texts
@@ -229,7 +229,7 @@ func (c *toolCall) runCommand() (toolResult, error) {
 		} else {
 			select {
 			case <-j.done:
-			case <-j.adopted:
+			case <-j.continuesInChild:
 			case <-after(c.maxWait):
 			}
 		}
@@ -254,7 +254,7 @@ func (c *toolCall) startJob() error {
 	c.keeps[stdout] = true
 	c.keeps[stderr] = true
 	c.joined = s.isBrief()
-	c.adopts = true
+	c.waitsForChildren = true
 	c.interactive = c.background || c.until != nil
 	c.advice = advice{
 		forTime:     "Raise timeout_seconds, or set background in run_command and follow it with read_job.",
@@ -332,7 +332,7 @@ func (c *toolCall) watchOutput() error {
 
 // readJob implements read_job.
 func (c *toolCall) readJob() (toolResult, error) {
-	if folded(c.jobID) == "any" {
+	if normalize(c.jobID) == "any" {
 		return c.readAnyJob()
 	}
 	if err := c.acquireJob(); err != nil {
@@ -578,7 +578,7 @@ var bufferingFilterPattern = lazyPattern(`[^|]\|&?\s*(tail|sort)(\s('[^']*'|"[^"
 func (c *toolCall) explainWait(res *result) {
 	j := c.job
 	var waiting string // a sentence on what the command seems to be waiting for
-	if res.Running && !c.found.matched && !res.leftChild {
+	if res.Running && !c.found.matched && !res.hasLeftoverChild {
 		forAnswer := j.advice.forAnswer
 		if j.interactive {
 			forAnswer = "send that with write_job"
@@ -637,7 +637,7 @@ func (c *toolCall) explainState(res *result) {
 	j := c.job
 	switch {
 	case res.stopped != nil && res.stopped != errStopRequested: // another note already gives the reason
-	case !res.Running && isClosed(j.adopted):
+	case !res.Running && isClosed(j.continuesInChild):
 		res.note("What the shell left in the background has ended. " +
 			"Its exit code is not known: exit_code is the shell's.")
 	case res.ExitCode == nil, *res.ExitCode != statusNotFound:
@@ -653,7 +653,7 @@ func (c *toolCall) explainState(res *result) {
 			res.note("Each call is a new shell, so this has no effect on later ones. " +
 				"Pass cwd or env, or put it before the command with &&.")
 		}
-	case res.leftChild:
+	case res.hasLeftoverChild:
 		res.note("The shell has exited with code %d, but something that it started still holds the output, "+
 			"and is now a job. %s It ends with this server; to outlive that, it must redirect both outputs, "+
 			"as in: cmd >log 2>&1 &", *res.ExitCode, follow)

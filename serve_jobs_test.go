@@ -410,7 +410,7 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 		j.began = time.Unix(int64(i), 0)
 		j.done = make(chan struct{})
 		if i == 1 {
-			j.outcome.lasted = time.Hour // an early job that finished last
+			j.outcome.duration = time.Hour // an early job that finished last
 		}
 		if i == 2 {
 			j.calls++ // a call still waits on it
@@ -651,7 +651,7 @@ func TestServeSaysHowToAnswer(t *testing.T) {
 	c.readUntil(busy, "working")
 	wait := func(id string) string {
 		return notesOf(c.result("read_job", args{
-			"job_id": id, "until": "done", "wait_seconds": askingSilence.Seconds(),
+			"job_id": id, "until": "done", "wait_seconds": promptSilence.Seconds(),
 		}))
 	}
 	contains(t, wait(asking), `an answer to "Proceed?": send that with write_job`)

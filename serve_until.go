@@ -131,7 +131,7 @@ func (d *dialogue) markInput(input string, echo echoMode) snapshot {
 	if echo != noEcho && !before.onAlternate {
 		d.echoes = d.echoes.withInput(input, before.cursorRow, echo, before.texts[stdout].end())
 	}
-	d.lastInput = cmp.Or(abridge(input), d.lastInput)
+	d.lastInput = cmp.Or(dropMiddle(input), d.lastInput)
 	return before
 }
 
@@ -306,7 +306,7 @@ func (w *watch) search(ctx context.Context, p *pattern, overlap int64, refresh f
 func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span) searchResult {
 	text := w.seen.texts[s]
 	from := int64(0)
-	if part.start > text.start() || len(text.line) == maxLead {
+	if part.start > text.start() || len(text.line) == maxReturnedLine {
 		from = 1 // the piece may begin in the middle of a line
 	}
 	part.start = max(part.start, text.start())
@@ -336,7 +336,7 @@ func (w *watch) searchPiece(ctx context.Context, p *pattern, s stream, part span
 // returned, text from before the input, and copies of the input in piece. piece starts at offset in the stream.
 func (w *watch) exclusionsIn(s stream, piece []byte, offset int64) exclusions {
 	text := w.seen.texts[s]
-	blanks := text.bytes(span{0, int64(text.oldBlanks)})
+	blanks := text.bytes(span{0, int64(text.cursorBlanks)})
 	old := exclusions{{span: span{text.start(), int64(len(blanks) - len(bytes.TrimLeft(blanks, " ")))}}}
 	if w.before != nil && w.before.reads == w.seen.reads {
 		old = earlierText(w.before.texts[s], text)
@@ -352,7 +352,7 @@ func (w *watch) exclusionsIn(s stream, piece []byte, offset int64) exclusions {
 // only maxQuote bytes around the end of the match.
 func lineOfMatch(text []byte, match span) []byte {
 	last := int(max(match.start, match.end-1))
-	start := max(lineStart(text[:last]), last-maxQuote/2)
+	start := max(lastLineStart(text[:last]), last-maxQuote/2)
 	line, _, _ := bytes.Cut(text[start:min(start+maxQuote, len(text))], []byte{'\n'})
 	return bytes.ToValidUTF8(line, nil)
 }
@@ -385,8 +385,8 @@ func (all exclusions) allow(match span) (resume int64, counts bool) {
 // The rows that were held back in then may have been redrawn since, so they are compared line by line.
 func earlierText(then, now unreadText) (parts exclusions) {
 	// Find the start of the line that was unfinished. It may be in the kept text, or in text that was already read.
-	start := max(then.size-maxLead, now.start())
-	start += int64(lineStart(now.bytes(span{start, then.size})))
+	start := max(then.size-maxReturnedLine, now.start())
+	start += int64(lastLineStart(now.bytes(span{start, then.size})))
 	parts = exclusions{{span: span{now.start(), start}, wholeLines: true}}
 	old := slices.Concat(now.bytes(span{start, then.size}), then.held)
 	current := now.bytes(span{start, start + 2*int64(len(old))})
@@ -599,7 +599,7 @@ func (e echoes) afterRead(taken unreadText) (left echoes, answered bool) {
 		return e, false
 	}
 	first := slices.MinFunc(e.lines, func(a, b enteredLine) int { return cmp.Compare(a.offset, b.offset) })
-	start := max(first.offset-maxLead, taken.start())
+	start := max(first.offset-maxReturnedLine, taken.start())
 	text := taken.bytes(span{start, min(start+matchPiece, taken.end())})
 	copies, left := e.find(text, start)
 	for _, c := range copies {

@@ -17,7 +17,7 @@ import (
 
 // cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
 type cleanOptions struct {
-	untouched  bool                   // pass the bytes on unchanged; decode them only to fill decodeStats
+	raw        bool                   // pass the bytes on unchanged; decode them only to fill decodeStats
 	strip      bool                   // remove escape sequences, and keep only the result of redraws
 	terminal   bool                   // the bytes come from a pseudo-terminal, not a pipe
 	stopping   func() bool            // reports whether the program is being stopped; may be nil
@@ -65,7 +65,7 @@ func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
 	case options.strip:
 		c.decoder.next = &parser{screen: c.screen}
 		return c
-	case options.untouched:
+	case options.raw:
 		c.Writer = io.MultiWriter(c.decoder.next, c.decoder)
 		c.decoder.next = io.Discard
 		c.decoder.countOnly = true
@@ -92,9 +92,9 @@ type preview struct {
 	// cursor. Windows sends the space at the end of a prompt as a cursor movement, not as a
 	// character.
 	blanks int
-	// startsAnew is set if the last flush ended in an unfinished line, and the text since then does
+	// startsNewLine is set if the last flush ended in an unfinished line, and the text since then does
 	// not continue that line, for example because the line was redrawn.
-	startsAnew bool
+	startsNewLine bool
 }
 
 // A rowFilter says which rows of the alternate screen a preview shows.
@@ -102,7 +102,7 @@ type rowFilter int
 
 const (
 	allRows rowFilter = iota
-	newRows           // only the rows written since markAlternate; the other rows appear blank
+	newRows           // only the rows written since markAlternateRowsOld; the other rows appear blank
 )
 
 // preview returns the text that the cleaner holds back, without consuming it: a later flush still
@@ -152,9 +152,9 @@ func (c *cleaner) screenState() screenState {
 	}
 }
 
-// markAlternate marks the current rows of the alternate screen as old. The newRows filter hides
+// markAlternateRowsOld marks the current rows of the alternate screen as old. The newRows filter hides
 // each of these rows until the program writes to it again.
-func (c *cleaner) markAlternate() {
+func (c *cleaner) markAlternateRowsOld() {
 	for _, r := range c.screen.rows {
 		r.old = c.screen.onAlternate()
 	}
@@ -188,7 +188,7 @@ func (c *cleaner) end() {
 type decodeStats struct {
 	bytes        int64
 	nuls         int64
-	undecoded    int64 // invalid bytes that are shown as escapes such as \xe9
+	invalidBytes int64 // invalid bytes that are shown as escapes such as \xe9
 	otherInvalid int64 // invalid bytes passed on untouched, or decoded by a code page in a line with a NUL
 	crlf         bool  // a line that was not redrawn ended in CRLF
 }
@@ -196,7 +196,7 @@ type decodeStats struct {
 // binary reports whether the bytes were data rather than text.
 func (s decodeStats) binary() bool {
 	const percent = 30 // more than `find -print0` has, less than an executable
-	return s.nuls > 0 && (s.nuls+s.undecoded+s.otherInvalid)*100 > s.bytes*percent
+	return s.nuls > 0 && (s.nuls+s.invalidBytes+s.otherInvalid)*100 > s.bytes*percent
 }
 
 // takeStats returns the stats of the input since the previous call, and resets them.
@@ -299,7 +299,7 @@ func (d *decoder) decode(p []byte, stream inputState) []byte {
 	}
 	n := len(p)
 	if stream == inputUnfinished {
-		n = wholeCharacters(p)
+		n = completeUTF8Length(p)
 	}
 	d.fromUTF8(p[:n])
 	return p[n:]
@@ -393,7 +393,7 @@ func (d *decoder) decodeByLine(p []byte, stream inputState) []byte {
 func (d *decoder) decodeLine(p []byte, state inputState) int {
 	n := len(p)
 	if state == inputUnfinished {
-		n = wholeCharacters(p)
+		n = completeUTF8Length(p)
 	}
 	// Some text in a double-byte code page is also valid UTF-8, such as 目录 in GBK. Read as UTF-8,
 	// such text has only two-byte characters, while real Chinese characters take three bytes.
@@ -435,7 +435,7 @@ func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	if d.countOnly {
 		d.stats.otherInvalid += int64(len(invalid))
 	} else {
-		d.stats.undecoded += int64(len(invalid))
+		d.stats.invalidBytes += int64(len(invalid))
 	}
 	return text
 }

@@ -119,8 +119,8 @@ func isSecretName(name string) bool {
 
 const (
 	digits       = "0123456789"
-	smallLetters = "abcdefghijklmnopqrstuvwxyz"
-	capitals     = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	lowerLetters = "abcdefghijklmnopqrstuvwxyz"
+	upperLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 )
 
 // looksRandom reports whether text looks like a generated token: it is long, and mixes digits with
@@ -129,8 +129,8 @@ func looksRandom(text string) bool {
 	const minLength = 16
 	return len(text) >= minLength &&
 		strings.ContainsAny(text, digits) &&
-		strings.ContainsAny(text, smallLetters) &&
-		strings.ContainsAny(text, capitals)
+		strings.ContainsAny(text, lowerLetters) &&
+		strings.ContainsAny(text, upperLetters)
 }
 
 // isOrdinary reports whether a value is likely to appear in output for other reasons, so that
@@ -144,7 +144,7 @@ func isOrdinary(value string) bool {
 	case len(value) < minSecret:
 		return true
 	case value[0] == '/': // a path, unless it is base64
-		return !looksRandom(value) || strings.Trim(value, digits+smallLetters+capitals+"/+=") != ""
+		return !looksRandom(value) || strings.Trim(value, digits+lowerLetters+upperLetters+"/+=") != ""
 	case isLetter(value[0]) && startsWith([]byte(value[1:]), `:\`, ":/"), // a Windows path with a drive
 		strings.HasPrefix(value, `\\`): // a UNC path
 		return true
@@ -153,7 +153,7 @@ func isOrdinary(value string) bool {
 	}
 	words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" _-.,", r) })
 	isNotWord := func(word string) bool {
-		return len(word) > maxWord || strings.Trim(word, smallLetters+capitals) != ""
+		return len(word) > maxWord || strings.Trim(word, lowerLetters+upperLetters) != ""
 	}
 	return strings.Trim(value, digits+".") == "" || !slices.ContainsFunc(words, isNotWord)
 }
@@ -236,7 +236,7 @@ func (s *secrets) matchPrefix(text []byte) *secret {
 // len(text) and nil.
 func (s *secrets) partialMatch(text []byte) (start int, found *secret) {
 	from := max(0, len(text)-len(s.list[0].value))
-	for start = from + lineStart(text[from:]); start < len(text); start++ {
+	for start = from + lastLineStart(text[from:]); start < len(text); start++ {
 		for i, candidate := range s.list {
 			if len(text)-start < len(candidate.value) && bytes.HasPrefix(candidate.value, text[start:]) {
 				return start, &s.list[i]

@@ -31,7 +31,7 @@ type row struct {
 	ended       bool   // the cursor left the row by a line feed
 	wrapped     bool   // the line continues in the next row
 	tooLong     bool   // the row outgrew maxRowBytes, and its text up to then has been printed
-	old         bool   // nothing was written to the row since markAlternate
+	old         bool   // nothing was written to the row since markAlternateRowsOld
 	reversed    []bool // on the alternate screen, which cells are in reverse video; may be shorter than the row
 	number      int    // on a pipe, the row number (from 1) that an absolute move gave the row; otherwise 0
 

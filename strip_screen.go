@@ -498,15 +498,15 @@ type printer struct {
 	filter  rowFilter // which rows of the alternate screen to print
 	openRow *row      // if the printed text ends within a line, the row that may continue that line
 
-	flushedRow  *row // openRow as it was at the last flush, until more is printed
-	startedAnew bool // see preview.startsAnew
+	flushedRow     *row // openRow as it was at the last flush, until more is printed
+	startedNewLine bool // see preview.startsNewLine
 }
 
-// noteContinuation sets startedAnew for the first text after a flush. It is called before text is
+// noteContinuation sets startedNewLine for the first text after a flush. It is called before text is
 // printed. continued is the row whose line that text continues, or nil if the text starts a line.
 func (p *printer) noteContinuation(continued *row) {
 	if p.flushedRow != nil {
-		p.startedAnew = continued != p.flushedRow
+		p.startedNewLine = continued != p.flushedRow
 		p.flushedRow = nil
 	}
 }
@@ -682,7 +682,7 @@ func (s *screen) preview(source *printer, rows rowFilter) preview {
 	trial.batch = nil
 	trial.filter = rows
 	s.printNew(&trial)
-	held := preview{held: trial.batch, startsAnew: trial.startedAnew}
+	held := preview{held: trial.batch, startsNewLine: trial.startedNewLine}
 	r := s.rows[s.y]
 	isOnUnfinishedLine := s.tty != nil && !s.onAlternate() && s.y == s.usedRows()-1 && !r.ended
 	if isOnUnfinishedLine {
@@ -709,6 +709,6 @@ func (s *screen) flush() {
 		p.send()
 		p.flushedRow = cmp.Or(p.openRow, p.flushedRow)
 		p.openRow = nil
-		p.startedAnew = false
+		p.startedNewLine = false
 	}
 }

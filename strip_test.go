@@ -492,7 +492,7 @@ func TestStripReportsWhetherALineContinues(t *testing.T) {
 		c.flush()
 		c.flush()
 		io.WriteString(c, more)
-		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview(allRows).startsAnew, wantAnew)
+		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview(allRows).startsNewLine, wantAnew)
 	}
 }
 
@@ -561,7 +561,7 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 		text := randomTextWithSecrets(random)
 		clean := cleanOptions{strip: random.IntN(3) > 0, secrets: findSecrets(testSecrets)}
 		clean.terminal = clean.strip && round%5 == 0
-		clean.untouched = !clean.strip && round%2 == 0
+		clean.raw = !clean.strip && round%2 == 0
 		var texts [3]strings.Builder
 		options := outputOptions{
 			keeps: [3]bool{true, true, true},

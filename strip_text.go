@@ -46,8 +46,8 @@ func endsWith(text []byte, suffixes ...string) bool {
 func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
 func isDigit(b byte) bool  { return b-'0' < 10 }
 
-// wholeCharacters returns the length of p without an incomplete last character.
-func wholeCharacters(p []byte) int {
+// completeUTF8Length returns the length of p without an incomplete last character.
+func completeUTF8Length(p []byte) int {
 	for i := len(p) - 1; i >= 0 && i > len(p)-utf8.UTFMax; i-- {
 		if utf8.RuneStart(p[i]) {
 			if !utf8.FullRune(p[i:]) {
@@ -64,15 +64,15 @@ func clip(text []byte, n int) []byte {
 	if len(text) <= n {
 		return text
 	}
-	return text[:wholeCharacters(text[:n])]
+	return text[:completeUTF8Length(text[:n])]
 }
 
 func countNewlines(text []byte) int64 {
 	return int64(bytes.Count(text, []byte{'\n'}))
 }
 
-// lineStart returns the offset after the last newline in text, or 0 if there is no newline.
-func lineStart(text []byte) int {
+// lastLineStart returns the offset after the last newline in text, or 0 if there is no newline.
+func lastLineStart(text []byte) int {
 	return bytes.LastIndexByte(text, '\n') + 1
 }
 
@@ -101,9 +101,9 @@ func oneLine(text string) string {
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// abridge returns a version of text that is small enough to keep in memory. The middle of a long
+// dropMiddle returns a version of text that is small enough to keep in memory. The middle of a long
 // text is replaced by a newline.
-func abridge(text string) string {
+func dropMiddle(text string) string {
 	const kept = 16 << 10 // bytes at each end
 	if len(text) <= 2*kept {
 		return text
