@@ -570,12 +570,13 @@ func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
 	return joinSpans(routine, 1), repeats // a gap of 1 includes the empty lines between routine lines
 }
 
-// shapeHash returns a hash of line that ignores the value of each number, except for whether it
-// starts with 0.
+// shapeHash returns a hash of line that ignores the value of each number. It keeps what
+// routineInfoOf depends on: whether a number starts with 0, and the first digit of a number that
+// follows a space, which may be an HTTP status.
 func shapeHash(line []byte) (hash uint32) {
 	for i, b := range line {
 		switch {
-		case !isDigit(b):
+		case !isDigit(b), i > 0 && line[i-1] == ' ':
 			hash = mixHash(hash, uint32(b))
 		case i == 0 || !isDigit(line[i-1]):
 			hash = mixHash(hash, uint32(min(b, '1')))
