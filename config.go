@@ -270,7 +270,7 @@ func loadConfig(env environment) (config, error) {
 		return c, fmt.Errorf("%s: cannot read %q: %w; correct the variable or unset it",
 			configVariable, c.file, withoutPath(err))
 	case fileExists(c.file):
-		return c, fmt.Errorf("cannot read the settings in %q: %w; mend the file, or name another in %s",
+		return c, fmt.Errorf("cannot read the settings in %q: %w; fix the file, or name another in %s",
 			c.file, withoutPath(err), configVariable)
 	}
 	for _, s := range c.table() {

@@ -435,7 +435,7 @@ func (s *session) cancel(params json.RawMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.cancellable {
-		if idKey(c.ID) == idKey(p.RequestID) {
+		if c.ID != nil && idKey(c.ID) == idKey(p.RequestID) {
 			c.cancel()
 		}
 	}

@@ -168,7 +168,7 @@ type outcome struct {
 
 // start starts a command, which runs until it ends or ctx is done. If start returns an error, nothing has run.
 func (r *runner) start(ctx context.Context, req request) (*execution, error) {
-	if err := r.secrets.refuseMarkers(append(req.env, req.command)...); err != nil {
+	if err := r.secrets.refuseMarkers(append([]string{req.command}, req.env...)...); err != nil {
 		return nil, err
 	}
 	x := &execution{
@@ -660,6 +660,9 @@ var deniedWriteMessages = []string{
 	"ross-device link", "EXDEV", "跨设备链接", "no new privileges",
 }
 
+// otherDenialPattern matches a denial that the limit on writes cannot have caused.
+var otherDenialPattern = lazyPattern(`(^|[^\w/.-])/(proc|sys)/`, `denied \(publickey`, `denied, please try`)
+
 // reportsDeniedWrite reports whether text has an error message that the limit on writes may have
 // caused. It ignores source code, errors in /proc and /sys, and failed SSH logins.
 func reportsDeniedWrite(text []byte) bool {
@@ -667,9 +670,8 @@ func reportsDeniedWrite(text []byte) bool {
 		if !bytes.Contains(text, []byte(message)) {
 			continue
 		}
-		otherCause := regexp.MustCompile(`(^|[^\w/.-])/(proc|sys)/|denied \(publickey|denied, please try`)
 		for line := range bytes.Lines(text) {
-			if bytes.Contains(line, []byte(message)) && !otherCause.Match(line) && !isSource(line) {
+			if bytes.Contains(line, []byte(message)) && !otherDenialPattern().Match(line) && !isSource(line) {
 				return true
 			}
 		}
