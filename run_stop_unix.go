@@ -233,10 +233,17 @@ func (s *stopper) await(limit time.Duration, isDone func() bool) {
 	}
 }
 
-// terminate sends SIGTERM, and then SIGCONT, without which a suspended process would not act on it.
-// SIGTERM is not repeated, so that the cleanup commands that a trap starts can run.
+// terminate sends SIGTERM once, so that the cleanup commands that a trap starts can run.
+//
+// The members are suspended until all of them have the signal. Otherwise, in `make | tail && deploy`,
+// tail could see make die and succeed before its own signal came. They are resumed in reverse
+// order, which normally puts children first, so that an interactive shell does not report them as stopped.
 func (s *stopper) terminate() {
+	s.signal(syscall.SIGSTOP)
 	s.signal(syscall.SIGTERM)
+	for _, p := range slices.Backward(s.members) {
+		syscall.Kill(p.pid, syscall.SIGCONT)
+	}
 	s.signal(syscall.SIGCONT)
 }
 
