@@ -207,7 +207,7 @@ func (o *stdoutWriter) Write(p []byte) (int, error) {
 	if isBrokenPipe(err) {
 		o.fail(interruption{syscall.SIGPIPE}) // so that we exit quietly, as in `| head`
 	} else if err != nil {
-		o.fail(fmt.Errorf("shellproxy cannot write to its stdout (%v)", withoutPath(err)))
+		o.fail(fmt.Errorf("stdout cannot be written (%v)", withoutPath(err)))
 	}
 	return len(p), nil
 }
@@ -299,7 +299,7 @@ func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err 
 }
 
 // serve implements the serve subcommand. It runs an MCP server on stdin and stdout until
-// stdin ends, stdout breaks or a signal arrives. None of these is an error.
+// stdin ends, the client closes stdout or a signal arrives. None of these is an error.
 func (h host) serve(conf config) error {
 	runner, err := newRunner(h.env.withUsualPath(), conf.settings)
 	if err != nil {
@@ -313,11 +313,11 @@ func (h host) serve(conf config) error {
 		srv.warnings = append(srv.warnings,
 			"Tell the user of a fault in shellproxy's set-up: "+runner.secrets.mask(warning)+".")
 	}
-	h.supervised(func(ctx context.Context, out io.Writer) (int, error) {
+	_, err = h.supervised(func(ctx context.Context, out io.Writer) (int, error) {
 		srv.serve(ctx, currentVersion(), blockingFile{h.stdin}, out)
 		return 0, nil
 	})
-	return nil
+	return err
 }
 
 // usage is the text of --help.
@@ -446,9 +446,13 @@ func parseVariable(text string) (string, error) {
 // parse reads the arguments into c. Flags may appear anywhere before "--". Of the other words, the first
 // is the subcommand and the second is the command to run. For -h and --help it returns flag.ErrHelp.
 func (c *commandLine) parse(args []string) error {
-	// The subcommand decides which flags exist, so it must be found before they are parsed.
-	if i := slices.IndexFunc(args, func(arg string) bool { return slices.Contains(subcommands, arg) }); i >= 0 {
-		c.subcommand = args[i]
+	// The subcommand decides which flags exist, so it must be found before they are parsed. Skip
+	// leading flags first, since a value may be spelled like a subcommand, as in --cwd help.
+	leading := (&commandLine{subcommand: "run"}).flagSet()
+	leading.Parse(args)
+	isSubcommand := func(arg string) bool { return slices.Contains(subcommands, arg) }
+	if i := slices.IndexFunc(leading.Args(), isSubcommand); i >= 0 {
+		c.subcommand = leading.Arg(i)
 	}
 	flags := c.flagSet()
 	var words []string       // the arguments that are neither flags nor their values
