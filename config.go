@@ -230,7 +230,7 @@ type config struct {
 	file     string // the path of the settings file, which may not exist; empty if there is no home directory
 	warnings []string
 	// sources maps the key of each setting that the user has set to the file, variable or flag that
-	// set it.
+	// set it. It also has the name of each other flag that was given, such as "brief".
 	sources map[string]string
 }
 

@@ -268,7 +268,7 @@ func statusForCause(cause error) (int, error) {
 // After a signal, it still prints the rows that the cleaner was holding back.
 func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err error) {
 	widenPipe(h.stdin)
-	options := outputOptions{limit: line.TruncateBytes}
+	options := outputOptions{maxRead: line.TruncateBytes}
 	options.keeps[stdout] = line.brief
 	if !line.brief {
 		options.tee = func(_ stream, text []byte) { out.Write(text) }

@@ -49,10 +49,12 @@ func (c *commandLine) chooseFormat() (format, error) {
 		return formatStream, nil
 	case c.output == "text":
 		return formatText, nil
-	case c.output == "json":
-		return formatJSON, nil
+	case c.output == "" && c.OutputMode == modeBrief:
+		return formatBrief, nil
+	case c.output == "" && c.OutputMode == modeStream:
+		return formatStream, nil
 	}
-	return map[outputMode]format{modeBrief: formatBrief, modeStream: formatStream}[c.OutputMode], nil
+	return formatJSON, nil
 }
 
 // run implements the run subcommand, and returns the exit status.
@@ -118,38 +120,38 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	<-x.done
 	r := x.read(allRows)
 	defer r.close()
-	if status, err := statusForCause(r.stopped); r.stopped != nil && err == nil {
-		*r.ExitCode = status
+	if _, bySignal := r.stopped.(interruption); bySignal {
+		*r.ExitCode, _ = statusForCause(r.stopped)
 	}
 	if req.stdin == nil && hasUnreadBytes(h.stdin) {
 		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
 	}
-	printed := p.cut(*r)
-	saved := printed
-	if file.path != "" && p.isLive() {
-		saved = r.cut(req.limit)
+	toPrint := p.cut(*r)
+	toFile := toPrint
+	if file.path != "" && p.isTextOrStream() {
+		toFile = r.cut(cmp.Or(p.limit, maxJSON))
 	}
 	if file.path != "" && req.raw { // JSON cannot hold bytes that are not UTF-8
-		saved.Stdout = decode(saved.Stdout, runner.oem)
-		saved.Stderr = decode(saved.Stderr, runner.oem)
+		toFile.Stdout = decode(toFile.Stdout, runner.oem)
+		toFile.Stderr = decode(toFile.Stderr, runner.oem)
 	}
-	err = file.write(saved)
+	err = file.write(toFile)
 	switch how {
 	case formatJSON:
-		writeResult(out, printed)
+		writeResult(out, toPrint)
 	case formatStream, formatBrief:
-		io.WriteString(out, printed.withTrailer()[p.printed:])
+		io.WriteString(out, toPrint.withTrailer()[p.liveBytes:])
 	case formatText:
-		p.printText(stdout, []byte(printed.Stdout))
-		p.printText(stderr, []byte(printed.Stderr))
-		if p.midLine && (len(printed.textNotes()) > 0 || err != nil) {
+		p.printText(stdout, []byte(toPrint.Stdout))
+		p.printText(stderr, []byte(toPrint.Stderr))
+		if p.midLine && (len(toPrint.textNotes()) > 0 || err != nil) {
 			p.printText(stderr, []byte("\n"))
 		}
-		for _, note := range printed.textNotes() {
+		for _, note := range toPrint.textNotes() {
 			h.warn(note)
 		}
 	}
-	return *printed.ExitCode, err
+	return *toPrint.ExitCode, err
 }
 
 // A resultPrinter decides what a format prints while the command runs, and what it prints afterwards.
@@ -159,13 +161,13 @@ type resultPrinter struct {
 	out      [2]io.Writer
 	isShared bool // our stdout and stderr are the same file
 
-	midLine bool // text format: the file that will get the notes ends in an unfinished line
-	printed int  // stream format with a limit: how many bytes have been printed
-	isFull  bool // stream format with a limit: a line did not fit, so live printing has stopped
+	midLine   bool // text format: the file that will get the notes ends in an unfinished line
+	liveBytes int  // stream format with a limit: how many bytes have been printed
+	isFull    bool // stream format with a limit: a line did not fit, so live printing has stopped
 }
 
-// isLive reports whether the format can be printed while the command runs.
-func (p *resultPrinter) isLive() bool {
+// isTextOrStream reports whether the format is one of the two that have no size limit by default.
+func (p *resultPrinter) isTextOrStream() bool {
 	return p.format == formatText || p.format == formatStream
 }
 
@@ -173,15 +175,15 @@ func (p *resultPrinter) isLive() bool {
 // has ended. hasFile says whether the result is also written to a file.
 func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
 	isStream := p.format == formatStream
-	keepsStreams := hasFile || !p.isLive() || !isStream && p.limit > 0
+	keepsStreams := hasFile || !p.isTextOrStream() || !isStream && p.limit > 0
 	options := outputOptions{
-		keeps: [...]bool{stdout: keepsStreams, stderr: keepsStreams, transcript: isStream && p.limit > 0},
-		live:  isStream,
-		limit: cmp.Or(p.limit, maxJSON),
+		keeps:         [...]bool{stdout: keepsStreams, stderr: keepsStreams, transcript: isStream && p.limit > 0},
+		hasTranscript: isStream,
+		maxRead:       cmp.Or(p.limit, maxJSON),
 	}
 	switch {
 	case p.format == formatBrief:
-		options.limit = p.limit
+		options.maxRead = p.limit
 	case isStream:
 		options.tee = p.printStream
 	case p.format == formatText && p.limit == 0:
@@ -205,20 +207,20 @@ func (p *resultPrinter) printStream(s stream, lines []byte) {
 		return
 	}
 	if p.limit > 0 {
-		room := p.limit/3 - p.printed
+		room := p.limit/3 - p.liveBytes
 		p.isFull = len(lines) > room
 		lines = clip(lines, room)
 		// Cut at the end of a line. Only the very first line is shown in part, if more than its label fits.
 		end := lastLineStart(lines)
-		if p.isFull && (p.printed+end > 0 || room <= len(labels[stdout])) {
+		if p.isFull && (p.liveBytes+end > 0 || room <= len(labels[stdout])) {
 			lines = lines[:end]
 		}
-		p.printed += len(lines)
+		p.liveBytes += len(lines)
 	}
 	p.out[stdout].Write(lines)
 }
 
-// cut returns the result to print. In the stream format, its first p.printed bytes have been printed already.
+// cut returns the result to print. In the stream format, its first p.liveBytes bytes have been printed already.
 func (p *resultPrinter) cut(r reading) result {
 	switch {
 	case p.format == formatJSON:
@@ -229,7 +231,7 @@ func (p *resultPrinter) cut(r reading) result {
 		return r.result
 	case p.format == formatStream:
 		r = r.asTranscript()
-		r.printed = int64(p.printed)
+		r.printed = int64(p.liveBytes)
 	}
 	r.stats = [2]decodeStats{} // the text and stream formats do not shorten binary data specially
 	return r.cut(p.limit)

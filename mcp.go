@@ -189,10 +189,10 @@ type call struct {
 
 	// These fields are for the session.
 	response
-	cancel  context.CancelFunc
-	work    func()                // the function that the method passed to suspend; nil if it did not suspend
-	resume  func() (func(), bool) // runs the method until it suspends itself or returns
-	abandon func()                // makes suspend return false
+	cancel   context.CancelFunc
+	slowWork func()                // the function that the method passed to suspend; nil if it did not suspend
+	resume   func() (func(), bool) // runs the method until it suspends itself or returns
+	abandon  func()                // makes suspend return false
 }
 
 // A session serves one client. Its methods read, answer and write each run in a goroutine of their
@@ -263,8 +263,8 @@ func (s *session) answer() {
 		calls, isBatch := s.beginLine(line)
 		var workDone []<-chan struct{}
 		for _, c := range calls {
-			if c.work != nil {
-				workDone = append(workDone, spawn(func() { c.runRecovering(c.work) }))
+			if c.slowWork != nil {
+				workDone = append(workDone, spawn(func() { c.runRecovering(c.slowWork) }))
 			}
 		}
 		if workDone == nil {
@@ -364,7 +364,7 @@ func (s *session) begin(id json.RawMessage, method func(*call)) *call {
 		c.suspend = suspend
 		c.runRecovering(func() { method(c) })
 	})
-	s.inTurn(func() { c.work, _ = c.resume() })
+	s.inTurn(func() { c.slowWork, _ = c.resume() })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cancellable[c] = true
@@ -481,7 +481,7 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 		}
 		c.arguments = p.Arguments
 		c.progress = s.progress(c.ctx, p.Meta.ProgressToken)
-		reply := s.service.tools[i].run(c)
+		reply := s.service.tools[i].run(c) // if the tool suspends itself, this returns only after finish resumes it
 		res.Content = []textContent{{"text", reply.text}}
 		res.Structured = reply.structured
 		res.IsError = &reply.isError

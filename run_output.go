@@ -22,7 +22,7 @@ const (
 )
 
 func (s stream) String() string {
-	return [...]string{"stdout", "stderr", "output"}[s]
+	return [...]string{"stdout", "stderr", "transcript"}[s]
 }
 
 const (
@@ -35,11 +35,11 @@ const (
 
 // outputOptions say what to do with a command's text.
 type outputOptions struct {
-	keeps [3]bool // by stream: whether its text is kept for a read
-	live  bool    // whether to produce the transcript
+	keeps         [3]bool // by stream: whether its text is kept for a read
+	hasTranscript bool    // whether to produce the transcript
 	// tee, if it is not nil, is called with the text of each stream as it is produced. It may block.
-	tee   func(stream, []byte)
-	limit int // the largest limit that a read will use, if that is over maxReply
+	tee     func(stream, []byte)
+	maxRead int // the largest limit that a read will use, if that is over maxReply
 }
 
 // An output cleans the bytes that a command writes, and keeps the text until it is
@@ -79,7 +79,7 @@ func newOutput(options outputOptions, clean cleanOptions, files *store) *output 
 	o.labeller.next = o.writer(transcript)
 	for s := range stderr + 1 {
 		writers := []io.Writer{o.writer(s)}
-		if options.live {
+		if options.hasTranscript {
 			writers = append(writers, writerFunc(func(text []byte) { o.labeller.write(s, text) }))
 		}
 		o.cleaners[s] = newCleaner(clean, writers...)
@@ -89,7 +89,7 @@ func newOutput(options outputOptions, clean cleanOptions, files *store) *output 
 
 func (o *output) renewSpools() {
 	for s := range o.unread {
-		o.unread[s] = newSpool(o.store, o.options.limit)
+		o.unread[s] = newSpool(o.store, o.options.maxRead)
 	}
 }
 

@@ -67,7 +67,7 @@ func (p *pipes) openOutputs(last stream) error {
 			return err
 		}
 		p.child[1+s] = theirs
-		p.child[2] = theirs
+		p.child[2] = theirs // stderr is the last pipe that is opened
 		p.childEnds = append(p.childEnds, theirs)
 		p.outputs = append(p.outputs, &outputPipe{stream: s, file: ours})
 	}

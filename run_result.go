@@ -214,9 +214,9 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 		return ""
 	}
 	res.Truncated = true
-	name := s
+	name := s.String()
 	if r.isJoined {
-		name = transcript
+		name = "output"
 	}
 	switch {
 	case r.stats[s].binary():
@@ -235,7 +235,7 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	}
 	path, saved, err := text.save()
 	path = r.shell.pathInShell(path)
-	what := "The whole " + name.String()
+	what := "The whole " + name
 	switch {
 	case path == "":
 		res.note("%s could not be saved (%v); redirect the output to a file to keep it.", what, withoutPath(err))

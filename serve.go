@@ -43,7 +43,7 @@ type server struct {
 	lifetime context.Context // when it ends, every command is stopped
 	shutDown context.CancelCauseFunc
 
-	mu   sync.Mutex // held for the whole of a tool call, except during toolCall.wait
+	mu   sync.Mutex // held for the whole of a tool call, except during toolCall.waitUnlocked
 	jobs jobTable
 	// warnings describe problems in the configuration. They are added to the first
 	// result, because clients hide our stderr.
@@ -206,7 +206,7 @@ type toolCall struct {
 	sharesFinalRead bool
 	watch           watch
 	maxWait         time.Duration // the longest that the call waits, counted from began
-	waitEnded       time.Time     // when toolCall.wait finished waiting
+	waitEnded       time.Time     // when toolCall.waitUnlocked finished waiting
 	found           searchResult  // what the watch found
 	notes           []string      // notes to add to the reply
 	unsent          liveLines     // lines that run_command_stream has not yet sent as progress
@@ -363,10 +363,10 @@ func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolR
 	return reply
 }
 
-// wait runs work without the server's lock, so that other calls can proceed, and sends progress
+// waitUnlocked runs work without the server's lock, so that other calls can proceed, and sends progress
 // notifications meanwhile. It returns the error from work, or context.Canceled if the client has
 // cancelled the call. It may be called only once.
-func (c *toolCall) wait(work func() error) (err error) {
+func (c *toolCall) waitUnlocked(work func() error) (err error) {
 	c.server.mu.Unlock()
 	defer c.server.mu.Lock()
 	isWanted := c.suspend(func() {

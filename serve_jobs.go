@@ -48,8 +48,7 @@ const (
 // after the call that started it only if that call's reply gave the client the job's id.
 type job struct {
 	dialogue
-	id    string
-	limit int // the truncate_bytes of the call that started it
+	id string
 
 	// The server's lock guards the remaining fields.
 	calls          int  // how many calls have acquired it, and not yet released it
@@ -199,7 +198,7 @@ func (t *jobTable) acquireEnded() (ended *job, running []*job) {
 // runCommandStream implements run_command_stream. It is like runCommand, but returns
 // the transcript, and also sends the transcript's lines as progress notifications.
 func (c *toolCall) runCommandStream() (toolResult, error) {
-	c.live = true
+	c.hasTranscript = true
 	c.keeps[transcript] = !c.server.isBrief()
 	c.tee = func(s stream, lines []byte) {
 		if s == transcript {
@@ -216,11 +215,12 @@ func (c *toolCall) runCommand() (toolResult, error) {
 		return toolResult{}, err
 	}
 	j := c.job
-	// The command is stopped when the call's context ends, unless the client has been given its id.
-	keepRunning := context.AfterFunc(c.ctx, func() { j.stop(context.Canceled) })
+	// The call's context ends at a cancellation, and also after the reply. The command is
+	// stopped then, unless the client has been given its id.
+	cancelStop := context.AfterFunc(c.ctx, func() { j.stop(context.Canceled) })
 	defer func() {
 		if j.idReturned {
-			keepRunning()
+			cancelStop()
 		}
 	}()
 	return c.waitAndReply(func() error {
@@ -275,7 +275,7 @@ func (c *toolCall) startJob() error {
 	if err != nil {
 		return err
 	}
-	c.job = &job{dialogue: dialogue{execution: x}, id: "job-" + randomWord(), limit: c.TruncateBytes, calls: 1}
+	c.job = &job{dialogue: dialogue{execution: x}, id: "job-" + randomWord(), calls: 1}
 	s.jobs.list = append(s.jobs.list, c.job)
 	c.startedJob = true
 	c.sharesFinalRead = true
@@ -295,18 +295,18 @@ func (c *toolCall) chooseTimeLimits() {
 		}
 		return
 	}
-	const noWait seconds = 0.001 // since 0 would be no limit
+	const shortestWait seconds = 0.001 // since 0 would be no limit
 	wait := c.Wait
 	usesWaitArg := c.given["wait_seconds"] && (wait == 0 || c.waitArg < wait)
 	if usesWaitArg {
-		wait = max(c.waitArg, noWait)
+		wait = max(c.waitArg, shortestWait)
 	}
 	switch {
 	case c.Timeout == 0, wait == 0:
 	case c.Timeout <= wait: // the timeout ends the command first
 		wait = 0
 	case !c.given["timeout_seconds"] && !usesWaitArg && c.Timeout <= wait+timeoutMargin:
-		c.Timeout = wait
+		c.Timeout = wait // time out now, rather than return a job that has almost no time left
 		wait = 0
 	}
 	c.maxWait = wait.duration()
@@ -349,7 +349,7 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 	}
 	s := c.server
 	var running []*job
-	err := c.wait(func() error {
+	err := c.waitUnlocked(func() error {
 		for {
 			s.mu.Lock()
 			c.job, running = s.jobs.acquireEnded()
@@ -517,9 +517,9 @@ func (c *toolCall) listJobs() (toolResult, error) {
 	}
 }
 
-// waitAndReply runs work as toolCall.wait does, and then replies with the job's new output.
+// waitAndReply runs work as toolCall.waitUnlocked does, and then replies with the job's new output.
 func (c *toolCall) waitAndReply(work func() error) (toolResult, error) {
-	if err := c.wait(work); err != nil {
+	if err := c.waitUnlocked(work); err != nil {
 		return toolResult{}, err
 	}
 	return c.reply(), nil
@@ -669,7 +669,7 @@ func (c *toolCall) explainState(res *result) {
 // fit cuts a reading to size and formats it. The size is truncate_bytes if that is
 // set, and otherwise a default that clients can handle.
 func (c *toolCall) fit(r *reading) toolResult {
-	switch limit := cmp.Or(c.limitArg, c.job.limit); {
+	switch limit := cmp.Or(c.limitArg, c.job.TruncateBytes); {
 	case limit > 0:
 		res := r.cut(min(limit, maxReply))
 		if res.Truncated && limit > maxReply {

@@ -564,9 +564,9 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 		clean.raw = !clean.strip && round%2 == 0
 		var texts [3]strings.Builder
 		options := outputOptions{
-			keeps: [3]bool{true, true, true},
-			live:  true,
-			tee:   func(s stream, text []byte) { texts[s].Write(text) },
+			keeps:         [3]bool{true, true, true},
+			hasTranscript: true,
+			tee:           func(s stream, text []byte) { texts[s].Write(text) },
 		}
 		o := newOutput(options, clean, files)
 		raw := text
