@@ -194,9 +194,9 @@ func TestDetectWSLWrapperLosesNothingToASlowReader(t *testing.T) {
 	w := newWorkplace(t)
 	// Each output fits in the pipes on its way, so the shell exits while the reader is still blocked.
 	for command, lines := range map[string]int{
-		"seq 20000":                20000,
-		"seq 15000; sleep 5 &":     15000,
-		"seq 20000 >&2; yes >&2 &": 20000,
+		"seq 20000":            20000,
+		"seq 15000; sleep 5 &": 15000,
+		"seq 20000 >&2; timeout --foreground 60 yes >&2 &": 20000,
 	} {
 		var text bytes.Buffer
 		req := request{settings: settings{Shell: "wsl"}, invocation: invocation{command: command, dir: "~"}}
