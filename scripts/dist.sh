@@ -17,7 +17,7 @@ chmod +x dist/install.sh
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-cp -R ./*.go go.mod go.sum Makefile install.sh install.ps1 README.md README.zh-CN.md LICENSE .ci .gitattributes .gitignore docs scripts testdata "$stage"
+cp -R ./*.go go.mod go.sum Makefile install.sh install.ps1 README.md README.zh-CN.md CHANGELOG.md LICENSE .ci .gitattributes .gitignore docs scripts testdata "$stage"
 echo "$VERSION" >"$stage/VERSION"
 if [ -d vendor ]; then
 	cp -R vendor "$stage"
