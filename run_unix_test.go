@@ -176,7 +176,7 @@ func TestDetectWSLWrapperRunsTheCommand(t *testing.T) {
 	equal(t, "in a missing directory", *res.ExitCode, statusFailed)
 	contains(t, res.Stdout+"|"+res.Stderr, "|shellproxy: WSL cannot work in /nowhere")
 
-	res = runInWSL(t, w, invocation{command: "kill -INT $$; echo ignored"})
+	res = runInWSL(t, w, invocation{command: "kill -INT $$; echo ignored", dir: "~"})
 	equal(t, "after SIGINT", *res.ExitCode, 130)
 }
 
