@@ -300,6 +300,8 @@ func TestRunNoticesTheSelection(t *testing.T) {
 		"\x1b[7mabcd\x1b[m\x1b[1;3H\x1b[Kxy":               "&{1 5 [ab]}",
 		"x\x1b[7mabc\x1b[m\x1b[H\x1b[P":                    "&{1 1 [abc]}",
 		"\x1b[7m1\r\n2\r\n3\r\n4\r\n5\x1b[4H":              "&{4 1 [3 4 5]}",
+		"\x1b[38:2::1:2:7ma\x1b[7mb\x1b[4:0;38:2::0:0:0mc": "&{1 4 [bc]}",
+		"a\x1b[0;38;2;1;2;3;48;2;4;5;6;7mb":                "&{1 3 [b]}",
 		"\x1b[7mgone\x1b[m\x1b[2J":                         "&{1 5 []}",
 		"\x1b[7mgone\x1b[?1049l":                           "<nil>",
 	} {

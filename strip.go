@@ -469,11 +469,11 @@ const maxSequenceParam = maxRowBytes
 // A sequence is a parsed escape or control sequence. Its size is fixed, however long the input was.
 // Extra parameters are dropped, because no function that the screen supports needs more.
 type sequence struct {
-	params       [8]int // an omitted parameter is 0
-	last         int    // index of the parameter being read
-	private      byte   // '?' in ESC [ ? 25 h
-	intermediate byte   // '(' in ESC ( B
-	final        byte   // 'h' in ESC [ ? 25 h
+	params       [16]int // an omitted parameter is 0
+	last         int     // index of the parameter being read
+	private      byte    // '?' in ESC [ ? 25 h
+	intermediate byte    // '(' in ESC ( B
+	final        byte    // 'h' in ESC [ ? 25 h
 }
 
 // A parser splits whole UTF-8 characters into text and ECMA-48 control
@@ -666,7 +666,13 @@ func (p *parser) readSequence(b byte) bool {
 		if i := p.seq.last; i < len(p.seq.params) {
 			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxSequenceParam)
 		}
-	case b <= ';': // a colon or a semicolon begins the next parameter
+	case b == ':':
+		// Colons join the parts of one parameter, as in the colour 38:2::10:20:7. The screen uses
+		// no such parameter, so give it a value that has no meaning in a colour code.
+		if i := p.seq.last; i < len(p.seq.params) {
+			p.seq.params[i] = maxSequenceParam
+		}
+	case b == ';':
 		p.seq.last = min(p.seq.last+1, len(p.seq.params))
 	case b <= '?':
 		p.seq.private = b
