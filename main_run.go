@@ -104,6 +104,11 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		out:      [...]io.Writer{stdout: out, stderr: blockingFile{h.stderr}},
 		isShared: areSameFile(h.stdout, h.stderr),
 	}
+	if file.path != "" && p.isTextOrStream() { // a stalled reader must not keep the result from the file
+		for s, w := range p.out {
+			p.out[s] = abandonIfStalled(ctx, w)
+		}
+	}
 	req.outputOptions = p.outputOptions(file.path != "")
 	req.joined = how == formatBrief
 	req.raw = how == formatText && !req.StripANSI
@@ -140,7 +145,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	case formatJSON:
 		writeResult(out, toPrint)
 	case formatStream, formatBrief:
-		io.WriteString(out, toPrint.withTrailer()[p.liveBytes:])
+		io.WriteString(p.out[stdout], toPrint.withTrailer()[p.liveBytes:])
 	case formatText:
 		p.printText(stdout, []byte(toPrint.Stdout))
 		p.printText(stderr, []byte(toPrint.Stderr))
@@ -152,6 +157,24 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		}
 	}
 	return *toPrint.ExitCode, err
+}
+
+// abandonIfStalled returns a writer that writes to w. Once ctx has ended, a write that blocks
+// for writerGrace is left behind, and all later writes are dropped.
+func abandonIfStalled(ctx context.Context, w io.Writer) writerFunc {
+	stalled := false
+	return func(text []byte) {
+		if stalled {
+			return
+		}
+		text = bytes.Clone(text) // the write may outlast this call
+		written := spawn(func() { w.Write(text) })
+		select {
+		case <-written:
+		case <-ctx.Done():
+			stalled = !closesWithin(written, writerGrace)
+		}
+	}
 }
 
 // A resultPrinter decides what a format prints while the command runs, and what it prints afterwards.

@@ -145,6 +145,21 @@ func TestRunStopsThoughNoOneReads(t *testing.T) {
 	w.awaitGone(t, "it")
 }
 
+func TestRunWritesTheFileThoughNoOneReads(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	w := newWorkplace(t)
+	// One line that is larger than a pipe blocks shellproxy as soon as it is printed.
+	cmd := w.command("run", "--stream", "--file", "result.json", "printf '%02000000d\\n' 0; child await never")
+	out := must(cmd.StdoutPipe())
+	start(t, cmd)
+	must(out.Read(make([]byte, 1)))
+	cmd.Process.Signal(syscall.SIGTERM)
+	cmd.Wait()
+	equal(t, "status", cmd.ProcessState.ExitCode(), 143)
+	contains(t, readFile(t, w.path("result.json")), `"exit_code": 143`, `"stdout": "0000`)
+}
+
 func TestRunLosesNothingToASlowReader(t *testing.T) {
 	unixOnly(t)
 	t.Parallel()

@@ -23,7 +23,7 @@ const (
 	// stdinCloseGrace is how long calls may continue after stdin has closed. Clients wait
 	// for the same time before they send SIGTERM.
 	stdinCloseGrace = 2 * time.Second
-	// writerGrace is how long the client has to read the last replies after we receive a signal.
+	// writerGrace is how long a reader of our output has to take the rest after we receive a signal.
 	writerGrace = time.Second
 	// defaultReadWait is how long a call waits for a job's output if it does not set wait_seconds.
 	defaultReadWait seconds = 10
