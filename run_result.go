@@ -247,7 +247,10 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	case r.JobID != "":
 		what += " of this read only"
 	}
-	res.fileNotes = append(res.fileNotes, "For more, set truncate_bytes. "+what+" is in "+path)
+	if !r.stats[s].binary() { // no limit shows more of binary data
+		what = "For more, set truncate_bytes. " + what
+	}
+	res.fileNotes = append(res.fileNotes, what+" is in "+path)
 	return path
 }
 
