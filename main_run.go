@@ -49,9 +49,11 @@ func (c *commandLine) chooseFormat() (format, error) {
 		return formatStream, nil
 	case c.output == "text":
 		return formatText, nil
-	case c.output == "" && c.OutputMode == modeBrief:
+	case c.output == "json":
+		return formatJSON, nil
+	case c.OutputMode == modeBrief:
 		return formatBrief, nil
-	case c.output == "" && c.OutputMode == modeStream:
+	case c.OutputMode == modeStream:
 		return formatStream, nil
 	}
 	return formatJSON, nil
@@ -134,7 +136,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	toPrint := p.cut(*r)
 	toFile := toPrint
 	if file.path != "" && p.isTextOrStream() {
-		toFile = r.cut(cmp.Or(p.limit, maxJSON))
+		toFile = r.cut(req.maxRead)
 	}
 	if file.path != "" && req.raw { // JSON cannot hold bytes that are not UTF-8
 		toFile.Stdout = decode(toFile.Stdout, runner.oem)
