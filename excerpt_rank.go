@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"math"
 	"slices"
-	"strings"
 )
 
 // This file scores the lines of a text that does not fit, so that the lines that explain a failure
@@ -212,97 +211,6 @@ func (e *excerpter) isDocument() bool {
 	}
 	looksQuoted := quoted*5 > total && quoted > reports
 	return looksQuoted || manualPattern().Match(readSpan(e.text, span{0, longLine}))
-}
-
-// tailStart returns the offset at which the tail of the text begins. Every line in the tail is
-// scored.
-func (e *excerpter) tailStart() int64 {
-	end := readSpan(e.text, span{max(0, e.text.Size()-maxTailBytes), e.text.Size()})
-	start := len(end)
-	for n := 0; n <= maxTailLines && start > 0; n++ {
-		start = max(0, bytes.LastIndexByte(end[:start], '\n'))
-	}
-	if start == 0 && int64(len(end)) == e.text.Size() {
-		return 0
-	}
-	return lineStartNear(e.text, span{e.text.Size() - int64(len(end)-start), e.text.Size()})
-}
-
-// aroundFailures returns the context around each failure in a part of the text, for up to
-// maxRepeats repeats of the same message. incomplete reports whether the search stopped at a limit.
-func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
-	filter := newFailureFilter()
-	repeats := map[uint32]int{}
-	var searched, found, lastEnd int64
-	for offset, chunk := range e.chunks(part) {
-		for from := filter.firstLine(chunk, 0); from < len(chunk); {
-			line, _, _ := bytes.Cut(chunk[from:], []byte{'\n'})
-			start := offset + int64(from)
-			from = filter.firstLine(chunk, from+len(line)+1)
-			searched += int64(max(len(line), minGap/2))
-			if searched > maxClassifiedBytes || found > maxContextBytes {
-				return parts, true
-			}
-			if len(line) == 0 || !classify(e.trimLabel(line)).needsContext() {
-				continue
-			}
-			hash := lineHash(line, nil)
-			repeats[hash]++
-			if repeats[hash] > maxRepeats {
-				continue
-			}
-			end := lineEndNear(e.text, span{start, min(start+contextAfter, part.end)})
-			around := span{max(lastEnd, start-contextBefore), end}
-			if around.start > lastEnd {
-				around.start = lineStartNear(e.text, around)
-			}
-			parts = append(parts, around)
-			found += around.size()
-			lastEnd = max(lastEnd, around.end)
-		}
-	}
-	return parts, false
-}
-
-// A failureFilter finds the lines that may report a failure, much faster than classify can. It
-// searches for a three-byte fragment of each keyword, in either letter case. Each fragment is
-// assigned one bit. That bit is set in filter[b][n] if byte n of the fragment is b.
-type failureFilter [256][3]uint64
-
-// failureFragments lists the fragments, separated by commas. There can be at most 64. No fragment
-// may be part of a common word, because every line that matches must be classified.
-const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,uch,eni, 50,e  ,\n! , ! ," +
-	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
-
-func newFailureFilter() *failureFilter {
-	filter := new(failureFilter)
-	for bit, fragment := range strings.Split(failureFragments, ",") {
-		for column, b := range []byte(fragment) {
-			filter[b][column] |= 1 << bit
-			if isLetter(b) {
-				filter[b^0x20][column] |= 1 << bit
-			}
-		}
-	}
-	return filter
-}
-
-// firstLine returns the offset of the first line in text[from:] that contains a fragment, or
-// len(text) if there is none.
-func (filter *failureFilter) firstLine(text []byte, from int) int {
-	// oneByte has the bit of each fragment whose first byte has just matched.
-	// twoBytes has the bit of each fragment whose first two bytes have just matched.
-	oneByte := filter['\n'][0]
-	var twoBytes uint64
-	for i := from; i < len(text); i++ {
-		columns := &filter[text[i]]
-		if twoBytes&columns[2] != 0 {
-			return from + lastLineStart(text[from:i])
-		}
-		twoBytes = oneByte & columns[1]
-		oneByte = columns[0]
-	}
-	return len(text)
 }
 
 // score reads the lines in parts, and gives each line its own score, before any score spreads.
