@@ -30,6 +30,10 @@ const (
 // shellTable.
 var shellChoices = []string{autoShell, "cmd", "bash", "wsl", "pwsh", "sh"}
 
+// noLimit is the value of truncate_bytes that sets no limit of the caller's own. The output
+// format may still have one.
+const noLimit = 0
+
 // settings holds the options that can come from the settings file, from environment variables, and
 // from flags or tool arguments. Its JSON encoding is the format of the settings file.
 type settings struct {
@@ -38,7 +42,7 @@ type settings struct {
 	StripANSI     bool       `json:"strip_ansi"`
 	OutputMode    outputMode `json:"output_mode"`
 	OutputFile    string     `json:"output_file"`
-	TruncateBytes int        `json:"truncate_bytes"` // 0 means the default limit of the output format
+	TruncateBytes int        `json:"truncate_bytes"` // may be noLimit
 	Wait          seconds    `json:"wait_seconds"`   // 0 means wait forever
 	Writable      []string   `json:"writable"`       // nil means no limit; empty allows only temporary files
 	MaskSecrets   bool       `json:"mask_secrets"`

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -13,15 +12,30 @@ import (
 // marker line stands for each gap. The choice depends only on the text and the options, so the work
 // is limited by counts of bytes and lines, and never by time.
 //
-// excerpt_line.go classifies single lines, and finds the routine lines, such as passing tests and
-// build progress. excerpt_rank.go scores the lines against each other.
+// A brief reply first omits the routine lines: see excerpt_routine.go. If the rest does not fit,
+// the text is ranked: see excerpt_rank.go.
 
-// These are the size limits of a brief reply.
-const (
-	briefWholeSize = 8 << 10  // a text up to this size is shown whole; a failure report is cut to this size
-	briefMaxSize   = 24 << 10 // the largest brief reply; no known client damages a reply of this size
-	briefCutSize   = 16 << 10 // a text that does not fit in briefMaxSize is cut to this size
-)
+// sizes are the size limits of an excerpt, in bytes and including markers. None may be below
+// minExcerpt.
+type sizes struct {
+	whole   int64 // a text up to this size is shown whole
+	most    int64 // a text up to this size without its routine lines is shown with no other gap
+	cut     int64 // any longer text is cut to this size
+	failure int64 // takes the place of most and cut if the text reports the command's own failure
+}
+
+// briefSizes are the default sizes of a brief reply. No known client damages a reply of 24 KiB.
+var briefSizes = sizes{whole: 8 << 10, most: 24 << 10, cut: 16 << 10, failure: 8 << 10}
+
+// oneSize returns the sizes for a limit that takes the place of all four.
+func oneSize(limit int64) sizes {
+	return sizes{whole: limit, most: limit, cut: limit, failure: limit}
+}
+
+// less returns s with n bytes taken from each size.
+func (s sizes) less(n int64) sizes {
+	return sizes{whole: s.whole - n, most: s.most - n, cut: s.cut - n, failure: s.failure - n}
+}
 
 const (
 	// minExcerpt is the smallest limit that leaves room for text beside a gap marker.
@@ -35,8 +49,6 @@ const (
 	shownDuplicates = 3
 	// maxCutShift is how many bytes a cut may move in order to fall between lines.
 	maxCutShift = 1024
-	// scanWindow is how many bytes at each end of a huge text are searched for lines to omit.
-	scanWindow = 4 << 20
 	// chunkSize is how many bytes of a text are read at once.
 	chunkSize = 64 << 10
 )
@@ -52,15 +64,11 @@ const (
 
 // excerptOptions say how to cut a text.
 type excerptOptions struct {
-	// limit is the maximum number of bytes to show, including markers. It must be at minimal
-	// minExcerpt, or 0 to use the size limits of a brief reply.
-	limit  int64
-	ending ending
-	// keepRoutine makes a brief reply keep the routine lines, because the text is data that the
-	// caller asked to read.
-	keepRoutine bool
+	sizes
+	ending      ending
+	omitRoutine bool
 	// printed is the length of the prefix of the text that has already been shown. It must be at
-	// most a third of limit.
+	// most a third of the smallest size.
 	printed int64
 }
 
@@ -69,15 +77,37 @@ type excerpt struct {
 	pieces []span // in order; they always include the beginning and the end of the text
 
 	onlyRoutine     bool // every omitted line is routine
-	omittedFailures int  // the number of distinct failures that did not fit
-	omittedRepeats  int  // the number of repeated warnings and skips that were omitted
-	incomplete      bool // not all of the text was searched for failures
+	omitsFailures   bool // some failures did not fit
+	omittedFailures int  // how many did not fit, or 0 if that is not known for sure
+	omittedRepeats  int  // how many repeated warnings and skips were omitted, or 0 if that is not known
+	incomplete      bool // not all of the text was searched
+}
+
+// workBounds limit the time and the memory that are spent on a huge text.
+type workBounds struct {
+	window          int64 // how many bytes at each end are searched for routine lines and odd lines
+	matchedLines    int   // how many distinct lines are matched against the patterns of routine lines
+	tailBytes       int64 // how many bytes at the end are scored, whatever they contain
+	tailLines       int   // how many lines those may be
+	classifiedBytes int64 // how many bytes of lines with a failure's keyword are classified
+	contextBytes    int64 // how many bytes are scored around the failures before the tail
+}
+
+// usualBounds keep the work on any text to about a second. Tests use lower bounds.
+var usualBounds = workBounds{
+	window:          4 << 20,
+	matchedLines:    40_000,
+	tailBytes:       3 << 19,
+	tailLines:       30_000,
+	classifiedBytes: 24 << 20,
+	contextBytes:    1 << 20,
 }
 
 // An excerpter makes excerpts of one text. It caches its rankings, so that a second cut with a
 // different limit is fast.
 type excerpter struct {
 	text        *io.SectionReader
+	bounds      workBounds
 	labelLength int              // the length of the label that starts each line, which classification ignores
 	markerSize  int64            // the maximum size of one gap marker, in bytes
 	ranked      [failed]*ranking // the cache, indexed by ending; failed shares the entry of interrupted
@@ -94,89 +124,124 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		// The code below parses arbitrary command output. A bug in it must not lose the
 		// command's result, so after a panic, show just the beginning and the end.
 		if recover() != nil {
-			room := cmp.Or(o.limit, briefCutSize) - e.markerSize
+			room := o.cut - e.markerSize
 			shown = excerpt{pieces: e.headAndTail([]span{e.whole()}, room/3, room-room/3), incomplete: true}
 		}
 		cutBetweenCharacters(e.text, shown.pieces)
 	}()
-	if o.limit == 0 && o.keepRoutine {
-		o = excerptOptions{limit: briefMaxSize}
-	}
 	switch {
-	case e.text.Size() <= cmp.Or(o.limit, briefWholeSize):
+	case e.text.Size() <= o.whole:
 		return excerpt{pieces: []span{e.whole()}}
-	case o.limit == 0:
-		return e.cutForBrief(o)
+	case o.omitRoutine:
+		return e.cutWithoutRoutine(o)
 	}
-	return e.cutToLimit(o, nil)
+	return e.choose(o, nil)
 }
 
-// cutForBrief makes the excerpt for a brief reply. It omits routine and duplicate lines, and
-// chooses among the remaining lines only if they do not fit.
-func (e *excerpter) cutForBrief(o excerptOptions) excerpt {
-	o.limit = briefCutSize
-	routine, repeats := e.findRoutine(e.windows(o.limit))
-	duplicates, _ := e.findDuplicatesAndLongLines(e.windows(o.limit))
-	shown := excerpt{pieces: e.without(slices.Concat(routine, duplicates), o), onlyRoutine: true}
+// cutWithoutRoutine omits routine and duplicate lines, and chooses among the remaining lines only
+// if they do not fit.
+func (e *excerpter) cutWithoutRoutine(o excerptOptions) excerpt {
+	windows := e.windows(o.most)
+	routine := e.findRoutine(windows)
+	duplicates, _ := e.findDuplicatesAndLongLines(windows)
+	shown := excerpt{pieces: e.without(slices.Concat(routine.lines, duplicates), o), onlyRoutine: true}
 	size := e.cost(shown.pieces)
-	isLongFailure := size > briefWholeSize && o.ending == failed && e.rank(failed).reportsFailure
-	if isLongFailure {
-		o.limit = briefWholeSize
+	isLongFailure := size > o.failure && o.ending == failed && e.rank(failed).reportsFailure
+	if !isLongFailure {
+		o.failure = o.cut
 	}
-	if size > briefMaxSize || isLongFailure {
-		shown = e.cutToLimit(o, routine)
+	if size > o.most || isLongFailure {
+		shown = e.choose(o, routine.lines)
+		shown.incomplete = shown.incomplete || routine.incomplete
 	}
-	shown.omittedRepeats = countOmitted(repeats, shown.pieces)
+	if !routine.incomplete {
+		shown.omittedRepeats = countOmitted(routine.repeats, shown.pieces)
+	}
 	return shown
 }
 
-// cutToLimit cuts a text that does not fit in o.limit. If there is a failure to explain, it chooses
-// lines by their score. Otherwise it omits the spans in routine, and cuts the rest by position.
-func (e *excerpter) cutToLimit(o excerptOptions, routine []span) excerpt {
+// choose cuts a text that does not fit. If there is a failure to explain, it chooses by rank.
+// Otherwise it omits the spans in routine, and cuts the rest by position.
+func (e *excerpter) choose(o excerptOptions, routine []span) excerpt {
 	ranked := e.rank(o.ending)
+	shown := excerpt{incomplete: ranked.incomplete}
 	if o.ending == noFailure || ranked.isDocument {
-		return excerpt{pieces: e.cutByPosition(o, routine, ranked.best), incomplete: ranked.incomplete}
+		shown.pieces = e.cutByPosition(o, routine, ranked)
+		return shown
 	}
-	pieces := e.addWhileFits(e.firstAndLast(o), ranked.summaryLines, o.limit)
-	pieces = e.addWhileFits(pieces, ranked.firstFailure, min(o.limit, e.cost(pieces)+o.limit/3))
-	pieces = e.addWhileFits(pieces, ranked.best, o.limit)
-	if joined := joinSpans(pieces, minGap); e.cost(joined) <= o.limit {
-		pieces = joined
+	shown.pieces = e.cutByRank(o, ranked, o.failure)
+	if o.failure < o.cut && countOmitted(ranked.unlikeTests, shown.pieces) > 0 {
+		shown.pieces = e.cutByRank(o, ranked, o.cut)
 	}
-	return excerpt{
-		pieces:          pieces,
-		omittedFailures: countOmitted(ranked.failures, pieces),
-		incomplete:      ranked.incomplete,
+	omitted := countOmitted(ranked.starts, shown.pieces)
+	shown.omitsFailures = omitted > 0
+	if ranked.isCountable && !ranked.incomplete {
+		shown.omittedFailures = omitted
 	}
+	return shown
 }
 
-// cutByPosition cuts a text that may be data rather than a log. The lines around failures, which
-// are in failureLines, get up to a quarter of the limit. The beginning of the text gets a third of
-// the remaining room, and the end gets two thirds.
-func (e *excerpter) cutByPosition(o excerptOptions, routine, failureLines []span) []span {
-	windows := e.windows(o.limit)
+// cutByRank cuts a text that explains a failure. Failures that are unlike each other may fill
+// limit, and everything else gets what they leave of o.failure.
+func (e *excerpter) cutByRank(o excerptOptions, ranked *ranking, limit int64) []span {
+	pieces := e.addWhileFits(e.firstAndLast(o), ranked.counts, o.failure/2)
+	pieces = e.addWhileFits(pieces, ranked.groups, limit)
+	pieces = e.addWhileFits(pieces, ranked.rest, min(limit, e.cost(pieces)+o.failure/4))
+	pieces = e.addWhileFits(pieces, ranked.unlike, limit)
+	pieces = e.addWhileFits(pieces, ranked.alike, o.failure*3/4)
+	pieces = e.addWhileFits(pieces, ranked.names, min(o.failure, e.cost(pieces)+o.failure/8))
+	pieces = e.addWhileFits(pieces, ranked.context, o.failure)
+	return e.withoutScraps(pieces, limit)
+}
+
+// withoutScraps drops the pieces that have no letter, such as a lone rule or bracket. It then fills
+// the smallest gaps, as far as limit allows.
+func (e *excerpter) withoutScraps(pieces []span, limit int64) []span {
+	pieces = slices.DeleteFunc(pieces, func(p span) bool {
+		isInner := p.start > 0 && p.end < e.text.Size()
+		return isInner && !hasLetter(readSpan(e.text, p))
+	})
+	tooLarge := sort.Search(minGap, func(gap int) bool { return e.cost(joinSpans(pieces, int64(gap+1))) > limit })
+	return joinSpans(pieces, int64(tooLarge))
+}
+
+// cutByPosition cuts a text that may be data rather than a log. Failures and odd lines get a
+// quarter of the room. The beginning of the text gets a third of the remaining room, and the end
+// gets two thirds.
+func (e *excerpter) cutByPosition(o excerptOptions, routine []span, ranked *ranking) []span {
+	limit := o.cut
+	windows := e.windows(limit)
 	duplicates, long := e.findDuplicatesAndLongLines(windows)
 	omitted := slices.Concat(routine, duplicates, e.complement(windows))
 	// withLineLimit returns the pieces that remain if each long line is shortened to lineSize bytes.
 	withLineLimit := func(lineSize int) []span {
 		return e.without(slices.Concat(omitted, e.middles(long, int64(lineSize))), o)
 	}
-	// First try to omit only the middles of long lines. If that is enough, find the largest line size that fits.
-	if e.cost(withLineLimit(longLine)) <= o.limit {
-		tooLong := sort.Search(int(o.limit), func(extra int) bool {
-			return e.cost(withLineLimit(longLine+extra)) > o.limit
-		})
-		return withLineLimit(longLine + tooLong - 1)
+	// withNotable adds failures and odd lines to pieces, up to a total cost of most.
+	withNotable := func(pieces []span, most int64) []span {
+		for _, lines := range [][]span{ranked.counts, ranked.groups, ranked.odd, ranked.rest, ranked.unlike, ranked.alike, ranked.names, ranked.context} {
+			pieces = e.addWhileFits(pieces, lines, most)
+		}
+		return pieces
 	}
-	// Otherwise take a minimal head and tail, add the failures, and widen the head and tail into the room that is left.
-	kept := withLineLimit(max(int(o.limit)/4, longLine))
-	room := o.limit - e.markerSize
+	// First try to omit only the middles of long lines. If that is enough, find the largest line size that fits.
+	if shortest := withLineLimit(longLine); e.cost(shortest) <= limit {
+		if len(windows) > 1 { // the text between the windows is omitted, and may have a failure
+			shortest = withNotable(shortest, limit)
+		}
+		withLonger := func(extra int) []span { return joinSpans(append(withLineLimit(longLine+extra), shortest...), 0) }
+		tooLong := sort.Search(int(limit), func(extra int) bool { return e.cost(withLonger(extra)) > limit })
+		return withLonger(tooLong - 1)
+	}
+	// Otherwise take a minimal head and tail, add what is notable, and widen the head and tail into the room that is left.
+	kept := withLineLimit(max(int(limit)/4, longLine))
+	room := limit - e.markerSize
 	minimal := e.headAndTail(kept, max(room/4, o.printed), room/2)
-	pieces := e.addWhileFits(minimal, failureLines, min(o.limit, e.cost(minimal)+o.limit/4))
+	pieces := withNotable(minimal, min(limit, e.cost(minimal)+limit/4))
 	room -= e.cost(pieces) - e.cost(minimal)
 	head := max(room/3, o.printed)
 	wider := joinSpans(append(e.headAndTail(kept, head, room-head), pieces...), e.markerSize)
-	if e.cost(wider) <= o.limit {
+	if e.cost(wider) <= limit {
 		return wider
 	}
 	return pieces
@@ -187,10 +252,10 @@ func (e *excerpter) whole() span {
 	return span{0, e.text.Size()}
 }
 
-// windows returns the parts of the text that are searched for lines to omit: the whole text, or
-// both ends of a huge text.
+// windows returns the parts of the text that are searched for routine lines and odd lines: the
+// whole text, or both ends of a huge text.
 func (e *excerpter) windows(limit int64) []span {
-	size := max(limit, scanWindow)
+	size := max(limit, e.bounds.window)
 	if e.text.Size() <= 2*size {
 		return []span{e.whole()}
 	}
@@ -227,7 +292,7 @@ func (e *excerpter) without(omitted []span, o excerptOptions) []span {
 // firstAndLast returns the two pieces that every excerpt has: the text through its first non-blank
 // line, and the last line. Either piece is shortened if it is too long.
 func (e *excerpter) firstAndLast(o excerptOptions) []span {
-	room := o.limit - e.markerSize
+	room := o.failure - e.markerSize
 	start := readSpan(e.text, span{0, min(longLine, room/3)})
 	blanks := max(0, indentOf(start))
 	firstLine, _, _ := bytes.Cut(start[blanks:], []byte{'\n'})

@@ -102,8 +102,13 @@ func symbolClass(before, rest []byte) lineClass {
 		// Test runners number their failures, as in "  2) adds".
 		isNumbered := rest[0] == ')' && len(before) > 0 && isDigit(before[len(before)-1]) &&
 			len(bytes.TrimLeft(before, " 0123456789")) == 0
-		if isNumbered && startsWith(rest, ") ") || len(before) == 0 && startsWith(rest, "! ") {
+		switch {
+		case isNumbered && startsWith(rest, ") "), len(before) == 0 && startsWith(rest, "! "):
 			return failureLine
+		case startsWith(rest, "[-] ") && isBlank(before):
+			return failureLine
+		case startsWith(rest, "[+] ") && isBlank(before):
+			return passLine
 		}
 		return plainLine
 	}
@@ -227,8 +232,8 @@ func (w word) failureClass() lineClass {
 	isLowerCase := w.text[0] >= 'a'
 	// An indented line such as "error handling" is the title of a group of tests.
 	isTitle := isLowerCase && len(w.before) > 0 && isBlank(w.before) || endsWith(w.before, "## ")
-	opensLine := w.isFirst && !isTitle
-	isLevel := endsWith(w.before, "level=", `level":"`) // the level field in a structured log
+	opensLine := w.isFirst && !isTitle && !startsWith(w.after, `":`)
+	isLevel := endsWith(w.before, "level=", `level":"`, `level": "`, `severity":"`, `severity": "`) // in a structured log
 	followsLocation := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
 	followsBracket := string(w.text) == "Error" && endsWith(w.before, "] ") // as in "make: *** [all] Error 1"
 	if opensLine || isLevel || followsLocation || followsBracket || w.isLabel() {
@@ -257,8 +262,9 @@ func (w word) typeNameClass() lineClass {
 		return plainLine
 	}
 	isReported := startsWith(w.after, ":") || isBlank(w.after) || startsWith(w.after, ")") && isBlank(w.after[1:])
+	onlyGivesPlace := isBlank(w.after) && endsWith(w.before, ": ") && isDigit(w.before[max(0, len(w.before)-3)])
 	switch {
-	case endsWith(w.text, "Error", "Exception") && isReported:
+	case endsWith(w.text, "Error", "Exception", "Failure") && isReported && !onlyGivesPlace: // as "a.py:3: KeyError" does
 		return failureLine
 	case endsWith(w.text, "Error", "Exception"):
 		return hintLine
@@ -278,9 +284,10 @@ func (w word) isLabel() bool {
 }
 
 // isEmphatic reports whether the word is written in a way that tools use for failures and prose
-// does not, as in "FAIL" and "error:".
+// does not, as in "FAIL", "error:" and "KeyError".
 func (w word) isEmphatic() bool {
-	return w.text[len(w.text)-1] < 'a' || w.isLabel() && endsWith(w.text, "rror", "xception")
+	isType := endsWith(w.text[1:], "Error", "Exception", "Failure")
+	return w.text[len(w.text)-1] < 'a' || isType || w.isLabel() && endsWith(w.text, "rror", "xception")
 }
 
 // isPartOfName reports whether the word belongs to a path, a flag or an identifier, as in error.c,
@@ -327,15 +334,16 @@ func isFrame(line []byte, info lineInfo) bool {
 		return info.hasLocation || bytes.ContainsAny(text, "(/")
 	}
 	isNumbered := len(text) > 1 && text[0] == '#' && isDigit(text[1])
-	return isNumbered || info.hasLocation && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
+	isCall := info.hasLocation && endsWith(text, ")\n") && !bytes.Contains(text, []byte{' '}) // Cart.add(Cart.java:9)
+	return isNumbered || isCall || info.hasLocation && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
 }
 
 // libraryMarkers are parts of the paths and package names in which installed libraries usually are.
 var libraryMarkers = []string{
 	"/usr/lib", "/usr/local/lib", "/usr/local/go/", "/usr/include/",
-	"-packages", "/lib/python", `\Lib\`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
+	"-packages", "/lib/python", `\Lib\`, `File "<`, "<frozen ", "node_modules", "node:", "/gems/", "/vendor/", "/pkg/mod/",
 	"/rustc/", "/.cargo/", "/sysdeps/", ".so.", ".so+", ".so)",
-	"at java", "at jdk.", "at sun.", "junit.", "org.gradle.",
+	"at java", "java.base/", "at jdk.", "at sun.", "junit.", "org.gradle.",
 	"org.springframework.", "org.apache.maven.", "com.google.", "at System.", "at Microsoft.",
 }
 

@@ -8,9 +8,10 @@ import (
 	"slices"
 )
 
-// This file scores the lines of a text that does not fit, so that the lines that explain a failure
-// are shown first. Each line gets a score for its own words. Scores then spread to the neighbouring
-// lines, so that a failure is shown with its context. The method rank lists the steps.
+// This file ranks the lines of a text that does not fit. Whole failures come first: see
+// excerpt_block.go. The room that they leave goes to context, which is chosen by score. Each line
+// gets a score for its own words, and scores then spread to the neighbouring lines. That also finds
+// a cause that has no keyword. The method rank lists the steps.
 //
 // A line is called noise if it is unlikely to explain anything: a pass, a skip, a repeated warning,
 // the continuation of a long line, or a line whose words are nearly all common in the text.
@@ -22,11 +23,9 @@ const (
 	hintScore     = 0.25
 	locationScore = 0.25 // added if the line names a location in a file
 	newWordScore  = 0.06 // added if the line's words are new to the text
-	outlierScore  = 0.9  // for the most unusual line in a list of similar lines
+	oddScore      = 0.9  // for the oddest line in a uniform list
 	endScore      = 0.7  // for the last line of the text or of a step, where tools print a summary
 
-	// priorityScore is the base score of each distinct failure. Every line of context scores lower.
-	priorityScore = 2
 	// minScore is the score below which a line is omitted even if there is room.
 	minScore = 0.05
 )
@@ -40,41 +39,19 @@ const (
 	decayUpFromEnd = 0.93 // upwards from the end, through a summary
 	decayNoise     = 0.7  // into noise, in either direction
 	decayOverNoise = 0.6  // upwards from the end, across a whole run of noise
-	decayLibrary   = 0.8  // from one library frame to the next
 )
 
 // In some lines only a fraction of a score counts.
 const (
-	hintFraction    = 0.4 // the fraction of its score that a hint or a plain line spreads
-	noiseFraction   = 0.5 // the fraction of a neighbour's score that noise receives
-	libraryFraction = 0.2 // the smallest fraction of its score that a library frame keeps
+	hintFraction  = 0.4 // the fraction of its score that a hint or a plain line spreads
+	noiseFraction = 0.5 // the fraction of a neighbour's score that noise receives
 )
 
 const (
 	// A word is common after commonCount uses. A line is noise if nearly all its words are common.
 	commonCount = 20
-	// A line can be an outlier only among at least minUniform similar lines. At most maxOutliers
-	// outliers are promoted.
-	minUniform  = 16
-	maxOutliers = 5
-	// maxLocationDistance is how many lines away from a failure its location may be.
-	maxLocationDistance = 3
-	// maxValueDistance is how many lines below a failure its expected and actual values may be.
-	maxValueDistance = 10
 	// maxSummaryDistance is how many lines at the end are searched for a count of results.
 	maxSummaryDistance = 12
-)
-
-// These constants limit the time and the memory spent on a huge text. Only two parts of the text
-// are scored: its tail, and the context around each distinct failure before the tail.
-const (
-	maxTailBytes    = 3 << 19 // bytes in the tail
-	maxTailLines    = 30_000  // lines in the tail
-	maxContextBytes = 1 << 20 // bytes of context for all failures together
-	contextBefore   = 2 << 10 // bytes of context before one failure
-	contextAfter    = 6 << 10 // bytes of context after one failure
-	// maxClassifiedBytes is how many bytes of lines are classified in the search for failures.
-	maxClassifiedBytes = 24 << 20
 )
 
 // timestampBytes are the bytes that can appear in a timestamp at the start of a line.
@@ -82,10 +59,10 @@ const timestampBytes = "[]0123456789:.,/-TZ"
 
 // A ranking lists the lines of a text that are candidates for an excerpt.
 type ranking struct {
-	summaryLines []span // lines near the end that count results, such as "3 failed"
-	firstFailure []span // the first failure and its context, the highest score first
-	best         []span // all lines with at least minScore, the highest score first
-	failures     []span // each distinct failure, once for each of its locations
+	counts []span // the closing count of results, such as "3 failed"
+	failureOrder
+	odd     []span // the odd lines in a uniform list, the oddest first
+	context []span // all lines with at least minScore, the highest score first
 
 	reportsFailure bool // the text has a failure, and is not a document
 	isDocument     bool // the text is source code, a diff or a manual page, and is best cut by position
@@ -97,10 +74,10 @@ type ranking struct {
 type scoredLine struct {
 	span
 	lineInfo
-	hash      uint32    // lineHash mixed with the class; equal for repeats of the same message
-	exactHash uint32    // a hash of all its bytes after any timestamp
-	features  [3]uint32 // see featuresOf
-	indent    int       // -1 if it is blank
+	hash      uint32 // lineHash mixed with the class; equal for repeats of the same message
+	exactHash uint32 // a hash of all its bytes after any timestamp
+	role      lineRole
+	indent    int // -1 if it is blank
 
 	score       float32
 	spreadScore float32 // the score that the line spreads to its neighbours
@@ -110,8 +87,8 @@ type scoredLine struct {
 	isDistinct bool // no earlier line has its hash
 	isFrame    bool // it is a frame of a stack trace
 	inLibrary  bool // its frame or location is outside the project's own files
+	opensPass  bool // it starts with PASS, so the lines that are indented under it report no failure
 	isSource   bool // it is source code
-	isValue    bool // it may give an expected or an actual value
 	isCount    bool // it counts results, as in "3 passed"
 	isExit     bool // it gives an exit code other than 0
 }
@@ -119,18 +96,15 @@ type scoredLine struct {
 // scoredLines are the lines of some parts of a text, in order.
 type scoredLines []scoredLine
 
-// rank scores the lines of the text, and caches the result. If the command did not fail, only
-// failures and the lines around them get a score.
+// rank ranks the lines of the text, and caches the result. If the command did not fail, only
+// definite failures and the lines around them count.
 func (e *excerpter) rank(how ending) *ranking {
 	how = min(how, interrupted) // failed is ranked the same as interrupted
 	if e.ranked[how] != nil {
 		return e.ranked[how]
 	}
-	r := &ranking{isDocument: e.isDocument()}
+	r := &ranking{}
 	e.ranked[how] = r
-	if r.isDocument && how == noFailure {
-		return r
-	}
 	searched := e.whole()
 	if how != noFailure {
 		searched.end = e.tailStart()
@@ -138,29 +112,35 @@ func (e *excerpter) rank(how ending) *ranking {
 	var parts []span
 	parts, r.incomplete = e.aroundFailures(searched)
 	lines := e.score(joinSpans(append(parts, span{searched.end, e.text.Size()}), 0))
-	if len(lines) == 0 {
+	var failures []span
+	for _, line := range lines {
+		if line.isDefiniteFailure() {
+			failures = append(failures, line.span)
+		}
+	}
+	isDocument := e.isDocument()
+	r.reportsFailure = len(failures) > 0 && !isDocument
+	if isDocument && (how == noFailure || len(failures) == 0) {
+		r.isDocument = true
+		if len(failures) == 1 { // a text's only error is shown, whatever surrounds it
+			r.groups = failures
+		}
 		return r
 	}
+	if how != noFailure || r.reportsFailure {
+		r.counts = lines.closingCount()
+	}
+	r.odd = e.findOddLines(e.windows(0))
 	if how == noFailure {
 		lines.keepOnlyFailures()
 		lines.spread()
 	} else {
-		lines.promoteOutliers()
+		lines.promote(r.odd)
 		lines.spread()
 		lines.spreadFromEnd()
 	}
-	lines.demoteLibraryFrames()
-	r.firstFailure = lines.firstFailure()
-	r.failures = lines.promoteFailures()
-	hasFailure := slices.ContainsFunc(lines, scoredLine.isDefiniteFailure)
-	r.reportsFailure = hasFailure && !r.isDocument
-	r.isDocument = r.isDocument && !hasFailure
-	for _, line := range lines[max(0, len(lines)-maxSummaryDistance):] {
-		if line.isCount {
-			r.summaryLines = append(r.summaryLines, line.span)
-		}
-	}
-	r.best = lines.byScore()
+	r.failureOrder = e.orderFailures(findBlocks(lines), lines)
+	r.context = lines.byScore()
 	return r
 }
 
@@ -205,52 +185,50 @@ func (e *excerpter) isDocument() bool {
 		switch {
 		case inReport && !inHunk:
 			reports++
+		case startsWith(line, `{"`): // a record in a structured log
 		case inHunk, isSource(line), quotedPattern().Match(line):
 			quoted++
 		}
 	}
-	looksQuoted := quoted*5 > total && quoted > reports
+	looksQuoted := quoted*5 > total && quoted > reports && !e.endsInFailure()
 	return looksQuoted || manualPattern().Match(readSpan(e.text, span{0, longLine}))
 }
 
 // score reads the lines in parts, and gives each line its own score, before any score spreads.
 func (e *excerpter) score(parts []span) (lines scoredLines) {
-	wordCounts := make([]uint16, 1<<17) // indexed by the top bits of a word's hash, so that the size is fixed
-	totals := map[uint32]int{}
+	counts := new(wordCounts)
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
 		if startsLine {
 			text = e.trimLabel(text)
 		}
-		line := scoredLine{span: s, lineInfo: classify(text), indent: indentOf(text), startsLine: startsLine}
+		line := scoredLine{span: s, lineInfo: classifyExactly(text), indent: indentOf(text), startsLine: startsLine}
 		line.exactHash = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
-		line.features = featuresOf(text)
 		line.isFrame = isFrame(text, line.lineInfo)
 		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
 		line.isSource = isSource(text)
-		line.isValue = line.indent > 0 && (line.class == hintLine || startsWith(text[line.indent:], "+ ", "- "))
+		line.opensPass = startsWith(text, "PASS ", " PASS ", "--- PASS")
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
-		line.scoreWords(text, wordCounts)
+		line.role = roleOf(text, &line)
+		line.scoreWords(text, counts)
 		lines = append(lines, line)
-		totals[line.hash]++
 		startsLine = endsWith(text, "\n")
 	}
-	lines.demoteRepeats(totals)
+	lines.demoteRepeats()
 	return lines
 }
 
 // scoreWords sets the line's hash and score, and adds its words to counts.
-func (l *scoredLine) scoreWords(text []byte, counts []uint16) {
+func (l *scoredLine) scoreWords(text []byte, counts *wordCounts) {
 	var words, common, novelty float32
 	l.hash = lineHash(text, func(word uint32) {
-		count := &counts[word>>15]
-		*count = min(*count+1, math.MaxUint16-1)
-		if *count > commonCount {
+		count := counts.add(word)
+		if count > commonCount {
 			common++
 		}
 		words++
-		novelty += 1 / float32(math.Cbrt(float64(*count)))
+		novelty += 1 / float32(math.Cbrt(float64(count)))
 	})
 	l.hash = mixHash(l.hash, uint32(l.class))
 	novelty /= max(words, 1)
@@ -267,29 +245,15 @@ func (l *scoredLine) scoreWords(text []byte, counts []uint16) {
 	l.score = l.score*(1+novelty)/2 + newWordScore*novelty
 }
 
-// featuresOf returns hashes of three features that the lines of a list tend to share, in any
-// language: the first plain word, the last field, and the pattern of words, numbers and paths.
-func featuresOf(line []byte) (features [3]uint32) {
-	const firstWord, lastField, pattern = 0, 1, 2
-	var previous uint32
-	for field := range bytes.FieldsSeq(line) {
-		hash := lineHash(field, nil)
-		kind := uint32('w')
-		switch {
-		case hash == 0:
-			kind = '0'
-		case bytes.ContainsAny(field, `/\.`):
-			kind = '/'
-		case features[firstWord] == 0:
-			features[firstWord] = hash
-		}
-		features[lastField] = hash
-		if kind != previous {
-			features[pattern] = mixHash(features[pattern], kind)
-		}
-		previous = kind
-	}
-	return features
+// endsInFailure reports whether one of the last few lines certainly reports a failure.
+func (e *excerpter) endsInFailure() bool {
+	const lastLines = 3
+	end := readSpan(e.text, span{max(0, e.text.Size()-maxCutShift), e.text.Size()})
+	lines := slices.Collect(bytes.Lines(end))
+	return slices.ContainsFunc(lines[max(1, len(lines)-lastLines):], func(line []byte) bool {
+		line = e.trimLabel(line)
+		return isLetter(line[0]) && classify(line).class == failureLine
+	})
 }
 
 // follows reports whether line i comes directly after line i-1 in the text.
@@ -297,31 +261,22 @@ func (lines scoredLines) follows(i int) bool {
 	return i > 0 && i < len(lines) && lines[i-1].end == lines[i].start
 }
 
-// inStack reports whether line i is part of a stack trace: either a frame, or a line directly
-// before a frame, such as a function's name.
-func (lines scoredLines) inStack(i int) bool {
-	return lines[i].isFrame || lines.follows(i+1) && lines[i+1].isFrame
-}
-
 // demoteRepeats lowers the score of lines that repeat an earlier message, so that the room goes to
 // distinct failures and not to a failure that recurs. It also makes the final decision on which
-// lines are noise. totals holds the number of lines with each hash.
-func (lines scoredLines) demoteRepeats(totals map[uint32]int) {
+// lines are noise.
+func (lines scoredLines) demoteRepeats() {
 	seen := map[uint32]int{}
 	for i := range lines {
 		line := &lines[i]
 		seen[line.hash]++
 		nth := seen[line.hash]
 		line.isDistinct = nth == 1
-		if nth > 1 && nth == totals[line.hash] {
-			nth = 2 // favour the last repeat, because it shows the latest state
-		}
 		line.score /= float32(math.Sqrt(float64(nth)))
 		switch {
 		case line.class == passLine, line.class == skipLine, line.class == warningLine:
 			line.isNoise = line.class != warningLine || !line.isDistinct
 			line.score = 0
-		case line.needsContext(), line.isValue, line.indent < 0, lines.inStack(i):
+		case line.needsContext(), line.role == valueRole && line.indent > 0, line.indent < 0, line.isFrame:
 			line.isNoise = false
 		case line.isNoise, !line.startsLine: // a long line must not crowd out others
 			line.isNoise = true
@@ -347,55 +302,54 @@ func (lines scoredLines) keepOnlyFailures() {
 	}
 }
 
-// promoteOutliers raises the score of lines that may be the cause of a failure although they have
-// no keyword. An outlier is a line in which a feature has a rare value, among many lines in which
-// that feature has a common value.
-func (lines scoredLines) promoteOutliers() {
-	similarNearby := make([]int, len(lines)) // for each rare line, a weighted count of the common lines around it
-	for feature := range lines[0].features {
-		counts := map[uint32]int{}
-		for _, line := range lines {
-			counts[line.features[feature]]++
-		}
-		isCommon := func(i int) bool { return counts[lines[i].features[feature]] > minRoutineLines }
-		before := 0
-		for i := 0; i < len(lines); {
-			start := i
-			for i < len(lines) && !isCommon(i) {
-				i++
-			}
-			end := i
-			for i < len(lines) && isCommon(i) {
-				i++
-			}
-			after := i - end
-			// Up to three adjacent rare lines count as outliers together, such as a message and its hint.
-			for rare := start; rare < end && end-start <= 3 && before > 0; rare++ {
-				similarNearby[rare] = max(similarNearby[rare], min(before+after, 4*min(before, after)+minUniform))
-			}
-			before = after
+// promote raises the scores of the odd lines, which may be the cause of a failure.
+func (lines scoredLines) promote(odd []span) {
+	for rank, s := range odd {
+		i, found := slices.BinarySearchFunc(lines, s, func(l scoredLine, s span) int { return cmp.Compare(l.start, s.start) })
+		if found && lines[i].class < passLine {
+			lines[i].score = max(lines[i].score, oddScore/float32(rank+1))
+			lines[i].isNoise = false
 		}
 	}
-	var outliers []int
-	for i, line := range lines {
-		isEligible := line.isDistinct && line.indent >= 0 && line.class < passLine && line.startsLine
-		if isEligible && similarNearby[i] >= minUniform {
-			outliers = append(outliers, i)
+}
+
+// ignore sets the scores of lines to 0.
+func (lines scoredLines) ignore() {
+	for i := range lines {
+		lines[i].score = 0
+	}
+}
+
+// closingCount returns the last few counts of failures, and the other counts that are near the last
+// of them or near the end of the text. Some tools list the failures after counting them.
+func (lines scoredLines) closingCount() (counts []span) {
+	const maxFailureCounts = 4
+	addBefore := func(end int) {
+		for _, line := range slices.Backward(lines[max(0, end-maxSummaryDistance):end]) {
+			if line.isCount {
+				counts = append(counts, line.span)
+			}
 		}
 	}
-	strength := func(i int) float64 { return math.Sqrt(float64(similarNearby[i])) * float64(lines[i].score) }
-	slices.SortStableFunc(outliers, func(a, b int) int { return cmp.Compare(strength(b), strength(a)) })
-	for rank, i := range outliers[:min(len(outliers), maxOutliers)] {
-		lines[i].score = max(lines[i].score, outlierScore/float32(rank+1))
-		lines[i].isNoise = false
+	addBefore(len(lines))
+	found := 0
+	for i := len(lines) - 1; i >= 0 && found < maxFailureCounts; i-- {
+		line := lines[i]
+		if line.role == boundaryRole && (line.class == mentionLine || line.class == failureLine) {
+			if found == 0 {
+				addBefore(i)
+			}
+			counts = append(counts, line.span)
+			found++
+		}
 	}
+	return counts
 }
 
 // spread carries scores down through the lines and then up, with a decay at each line. Each line
 // keeps the highest score that reaches it.
 func (lines scoredLines) spread() {
 	var carried float32
-	lastFailure := -maxValueDistance - 1
 	for i := range lines {
 		line := &lines[i]
 		// Later lines count up to twice as much, because a command stops soon after the cause of its failure.
@@ -410,18 +364,13 @@ func (lines scoredLines) spread() {
 		case line.isFrame, !line.startsLine:
 		case line.isNoise:
 			carried *= decayNoise
-		case line.indent != 0 && !line.isSource, line.hasLocation, line.class == hintLine, lines.inStack(i):
+		case line.indent != 0 && !line.isSource, line.hasLocation, line.class == hintLine:
 			carried *= decayInBlock
 		default:
 			carried *= decayDown
 		}
 		carried = max(carried, line.spreadScore)
 		line.receive(carried)
-		if line.class == failureLine {
-			lastFailure = i
-		} else if line.isValue && i-lastFailure <= maxValueDistance {
-			line.receive(lines[lastFailure].score)
-		}
 	}
 	for i := len(lines) - 1; i >= 0; i-- {
 		line := &lines[i]
@@ -431,7 +380,7 @@ func (lines scoredLines) spread() {
 		case line.inLibrary, !line.startsLine:
 		case line.isNoise:
 			carried *= decayNoise
-		case lines.inStack(i):
+		case line.isFrame:
 			carried *= decayInBlock
 		default:
 			carried *= decayUp
@@ -473,89 +422,4 @@ func (lines scoredLines) spreadFromEnd() {
 			carried = 0
 		}
 	}
-}
-
-// demoteLibraryFrames lowers the scores in a run of library frames, more for each further frame.
-func (lines scoredLines) demoteLibraryFrames() {
-	const linesPerFrame = 3 // the location, the source line and a row of carets
-	fraction := float32(1)
-	lastFrame := -linesPerFrame
-	for i, line := range lines {
-		switch {
-		case line.inLibrary:
-			fraction = max(fraction*decayLibrary, libraryFraction)
-			lastFrame = i
-		case line.isFrame, line.hasLocation, line.class == failureLine, i-lastFrame >= linesPerFrame:
-			fraction = 1
-		}
-		lines[i].score *= fraction
-	}
-}
-
-// firstFailure returns the first definite failure and the lines around it, the highest score first.
-// It returns nil if there is no such failure.
-func (lines scoredLines) firstFailure() []span {
-	const linesBefore, linesAfter = 8, 100
-	first := slices.IndexFunc(lines, scoredLine.isDefiniteFailure)
-	if first < 0 {
-		return nil
-	}
-	block := slices.Clone(lines[max(0, first-linesBefore):min(len(lines), first+linesAfter)])
-	for i := range block {
-		block[i].score = 0
-	}
-	block[min(first, linesBefore)].score = mentionScore
-	block.spread()
-	block.demoteLibraryFrames()
-	return block.byScore()
-}
-
-// promoteFailures raises each distinct failure above all context, together with its heading and the
-// line that names its location. It returns the distinct failures. The same message at another
-// location is a distinct failure, but only the first maxRepeats locations of a message are
-// promoted.
-func (lines scoredLines) promoteFailures() (failures []span) {
-	seen := map[uint32]bool{}
-	locations := map[uint32]int{}
-	heading := 0 // the last line that is not indented
-	for i, line := range lines {
-		if line.indent == 0 || !lines.follows(i) {
-			heading = i
-		}
-		if line.class != failureLine {
-			continue
-		}
-		group := [...]int{i, lines.locationOf(i), heading}
-		var identity uint32
-		for _, member := range group {
-			identity = mixHash(identity, lines[member].exactHash)
-		}
-		if seen[identity] {
-			continue
-		}
-		seen[identity] = true
-		failures = append(failures, line.span)
-		locations[line.hash]++
-		if locations[line.hash] > maxRepeats {
-			continue
-		}
-		for _, member := range group {
-			lines[member].score = max(lines[member].score, priorityScore+min(line.spreadScore, 1))
-		}
-	}
-	return failures
-}
-
-// locationOf returns the index of the nearest line that names a location for line i, outside any
-// library. It returns i if line i has its own location, or if there is no such line.
-func (lines scoredLines) locationOf(i int) int {
-	for distance := 1; distance <= maxLocationDistance && !lines[i].hasLocation; distance++ {
-		for _, near := range [2]int{i + distance, i - distance} {
-			exists := near >= 0 && near < len(lines)
-			if exists && lines[near].hasLocation && lines[near].class < passLine && !lines[near].inLibrary {
-				return near
-			}
-		}
-	}
-	return i
 }

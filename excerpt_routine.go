@@ -11,28 +11,30 @@ import (
 var (
 	// passPattern matches a line that reports a passing test. If the line ends with the test's
 	// name, the match stops before the name.
-	passPattern = lazyPattern(
-		`^\s*(--- PASS: |[✓✔√] |ok \d+ |PASS: |\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
-		`^\S+::.* PASSED( +\[ *\d+%\])?$|^(\S+ )?\.+ +\[ *\d+%\]$|^test.* \.\.\. ok$`,
-		`^ *\d+/\d+ Test +#\d+: \S+ \.+ +Passed |^ +test\S+:\s+\.: \([\d.]+\)$`,
+	passPattern = lazyPrefixPattern(
+		`\s*(--- PASS: |[✓✔√] |\[\+\] .* [\d.]+m?s\b|ok \d+ |PASS(: \D| \[)|\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
+		`\S+::.* PASSED( +\[ *\d+%\])?$|(\S+ )?\.+ +\[ *\d+%\]$|test.* \.\.\. ok$`,
+		` *\d+/\d+ Test +#\d+: \S+ \.+ +Passed | +test\S+:\s+\.: \([\d.]+\)$`,
+		`\S+:\d+:\w+:PASS$|\S+#test.* = [\d.]+ s = \.$|\S+ > .* PASSED$|Test Case '.*' passed `,
 	)
+	// announcementPattern matches a line that only says that a test is starting.
+	announcementPattern = lazyPattern(`^\s*(=== (RUN|PAUSE|CONT|NAME) |\[ RUN +\] |# Subtest: |Start +\d+: )`)
 	// progressPattern matches the start of a line that announces a step of a build or an install.
-	progressPattern = lazyPattern(
-		`^(\s|\[INFO\] |#\d+ |go: |=+> |-- |\[ *\d+(%|/\d+)\] )*(`+
+	progressPattern = lazyPrefixPattern(
+		`(\s|\[INFO\] |#\d+ |go: |=+> |-- |\[ *\d+(%|/\d+)\] )*(`+
 			`(?i:compil|build|link|check|generat|download|fetch|resolv|collect|select|prepar|unpack|extract|inflat|`+
 			`(un)?install|process|copy|creat|remov|list)ing:? |Setting up |Downloaded |Built target |正在)`,
-		`^\[ *\d+(%|/\d+)\] |^Get:\d+ |^Requirement already satisfied`,
+		`\[ *\d+(%|/\d+)\] |Get:\d+ |Requirement already satisfied`,
 	)
 	// echoPattern matches lines in which a number is never a result: a command that a build has
-	// echoed, a file that was downloaded, copied or removed, and a line that only announces a test
-	// or gives its duration.
-	echoPattern = lazyPattern(
-		`^(libtool: (compile|link|install)|\S*sh \S*libtool |`+
+	// echoed, a file that was downloaded, copied or removed, and a line that only gives a test's
+	// duration.
+	echoPattern = lazyPrefixPattern(
+		`(libtool: (compile|link|install)|\S*sh \S*libtool |`+
 			`(\S*[/-])?(gcc|g\+\+|cc|c\+\+|clang\S*) +-|mv -f |depbase=)`,
-		`^ +[A-Z]{2,6} +\S+\.\w*[oa]$|^make\[\d+\]: (Entering|Leaving|Nothing)|^npm http (cache|fetch \w+ [23])`,
-		`^\s*(=== (RUN|PAUSE|CONT|NAME) |\[ RUN +\] |# Subtest: |Start +\d+: )`,
-		`^(removed( directory)?|已删除(目录)?) '.*'$|^'.*' -> '.*'$|^TSFILE: `,
-		`^ +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
+		` +[A-Z]{2,6} +\S+\.\w*[oa]$|make\[\d+\]: (Entering|Leaving|Nothing)|npm http (cache|fetch \w+ [23])`,
+		`(removed( directory)?|已删除(目录)?) '.*'$|'.*' -> '.*'$|TSFILE: `,
+		` +(---|\.\.\.|type: 'test'|duration_ms: [\d.]+)$`,
 	)
 	// namedNumberPattern matches a number with a name, which may be a result even in the line of a
 	// passing test: loss=0.31, "size: 12" or "(12 tests)".
@@ -49,12 +51,8 @@ const (
 	// minRoutineLines is how many lines of one kind a text must have for them to be routine.
 	minRoutineLines = 8
 	// maxRepeats is how many times the same warning or skip is shown. It also limits the number of
-	// locations at which the same failure gets priority.
+	// places at which a compiler's message is shown.
 	maxRepeats = 20
-	// maxMatchedLines and maxRoutineLines limit the work on a huge text: how many distinct lines
-	// are matched against the patterns, and how many routine lines are recorded.
-	maxMatchedLines = 40_000
-	maxRoutineLines = 200_000
 )
 
 // A routineInfo describes a line for findRoutine. The line is routine if the text has many lines of
@@ -65,9 +63,26 @@ type routineInfo struct {
 	class    lineClass
 }
 
+// classifyExactly is like classify, but it also knows that the words in the name of a passing or
+// a starting test report nothing. It is too slow for every line of a huge text.
+func classifyExactly(line []byte) lineInfo {
+	info := classify(line)
+	if info.class == plainLine || info.class == passLine || info.class == skipLine {
+		return info
+	}
+	line = bytes.TrimRight(line, " \r\n")
+	switch {
+	case passPattern().Match(line):
+		info.class = passLine
+	case announcementPattern().Match(line):
+		info.class = plainLine
+	}
+	return info
+}
+
 // routineInfoOf returns the routineInfo of a line.
 func routineInfoOf(line []byte) routineInfo {
-	found := routineInfo{class: classify(line).class}
+	found := routineInfo{class: classifyExactly(line).class}
 	line = bytes.TrimRight(line, " \r\n")
 	switch found.class {
 	case hintLine, mentionLine, minorFailureLine, failureLine:
@@ -81,7 +96,7 @@ func routineInfoOf(line []byte) routineInfo {
 	const echo, pass, progress = 1, 2, 3 // kinds, or seeds for their hashes
 	prefix := passPattern().Find(line)
 	switch {
-	case echoPattern().Match(line):
+	case announcementPattern().Match(line), echoPattern().Match(line):
 		return routineInfo{kind: echo}
 	case prefix != nil:
 		found = routineInfo{kind: pass, class: passLine}
@@ -106,59 +121,109 @@ func isName(field []byte) bool {
 	return !isLetter(field[0]) || len(bytes.TrimLeft(bytes.TrimRight(field[1:], ".,:"), lowerLetters)) > 0
 }
 
-// findRoutine returns the routine lines in parts. repeats holds the first line of each repeated
-// warning or skip that is included in routine.
-func (e *excerpter) findRoutine(parts []span) (routine, repeats []span) {
-	type candidate struct {
-		span
-		routineInfo
+// routineLines is the result of findRoutine.
+type routineLines struct {
+	lines      []span // runs of routine lines
+	repeats    []span // the first line of each repeated warning or skip in lines
+	incomplete bool   // a bound kept some lines from being examined
+}
+
+// A routineCensus counts the lines of each kind in a text.
+type routineCensus struct {
+	cache      map[uint32]routineInfo // keyed by shapeHash, because matching the patterns is slow
+	counts     map[routineInfo]int    // the number of lines with each kind and last word
+	totals     map[uint32]int         // the number of lines of each kind
+	maxCounts  map[uint32]int         // for each kind, the count of its most frequent last word
+	incomplete bool                   // some lines are not in cache
+}
+
+// takeCensus counts the lines in parts.
+func (e *excerpter) takeCensus(parts []span) routineCensus {
+	c := routineCensus{
+		cache:     map[uint32]routineInfo{},
+		counts:    map[routineInfo]int{},
+		totals:    map[uint32]int{},
+		maxCounts: map[uint32]int{},
 	}
-	var candidates []candidate
-	cache := map[uint32]routineInfo{} // keyed by shapeHash, because matching the patterns is slow
-	counts := map[routineInfo]int{}   // the number of lines with each kind and last word
-	totals := map[uint32]int{}        // the number of lines of each kind
-	maxCounts := map[uint32]int{}     // for each kind, the count of its most frequent last word
-	inWarning := false                // the previous line belongs to a warning that is omitted
+	for _, text := range e.lines(parts, chunkSize) {
+		text = clip(e.trimLabel(text), longLine)
+		shape := shapeHash(text)
+		info, known := c.cache[shape]
+		switch {
+		case known:
+		case len(c.cache) < e.bounds.matchedLines:
+			info = routineInfoOf(text)
+			c.cache[shape] = info
+		default:
+			c.incomplete = true
+		}
+		if info.kind != 0 {
+			c.counts[info]++
+		}
+	}
+	for info, count := range c.counts {
+		c.totals[info.kind] += count
+		c.maxCounts[info.kind] = max(c.maxCounts[info.kind], count)
+	}
+	return c
+}
+
+// isRoutine reports whether the text has many lines like a line of progress or a pass. If many of
+// them end with the same word, a different last word is a result, such as "DOWN" among "up".
+func (c routineCensus) isRoutine(info routineInfo) bool {
+	total := c.totals[info.kind]
+	most := c.maxCounts[info.kind]
+	hasRareLastWord := most*3 > total && c.counts[info] < most
+	return total >= minRoutineLines && !hasRareLastWord
+}
+
+// findRoutine returns the routine lines in parts.
+func (e *excerpter) findRoutine(parts []span) routineLines {
+	census := e.takeCensus(parts)
+	found := routineLines{incomplete: census.incomplete || len(parts) > 1}
+	seen := map[uint32]int{} // how many warnings and skips of each kind have come
+	inWarning := false       // the previous line belongs to a warning that is omitted
+	var run span             // the latest routine lines
+	// kept is how much of the end of run is shown if the run ends there. The last line of progress
+	// names the step or the test that printed what follows.
+	var kept int64
+	endRun := func() {
+		run.end -= kept
+		if run.size() > 0 {
+			found.lines = append(found.lines, run)
+		}
+	}
 	for line, text := range e.lines(parts, chunkSize) {
 		text = clip(e.trimLabel(text), longLine)
-		if inWarning && warningDetailPattern().Match(text) && classify(text).class < passLine {
-			routine[len(routine)-1].end = line.end
+		info := census.cache[shapeHash(text)]
+		var keptOfLine int64
+		switch {
+		case inWarning && info.class < passLine && warningDetailPattern().Match(text):
+		case info.kind != 0 && info.class >= skipLine:
+			seen[info.kind]++
+			inWarning = seen[info.kind] > maxRepeats && info.class == warningLine
+			if seen[info.kind] <= maxRepeats {
+				continue
+			}
+			found.repeats = append(found.repeats, line)
+		case info.kind != 0 && census.isRoutine(info):
+			inWarning = false
+			if info.class != passLine && line.size() < minGap {
+				keptOfLine = line.size()
+			}
+		default:
+			inWarning = false
 			continue
 		}
-		if len(cache) > maxMatchedLines || len(candidates)+len(routine) > maxRoutineLines {
-			break
+		if line.start > run.end+1 { // an empty line does not end a run
+			endRun()
+			run.start = line.start
 		}
-		shape := shapeHash(text)
-		info, known := cache[shape]
-		if !known {
-			info = routineInfoOf(text)
-			cache[shape] = info
-		}
-		inWarning = false
-		totals[info.kind]++
-		switch {
-		case info.kind == 0:
-		case info.class < skipLine:
-			counts[info]++
-			maxCounts[info.kind] = max(maxCounts[info.kind], counts[info])
-			candidates = append(candidates, candidate{line, info})
-		case totals[info.kind] > maxRepeats:
-			routine = append(routine, line)
-			repeats = append(repeats, line)
-			inWarning = info.class == warningLine
-		}
+		run.end = line.end
+		kept = keptOfLine
 	}
-	for i, c := range candidates {
-		// If many lines end with the same word, a different last word is a result, such as "DOWN" among "up".
-		hasRareLastWord := maxCounts[c.kind]*3 > totals[c.kind] && counts[c.routineInfo] < maxCounts[c.kind]
-		// Keep the last line of a run, because it names the step or the test that printed what follows.
-		endsRun := i+1 == len(candidates) || candidates[i+1].start > c.end+1
-		isHeading := endsRun && c.class != passLine && c.size() < minGap
-		if totals[c.kind] >= minRoutineLines && !hasRareLastWord && !isHeading {
-			routine = append(routine, c.span)
-		}
-	}
-	return joinSpans(routine, 1), repeats // a gap of 1 includes the empty lines between routine lines
+	endRun()
+	return found
 }
 
 // shapeHash returns a hash of line that ignores the value of each number. It keeps what
@@ -193,7 +258,7 @@ func (e *excerpter) findDuplicatesAndLongLines(parts []span) (duplicates, long [
 		case len(text) > longLine:
 			long = append(long, line)
 		}
-		if !bytes.Equal(text, previous) || !endsWith(text, "\n") {
+		if !bytes.Equal(text, previous) || !endsWith(text, "\n") || line.start != run.end {
 			endRun()
 			run.start = line.start + shownDuplicates*line.size()
 			previous = append(previous[:0], text...)

@@ -2,18 +2,26 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"slices"
 	"strings"
 )
 
 // This file finds the parts of a huge text that are worth scoring: its tail, and the lines around
 // each failure before the tail.
 
+// These are how many bytes are scored on each side of a failure that comes before the tail.
+const (
+	contextBefore = 2 << 10
+	contextAfter  = 6 << 10
+)
+
 // tailStart returns the offset at which the tail of the text begins. Every line in the tail is
 // scored.
 func (e *excerpter) tailStart() int64 {
-	end := readSpan(e.text, span{max(0, e.text.Size()-maxTailBytes), e.text.Size()})
+	end := readSpan(e.text, span{max(0, e.text.Size()-e.bounds.tailBytes), e.text.Size()})
 	start := len(end)
-	for n := 0; n <= maxTailLines && start > 0; n++ {
+	for n := 0; n <= e.bounds.tailLines && start > 0; n++ {
 		start = max(0, bytes.LastIndexByte(end[:start], '\n'))
 	}
 	if start == 0 && int64(len(end)) == e.text.Size() {
@@ -25,26 +33,23 @@ func (e *excerpter) tailStart() int64 {
 // aroundFailures returns the context around each failure in a part of the text, for up to
 // maxRepeats repeats of the same message. incomplete reports whether the search stopped at a limit.
 func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
-	filter := newFailureFilter()
+	filter := newFailureFilter(e.labelLength)
 	repeats := map[uint32]int{}
-	var searched, found, lastEnd int64
+	var classified, found, lastEnd int64
 	for offset, chunk := range e.chunks(part) {
 		for from := filter.firstLine(chunk, 0); from < len(chunk); {
 			line, _, _ := bytes.Cut(chunk[from:], []byte{'\n'})
 			start := offset + int64(from)
 			from = filter.firstLine(chunk, from+len(line)+1)
-			searched += int64(max(len(line), minGap/2))
-			if searched > maxClassifiedBytes || found > maxContextBytes {
+			classified += int64(max(len(line), minGap/2))
+			if classified > e.bounds.classifiedBytes || found > e.bounds.contextBytes {
 				return parts, true
 			}
-			if len(line) == 0 || !classify(e.trimLabel(line)).needsContext() {
-				continue
-			}
 			hash := lineHash(line, nil)
-			repeats[hash]++
-			if repeats[hash] > maxRepeats {
+			if len(line) == 0 || repeats[hash] == maxRepeats || !classify(e.trimLabel(line)).needsContext() {
 				continue
 			}
+			repeats[hash]++
 			end := lineEndNear(e.text, span{start, min(start+contextAfter, part.end)})
 			around := span{max(lastEnd, start-contextBefore), end}
 			if around.start > lastEnd {
@@ -60,41 +65,61 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 
 // A failureFilter finds the lines that may report a failure, much faster than classify can. It
 // searches for a three-byte fragment of each keyword, in either letter case. Each fragment is
-// assigned one bit. That bit is set in filter[b][n] if byte n of the fragment is b.
-type failureFilter [256][3]uint64
+// assigned one bit. That bit is set in bits[b][n] if byte n of the fragment is b.
+type failureFilter struct {
+	bits        [256][3]uint64
+	labelLength int // see excerpter
+}
 
-// failureFragments lists the fragments, separated by commas. There can be at most 64. No fragment
-// may be part of a common word, because every line that matches must be classified.
-const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,uch,eni, 50,e  ,\n! , ! ," +
-	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,✗,✘,✖,✕,❌,错,失,异,× ,●"
+// failureFragments lists the fragments, separated by commas. There can be at most 64.
+const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,no ,eni, 50,e  ,\n! , ! ," +
+	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,[-],✗,✘,✖,✕,❌,错,失,异,× ,●"
 
-func newFailureFilter() *failureFilter {
-	filter := new(failureFilter)
+func newFailureFilter(labelLength int) *failureFilter {
+	filter := &failureFilter{labelLength: labelLength}
 	for bit, fragment := range strings.Split(failureFragments, ",") {
 		for column, b := range []byte(fragment) {
-			filter[b][column] |= 1 << bit
+			filter.bits[b][column] |= 1 << bit
 			if isLetter(b) {
-				filter[b^0x20][column] |= 1 << bit
+				filter.bits[b^0x20][column] |= 1 << bit
 			}
 		}
 	}
 	return filter
 }
 
-// firstLine returns the offset of the first line in text[from:] that contains a fragment, or
-// len(text) if there is none.
+// firstLine returns the offset of the first line in text[from:] that may report a failure,
+// or len(text) if there is none.
 func (filter *failureFilter) firstLine(text []byte, from int) int {
 	// oneByte has the bit of each fragment whose first byte has just matched.
 	// twoBytes has the bit of each fragment whose first two bytes have just matched.
-	oneByte := filter['\n'][0]
+	oneByte := filter.bits['\n'][0]
 	var twoBytes uint64
 	for i := from; i < len(text); i++ {
-		columns := &filter[text[i]]
-		if twoBytes&columns[2] != 0 {
+		columns := &filter.bits[text[i]]
+		if twoBytes&columns[2] != 0 && filter.mayReportFailure(text, max(0, i-2)) {
 			return from + lastLineStart(text[from:i])
 		}
 		twoBytes = oneByte & columns[1]
 		oneByte = columns[0]
 	}
 	return len(text)
+}
+
+// mayReportFailure reports whether the word or symbol at text[at] could make its line a failure. It
+// is false for the words in "is not used" and "err_count", which a huge text may have in every line.
+func (filter *failureFilter) mayReportFailure(text []byte, at int) bool {
+	start, end := at, at
+	for start > max(0, at-longLine) && isLetter(text[start-1]) {
+		start--
+	}
+	for end < min(len(text), at+longLine) && isLetter(text[end]) {
+		end++
+	}
+	before := text[max(0, start-longLine):start]
+	before = before[min(len(before), lastLineStart(before)+filter.labelLength):]
+	after := text[end:min(len(text), end+longLine)]
+	after = after[:cmp.Or(bytes.IndexByte(after, '\n')+1, len(after))]
+	w := word{before: before, text: text[start:end], after: after, isFirst: !slices.ContainsFunc(before, isLetter)}
+	return end == at || lineInfo{class: w.class()}.needsContext()
 }

@@ -293,7 +293,7 @@ func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err 
 	if line.brief {
 		r.Notes = r.notesOnText()
 		r.isJoined = true
-		io.WriteString(out, r.cut(line.TruncateBytes).withNotes())
+		io.WriteString(out, r.cutBrief(line.TruncateBytes).withNotes())
 	}
 	return cmp.Or(err, r.fault)
 }

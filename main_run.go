@@ -182,7 +182,7 @@ func abandonIfStalled(ctx context.Context, w io.Writer) writerFunc {
 // A resultPrinter decides what a format prints while the command runs, and what it prints afterwards.
 type resultPrinter struct {
 	format   format
-	limit    int // truncate_bytes
+	limit    int // truncate_bytes, which may be noLimit
 	out      [2]io.Writer
 	isShared bool // our stdout and stderr are the same file
 
@@ -211,7 +211,7 @@ func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
 		options.maxRead = p.limit
 	case isStream:
 		options.tee = p.printStream
-	case p.format == formatText && p.limit == 0:
+	case p.format == formatText && p.limit == noLimit:
 		options.tee = p.printText
 	}
 	return options
@@ -251,8 +251,8 @@ func (p *resultPrinter) cut(r reading) result {
 	case p.format == formatJSON:
 		return r.cut(cmp.Or(p.limit, maxJSON))
 	case p.format == formatBrief:
-		return r.cut(p.limit)
-	case p.limit == 0: // all the text has been printed
+		return r.cutBrief(p.limit)
+	case p.limit == noLimit: // all the text has been printed
 		return r.result
 	case p.format == formatStream:
 		r = r.asTranscript()

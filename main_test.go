@@ -222,6 +222,22 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
+// holds fails the test unless condition is true. what says what should hold of text.
+func holds[T ~string | ~[]byte](t testing.TB, what string, condition bool, text T) {
+	t.Helper()
+	if !condition {
+		t.Errorf("want %s, in these %d bytes: %.1200q", what, len(text), text)
+	}
+}
+
+// lacks fails the test if text contains any of the parts.
+func lacks(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		holds(t, "no "+strconv.Quote(part), !strings.Contains(text, part), text)
+	}
+}
+
 func contains(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {

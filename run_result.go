@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -152,8 +151,7 @@ func (r *reading) size(s stream) int64 {
 	return r.spools[s].size
 }
 
-// cut returns the result with at most limit bytes of text, or with the sizes of
-// a brief reply if limit is 0. It can be called again with another limit.
+// cut returns the result with at most limit bytes of text. It can be called again with another limit.
 func (r *reading) cut(limit int) result {
 	res := r.result
 	res.Notes = slices.Clone(res.Notes)
@@ -161,13 +159,13 @@ func (r *reading) cut(limit int) result {
 	var texts [2]string
 	var shown [2]excerpt
 	for s := range stderr + 1 {
-		texts[s], shown[s] = r.show(s, share[s], limit)
+		texts[s], shown[s] = r.show(s, r.within(share[s]))
 	}
 	// After a failure an excerpt may be much shorter than its share, and the other stream can use the rest.
 	for s := range stderr + 1 {
 		spare := limit - len(texts[stderr-s]) // stderr-s is the other stream
 		if r.ending() != noFailure && r.size(s) > int64(share[s]) && spare > share[s] {
-			texts[s], shown[s] = r.show(s, spare, limit)
+			texts[s], shown[s] = r.show(s, r.within(spare))
 		}
 	}
 	res.Stdout = texts[stdout]
@@ -186,22 +184,44 @@ func shares(wanted [2]int64, limit int) [2]int {
 	return [2]int{int(first), int(min(wanted[1], total-first))}
 }
 
-// show returns at most share bytes of a stream, and the excerpt that describes them. limit is the
-// limit for both streams together, as passed to cut.
-func (r *reading) show(s stream, share, limit int) (string, excerpt) {
-	text := r.spools[s]
-	options := excerptOptions{limit: int64(share), ending: r.ending(), printed: r.printed}
-	switch {
-	case limit > 0 && share < minExcerpt: // too small for an excerpt, so show the beginning
-		if r.isJoined && text.size > int64(share) { // leave room for a final newline
-			share = max(0, share-1)
+// within returns the options for an excerpt of at most limit bytes.
+func (r *reading) within(limit int) excerptOptions {
+	return excerptOptions{sizes: oneSize(int64(limit)), ending: r.ending(), printed: r.printed}
+}
+
+// cutBrief returns the result for a brief reply, which has all its text in stdout. Unless limit is
+// noLimit, it takes the place of briefSizes.
+func (r *reading) cutBrief(limit int) result {
+	options := excerptOptions{sizes: briefSizes, ending: r.ending(), omitRoutine: true}
+	if limit != noLimit {
+		options.sizes = oneSize(int64(limit))
+	}
+	if r.size(stdout) > options.whole {
+		if use := purposeOf(r.commands); use.reads {
+			options = excerptOptions{sizes: oneSize(options.most), omitRoutine: use.runs}
 		}
-		start := clip(readSpan(text, span{0, minExcerpt}), share)
+	}
+	res := r.result
+	res.Notes = slices.Clone(res.Notes)
+	var shown excerpt
+	res.Stdout, shown = r.show(stdout, options)
+	res.StdoutFile = r.saveAndExplainCut(&res, stdout, shown)
+	return res
+}
+
+// show returns the text of an excerpt of a stream, and the excerpt.
+func (r *reading) show(s stream, options excerptOptions) (string, excerpt) {
+	text := r.spools[s]
+	limit := int(options.most)
+	switch {
+	case limit < minExcerpt: // too small for an excerpt, so show the beginning
+		if r.isJoined && text.size > int64(limit) { // leave room for a final newline
+			limit = max(0, limit-1)
+		}
+		start := clip(readSpan(text, span{0, minExcerpt}), limit)
 		return string(start), excerpt{pieces: []span{{0, int64(len(start))}}}
 	case r.stats[s].binary():
-		options = excerptOptions{limit: int64(min(cmp.Or(share, maxBinary), maxBinary))}
-	case limit == 0:
-		options.keepRoutine = text.size > briefWholeSize && slices.ContainsFunc(r.commands, printsRequestedText)
+		options = excerptOptions{sizes: oneSize(min(options.most, maxBinary))}
 	}
 	return text.cut(options, r.labelLength)
 }
@@ -227,8 +247,11 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	case shown.onlyRoutine:
 		res.note("Only routine lines were left out: passes, progress and repeats.")
 	}
-	if shown.omittedFailures > 0 {
-		res.note("The excerpt of %s had no room for %d more lines that report a failure.", name, shown.omittedFailures)
+	switch {
+	case shown.omittedFailures > 0:
+		res.note("The excerpt of %s had no room for %d more failures.", name, shown.omittedFailures)
+	case shown.omitsFailures:
+		res.note("The excerpt of %s had no room for some other failures.", name)
 	}
 	if shown.omittedRepeats > 0 {
 		res.note("%d more repeats of a warning or a skip were left out.", shown.omittedRepeats)
@@ -247,8 +270,8 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	case r.JobID != "":
 		what += " of this read only"
 	}
-	if !r.stats[s].binary() { // no limit shows more of binary data
-		what = "For more, set truncate_bytes. " + what
+	if !r.stats[s].binary() {
+		what = "Read omitted lines from the saved file, rather than running anything again. " + what
 	}
 	res.fileNotes = append(res.fileNotes, what+" is in "+path)
 	return path
@@ -259,37 +282,4 @@ func (r *reading) close() {
 	for _, text := range r.spools {
 		text.close()
 	}
-}
-
-var (
-	// quotedText matches text that a shell does not run: a quoted string, an escaped character or a
-	// comment. Group 1 is set if the string follows -c or -Command, so that another shell does run
-	// it. Group 2 is the string.
-	quotedText = lazyPattern(`(?s)(\s-[a-z]*c\s+|\s-Command\s+)?('[^']*'|"(\\.|[^"\\])*")|\\\W|(^|\s)#[^\n]*`)
-	// viewerCommand matches a simple command that displays text, such as cat, grep or git diff. The
-	// command may have prefixes such as sudo or NAME=value.
-	viewerCommand = lazyPattern(`(?i)^\s*(([a-z_]\w*=\S*|-\S+|\d\S*|!|do|then|else|if|while|time|command|exec|env|sudo|timeout|xargs)\s+)*` +
-		`(\S*/|\\)?([zb]?cat|[xb]z?cat|tac|nl|bat|g?sed|[gm]?awk|head|tail|less|more|[zef]?grep|rg|ag|jq|yq|cut|sort|uniq|column|diff|man|` +
-		`journalctl|dmesg|type|findstr|get-content|gc|select-string|sls|select-object|` +
-		`git(\s+(-[cC]\s+\S+|--\S+))*\s+(stash\s+)?(diff|show|log|blame|grep)|(docker|podman|kubectl)(\s+\S+){0,3}?\s+logs|gh\s.*--log\S*)` +
-		`(\.exe)?(\s|<|$)`)
-	// writesFile matches a simple command whose output goes to a file.
-	writesFile = lazyPattern(`(^|[^2>])>`, `sed\s(.*\s)?(-[a-zA-Z]*i|--in-place)`)
-)
-
-// printsRequestedText reports whether any command in a command line prints text that the caller
-// asked to see, as cat and git diff do. Lines that look routine are then data, and must not be left
-// out.
-func printsRequestedText(line string) bool {
-	line = quotedText().ReplaceAllStringFunc(line, func(quoted string) string {
-		if parts := quotedText().FindStringSubmatch(quoted); parts[1] != "" {
-			return ";" + parts[2][1:len(parts[2])-1] + ";"
-		}
-		return "-" // a placeholder that is not the name of a command
-	})
-	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", ";").Replace(line)
-	commands := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\r\n", r) })
-	return slices.ContainsFunc(commands, func(command string) bool {
-		return viewerCommand().MatchString(command) && !writesFile().MatchString(command)
-	})
 }

@@ -150,12 +150,13 @@ func (s *spool) cut(options excerptOptions, labelLength int) (string, excerpt) {
 	if s.excerpter == nil {
 		s.excerpter = &excerpter{
 			text:        io.NewSectionReader(withoutLostPart{s, lost}, 0, s.size-lost.size()),
+			bounds:      usualBounds,
 			labelLength: labelLength,
 			markerSize:  int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),
 		}
 	}
-	if lost.size() > 0 && options.limit > 2*minExcerpt {
-		options.limit -= s.excerpter.markerSize // the lost part may split a piece, which adds a gap marker
+	if lost.size() > 0 && options.failure > 2*minExcerpt { // the lost part may split a piece, which adds a gap marker
+		options.sizes = options.less(s.excerpter.markerSize)
 	}
 	shown := s.excerpter.cut(options)
 	shown.incomplete = shown.incomplete || lost.size() > 0

@@ -357,10 +357,14 @@ func testOutput(t testing.TB, text string) *output {
 	return o
 }
 
-// readCut reads o as if its command had exited with code, and cuts the text to limit.
+// readCut reads o as if its command had exited with code. It cuts the text to limit, or as for a
+// brief reply if that is noLimit.
 func readCut(o *output, code, limit int) result {
 	r := o.read(result{ExitCode: &code}, allRows)
 	defer r.close()
+	if limit == noLimit {
+		return r.cutBrief(limit)
+	}
 	return r.cut(limit)
 }
 
@@ -573,24 +577,8 @@ func TestRunCutsATextThatWasNotSaved(t *testing.T) {
 			o.write(stdout, []byte(whole))
 			res := readCut(o, code, limit)
 			checkExcerpt(t, res.Stdout, whole)
-			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, briefMaxSize), true)
+			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, int(briefSizes.most)), true)
 			contains(t, strings.Join(res.Notes, ""), "could not be saved", "too long to search")
 		}
-	}
-}
-
-func TestRunRecognizesCommandsThatPrintRequestedText(t *testing.T) {
-	for command, want := range map[string]bool{
-		"cat a": true, "make 2>&1 | tail -500": true, "cd x && git -C y diff\n": true, "sed -n '1p;5p' a;": true,
-		"/usr/bin/grep a b 2>/dev/null": true, "Get-Content a.txt": true, "sh -c 'cd x; head a'": true,
-		"git log \\\n --stat": true, "cat<a": true, "cat a; make": true, "for f in *; do head $f; done": true,
-		"LC_ALL=C sudo sort a": true, "grep '>' a": true,
-		"find . -exec cat {} +": true, "docker compose logs": true, "cat a >&2": true,
-
-		"make": false, "go test ./diff": false, "./cat-test.sh": false, "make | tee log": false, "cargo test sort": false,
-		"pytest -k 'a; cat b'": false, "sed -i s/a/b/ f && make": false, "cat a >b; make": false,
-		"make # then; cat it": false, "git commit -m show": false, "cat >f <<E\nx\nE\nmake": false,
-	} {
-		equal(t, command, printsRequestedText(command), want)
 	}
 }

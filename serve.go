@@ -242,7 +242,7 @@ func (c *toolCall) parameters() map[string]parameter {
 	case c.TruncateBytes > 0:
 		defaultLimit = fmt.Sprintf("Default %d.", min(c.TruncateBytes, maxReply))
 	case c.server.isBrief():
-		defaultLimit = "Set it to get more."
+		defaultLimit = "Best left out."
 	}
 	var longestWait string
 	if c.Wait > 0 {

@@ -670,14 +670,16 @@ func (c *toolCall) explainState(res *result) {
 // set, and otherwise a default that clients can handle.
 func (c *toolCall) fit(r *reading) toolResult {
 	switch limit := cmp.Or(c.limitArg, c.job.TruncateBytes); {
-	case limit > 0:
-		res := r.cut(min(limit, maxReply))
+	case limit != noLimit, c.server.isBrief():
+		cut := r.cut
+		if c.server.isBrief() {
+			cut = r.cutBrief
+		}
+		res := cut(min(limit, maxReply))
 		if res.Truncated && limit > maxReply {
 			res.note("truncate_bytes was lowered to %d, the most that a reply can hold.", maxReply)
 		}
 		return c.format(res)
-	case c.server.isBrief():
-		return c.format(r.cut(0))
 	case r.size(stdout)+r.size(stderr) <= wholeReply:
 		if reply := c.format(r.cut(wholeReply)); sizeAsJSON(reply) <= wholeReplyJSON {
 			return reply

@@ -702,7 +702,7 @@ func TestServeBriefReadsOfAJob(t *testing.T) {
 			"job_id": id, "input": input + "; echo done\n", "until": "done", "wait_seconds": 60,
 		})
 	}
-	contains(t, typed("tee <passes"), "bytes omitted", "of this read only", "truncate_bytes")
+	contains(t, typed("tee <passes"), "bytes omitted", "of this read only", "saved file")
 	equal(t, "passes after a reader was typed", strings.Count(typed("cat passes"), "PASS"), 500)
 
 	text("write_job", args{"job_id": id, "input": "child await go; tee <log; child live it\n", "wait_seconds": 0})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -45,6 +46,11 @@ func endsWith(text []byte, suffixes ...string) bool {
 
 func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
 func isDigit(b byte) bool  { return b-'0' < 10 }
+
+// hasLetter reports whether text has a letter of any script.
+func hasLetter(text []byte) bool {
+	return bytes.ContainsFunc(text, unicode.IsLetter)
+}
 
 // completeUTF8Length returns the length of p without an incomplete last character.
 func completeUTF8Length(p []byte) int {
@@ -116,4 +122,10 @@ func dropMiddle(text string) string {
 // sooner.
 func lazyPattern(alternatives ...string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(alternatives, "|")) })
+}
+
+// lazyPrefixPattern is like lazyPattern, but each alternative matches only at the start of the
+// text. That is much faster than a ^ in each alternative.
+func lazyPrefixPattern(alternatives ...string) func() *regexp.Regexp {
+	return lazyPattern(`^(?:` + strings.Join(alternatives, "|") + `)`)
 }

@@ -1,0 +1,349 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"math"
+	"slices"
+)
+
+// This file divides a log into blocks, so that a failure is shown whole or not at all. A block is
+// one failure: its name, its message, its values and its places in the project's code.
+//
+//	--- FAIL: TestTotal          the name; a line such as this one is called a heading
+//	    cart_test.go:19: bad sum the message, which here also gives the place
+//	        got 4, want 5        values
+//
+// excerpt_order.go decides which blocks are shown first.
+
+const (
+	// maxUnrelated is how many lines in a row that seem unrelated to a failure end its block.
+	maxUnrelated = 4
+	// maxContinuation is how many lines after a name or a message are taken to continue it.
+	maxContinuation = 3
+)
+
+// A lineRole says what a line can do in a block.
+type lineRole uint8
+
+const (
+	unrelatedRole    lineRole = iota // it belongs to a block only if related lines follow
+	fillerRole                       // it has no letter, as a blank line or a rule
+	caretRole                        // it points at the source code in the line above
+	detailRole                       // it continues a block: it is indented, or has a location
+	valueRole                        // it gives an expected or an actual value, a line of a diff, or a cause
+	sourceRole                       // it is source code
+	markedSourceRole                 // it is source code that a tool has marked with >
+	reportRole                       // it is a test's own message: "    cart_test.go:19: bad sum"
+	tracebackRole                    // it starts a stack trace whose message comes last
+	messageRole                      // it reports a failure
+	headingRole                      // it names a failed test, or is a title between rules
+	announcementRole                 // it names a test that is starting
+	boundaryRole                     // it ends any block: a pass, or a count of results
+)
+
+var (
+	// headingPattern matches a failure line that names a test.
+	headingPattern = lazyPattern(
+		`^\s*(--- FAIL|not ok |\d+\) |[✗✘✖✕×●❌] |\[-\] |FAIL\b|FAILED |\[ +FAILED +\]|Failed \S+ \[|ERROR: \w+ \()`,
+		`\sFAILED\b.{0,12}\n|<<< (FAILURE|ERROR)`,
+	)
+	// titlePattern matches a title between two rules.
+	titlePattern = lazyPattern(`^(_+|[-=⎯]{3,}) .*\pL.* [-_=⎯]+\n`)
+	// reportPattern matches an indented line that starts with a location.
+	reportPattern = lazyPattern(`^ +[\w./-]+\.\w+:\d+:\s`)
+	// placePattern matches a location. Group 1 is its file.
+	placePattern = lazyPattern(`([^\s("'\[]+[./]\w+)(:|\(|"?,? line |: line )\d+`)
+)
+
+// roleOf returns the role of a line. The line's other fields must be set.
+func roleOf(text []byte, line *scoredLine) lineRole {
+	// TAP writes # before the details of a failure, and pytest writes E.
+	body := bytes.TrimLeft(bytes.TrimPrefix(text, []byte("E  ")), " \t#")
+	isFailure := line.class == failureLine
+	switch {
+	case !line.startsLine:
+		return fillerRole
+	case startsWith(bytes.TrimLeft(body, "|~ "), "^"):
+		return caretRole
+	case startsWith(text, "_", "---", "===", "⎯") && titlePattern().Match(text):
+		return headingRole
+	case isFailure && !line.isCount && headingPattern().Match(text):
+		return headingRole
+	case startsWith(body, "=== ", "[ RUN "):
+		return announcementRole
+	case startsWith(body, "+", "-") && !startsWith(body, "--", "+++") && !isFailure:
+		return valueRole
+	case !hasLetter(text):
+		return fillerRole
+	case line.hasLocation && line.indent > 0 && reportPattern().Match(text):
+		return reportRole
+	case line.class == passLine && (line.indent <= 2 || passPattern().Match(bytes.TrimRight(text, "\n"))),
+		line.isCount && line.indent <= 2 && !line.hasLocation && !line.isSource:
+		return boundaryRole
+	case startsWith(body, "Caused by"):
+		return valueRole
+	case startsWith(body, "Traceback "):
+		return tracebackRole
+	case isFailure:
+		return messageRole
+	case startsWith(body, "> ", "=> "):
+		return markedSourceRole
+	case line.isSource:
+		return sourceRole
+	case line.class == hintLine && !line.hasLocation, startsWith(body, "left:", "right:"):
+		return valueRole
+	case len(body) < len(text), line.hasLocation, bytes.Contains(text, []byte(" = ")):
+		return detailRole
+	}
+	return unrelatedRole
+}
+
+// A block is one failure. Its fields are indexes of lines.
+type block struct {
+	names      []int // the lines that name its test or its file; they may be outside the block
+	start, end int   // the block's own lines, which exclude end
+	message    int   // the first line that reports a failure, or -1
+	isTest     bool  // a heading names it, or it has a name and a stack trace
+}
+
+// A blockFinder reads lines in order, and collects their blocks.
+type blockFinder struct {
+	lines  scoredLines
+	blocks []block
+
+	isOpen    bool  // the last block may take more lines
+	unrelated int   // how many unrelated lines have come since the last line of that block
+	unnamed   int   // blocks[unnamed:] have no heading, and may get it from below
+	parents   []int // the lines that the current line is indented under, the outermost first
+}
+
+// findBlocks returns the blocks in lines, in order.
+func findBlocks(lines scoredLines) []block {
+	f := &blockFinder{lines: lines}
+	for i := range lines {
+		if !lines.follows(i) {
+			*f = blockFinder{lines: lines, blocks: f.blocks, unnamed: len(f.blocks)}
+		}
+		f.read(i)
+	}
+	// Drop a title with no failure under it, and what a passing test has logged.
+	return slices.DeleteFunc(f.blocks, func(b block) bool {
+		isFailure := func(i int) bool { return lines[i].class == failureLine }
+		return !slices.ContainsFunc(b.names, isFailure) && (b.message < 0 || !isFailure(b.message))
+	})
+}
+
+// read adds line i to the open block, starts a new block with it, or ends the open block.
+func (f *blockFinder) read(i int) {
+	line := f.lines[i]
+	if line.role == fillerRole {
+		return
+	}
+	for len(f.parents) > 0 && f.lines[f.parents[len(f.parents)-1]].indent >= line.indent {
+		f.parents = f.parents[:len(f.parents)-1]
+	}
+	switch {
+	case len(f.parents) > 0 && f.lines[f.parents[0]].opensPass: // a passing test has logged it
+	case line.role == headingRole:
+		f.readHeading(i)
+	case line.role == boundaryRole:
+		f.isOpen = false
+		f.unnamed = len(f.blocks)
+	case f.isOpen && f.continuesBlock(line):
+		f.extend(i)
+	case line.role >= reportRole && line.role <= messageRole:
+		f.startUnderParent(i)
+	default:
+		f.isOpen = false
+	}
+	f.parents = append(f.parents, i)
+}
+
+// parent returns the line that the current line is indented under.
+func (f *blockFinder) parent() (index int, ok bool) {
+	if len(f.parents) == 0 {
+		return 0, false
+	}
+	return f.parents[len(f.parents)-1], true
+}
+
+func (f *blockFinder) last() *block {
+	return &f.blocks[len(f.blocks)-1]
+}
+
+// start starts a block at line i.
+func (f *blockFinder) start(b block, i int) {
+	b.start = i
+	b.message = -1
+	f.blocks = append(f.blocks, b)
+	f.isOpen = true
+	f.extend(i)
+}
+
+// extend makes line i the last line of the open block.
+func (f *blockFinder) extend(i int) {
+	b := f.last()
+	role := f.lines[i].role
+	if b.message < 0 && (role == messageRole || role == reportRole) {
+		b.message = i
+	}
+	b.isTest = b.isTest || len(b.names) > 0 && f.lines[i].isFrame
+	f.unrelated++
+	if role != unrelatedRole {
+		f.unrelated = 0
+	}
+	// The line after a name, a message or a value belongs to the block, whatever it looks like.
+	if role != unrelatedRole || f.lines[i-1].role >= valueRole {
+		b.end = i + 1
+	}
+}
+
+// readHeading starts a block at a heading. The heading also names the reports just above it, since
+// some runners give a test's result after its output.
+func (f *blockFinder) readHeading(i int) {
+	for n := f.unnamed; n < len(f.blocks) && f.lines[i].class == failureLine; n++ {
+		if b := &f.blocks[n]; f.lines[b.start].role == reportRole && !b.isTest {
+			b.names = append(b.names, i)
+			b.isTest = true
+		}
+	}
+	b := block{names: []int{i}, isTest: true}
+	if parent, ok := f.parent(); ok && f.lines[parent].role == headingRole {
+		b.names = append(b.names, parent)
+	}
+	f.start(b, i)
+	f.unnamed = len(f.blocks)
+}
+
+// startUnderParent starts a block that has no heading of its own. If line i is indented, the line
+// that it is indented under is its name: a test, or the file that a linter has checked.
+func (f *blockFinder) startUnderParent(i int) {
+	var b block
+	switch parent, ok := f.parent(); {
+	case ok:
+		b.names = []int{parent}
+		b.isTest = f.lines[parent].role == headingRole
+	case f.lines[i].hasLocation && f.lines.follows(i) && f.lines[i-1].role == announcementRole:
+		b.names = []int{i - 1}
+		b.isTest = true
+	}
+	f.start(b, i)
+}
+
+// continuesBlock reports whether a line belongs to the open block.
+func (f *blockFinder) continuesBlock(line scoredLine) bool {
+	b := f.last()
+	first := f.lines[b.start]
+	isUnderHeading := first.role == headingRole
+	isDeeper := line.indent > first.indent
+	switch {
+	case line.role == announcementRole:
+		return false
+	case line.role == reportRole:
+		return b.message < 0
+	case line.role == tracebackRole:
+		return isUnderHeading
+	case line.role == messageRole:
+		isFromCompiler := line.hasLocation && line.indent == 0
+		return b.message < 0 || isDeeper || isUnderHeading && !isFromCompiler
+	case line.class == warningLine && !isUnderHeading:
+		return false
+	case line.indent < first.indent && !isUnderHeading:
+		return line.role == valueRole || line.role == markedSourceRole
+	}
+	return line.role != unrelatedRole || f.unrelated+1 < maxUnrelated
+}
+
+// A failure is a block, with its lines in order of importance.
+type failure struct {
+	block
+	head    []span // its name and its message
+	details []span // its places, its values, and then the project's other frames
+	rest    []span // all its lines except library frames, the nearest to the message first
+	place   int    // the line with the location that is nearest to the message, or -1
+}
+
+// failureOf sorts the lines of a block by their importance.
+func (lines scoredLines) failureOf(b block) failure {
+	f := failure{block: b, place: -1}
+	body := lines.bodyOf(b)
+	having := func(test func(i int) bool) []int {
+		return slices.DeleteFunc(slices.Clone(body), func(i int) bool { return !test(i) })
+	}
+	if f.message < 0 {
+		texts := having(func(i int) bool { return !lines[i].hasLocation && lines[i].role != fillerRole })
+		f.message = append(texts, b.start)[0]
+	}
+	following := lines.continuation(f.message, body)
+	if lines[b.start].role == headingRole {
+		following = append(following, lines.continuation(b.start, body)...)
+	}
+	values := having(func(i int) bool {
+		continuesValue := lines[i].role == unrelatedRole && lines[i-1].role == valueRole
+		return lines[i].role == valueRole || lines[i].role == messageRole || continuesValue
+	})
+
+	distance := func(i int) int { return max(i-f.message, f.message-i) }
+	slices.SortStableFunc(body, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
+	places := having(func(i int) bool { return lines[i].hasLocation && lines[i].role != sourceRole })
+	marked := having(func(i int) bool {
+		return lines[i].role == markedSourceRole || i+1 < b.end && lines[i+1].role == caretRole
+	})
+	var ends []int
+	if len(places) > 0 {
+		f.place = places[0]
+		ends = []int{f.place, places[len(places)-1]}
+		if f.place < f.message && lines[f.place].isFrame { // a frame above the message is followed by its source
+			ends = append(ends, f.place+1)
+		}
+	}
+	f.head = lines.spans(append(slices.Clone(b.names), f.message))
+	f.details = lines.spans(slices.Concat(ends, marked[:min(len(marked), 1)], following, values, places, marked))
+	f.rest = lines.spans(body)
+	return f
+}
+
+// bodyOf returns the lines of a block, without its heading, blank lines and library frames.
+func (lines scoredLines) bodyOf(b block) (body []int) {
+	libraryIndent := math.MaxInt // a deeper line is the source code of the library frame above it
+	for i := b.start; i < b.end; i++ {
+		switch line := lines[i]; {
+		case line.inLibrary && i != b.message:
+			libraryIndent = line.indent
+		case line.role == headingRole, !line.startsLine, line.indent < 0:
+		case line.indent <= libraryIndent || line.hasLocation || i == b.message:
+			libraryIndent = math.MaxInt
+			body = append(body, i)
+		}
+	}
+	return body
+}
+
+// continuation returns the first few lines of body after line i, up to any stack frame.
+func (lines scoredLines) continuation(i int, body []int) (following []int) {
+	count := 0
+	next, _ := slices.BinarySearch(body, i+1)
+	for _, n := range body[next:] {
+		if count == maxContinuation || lines[n].isFrame {
+			break
+		}
+		if lines[n].role != fillerRole {
+			count++
+		}
+		following = append(following, n)
+	}
+	return following
+}
+
+// spans returns the spans of the lines with the given indexes, each only once.
+func (lines scoredLines) spans(indexes []int) (spans []span) {
+	seen := map[int]bool{}
+	for _, i := range indexes {
+		if !seen[i] {
+			spans = append(spans, lines[i].span)
+		}
+		seen[i] = true
+	}
+	return spans
+}

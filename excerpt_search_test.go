@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+// These tests cover the search for failures in a text that is too long to score whole.
+
+// checkFilter checks that failureFilter does not miss a line that needs context.
+func checkFilter(t *testing.T, line string) {
+	if line != "" && classify([]byte(line)).needsContext() {
+		equal(t, line+" is found at", newFailureFilter(0).firstLine([]byte(line), 0), 0)
+	}
+}
+
+func TestExcerptFindsACauseFarFromBothEnds(t *testing.T) {
+	rows := numberedLines(300_000)
+	for _, cause := range []string{"a.c:3: error: no such type\n", "cp: cannot stat 'a'\n", "GET /a 502 1ms\n"} {
+		for _, how := range []ending{noFailure, failed} {
+			got, _ := cutText(t, rows+cause+"  the line after\n"+rows, within(4000, how), 0)
+			contains(t, got, "\n300000\n"+cause+"  the line after\n")
+		}
+	}
+}
+
+func TestExcerptReportsAnIncompleteSearch(t *testing.T) {
+	whole := expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9)) + "error: the last\n"
+	got, shown := cutText(t, whole, within(4000, noFailure), 0)
+	equal(t, "incomplete", shown.incomplete, true)
+	contains(t, got, "error: the last")
+}
+
+// A line that passes the filter is classified, which would use up classifiedBytes in a long log.
+func TestExcerptFilterSkipsHarmlessWords(t *testing.T) {
+	line := []byte("warning: unsigned err_count is not used, so it cannot overflow; nothing to do")
+	equal(t, "where it is found", newFailureFilter(0).firstLine(line, 0), len(line))
+}
+
+// excerpterWithLowBounds returns an excerpter for which a text of 100 KB is huge.
+func excerpterWithLowBounds(text string) *excerpter {
+	return &excerpter{
+		text:       io.NewSectionReader(strings.NewReader(text), 0, int64(len(text))),
+		markerSize: 60,
+		bounds: workBounds{
+			window: 8 << 10, matchedLines: 100, tailBytes: 4 << 10, tailLines: 50,
+			classifiedBytes: 2 << 10, contextBytes: 16 << 10,
+		},
+	}
+}
+
+func TestExcerptShowsTheOnlyErrorWhereverItIs(t *testing.T) {
+	const cause = "pay.c:12: error: no total\n"
+	fillers := []string{
+		"   Compiling crate_@ v0.1.#", "waiting for the lock", "a.c:#: warning: @ is not used", "--- PASS: Test@ (0s)",
+		"insert into t values (#);", `{"id":#,"error":null}`, "#", `{"id":#,` + strings.Repeat(`"k":1,`, 2000) + "}",
+		strings.Repeat("x=1;", 3000),
+	}
+	random := rand.New(rand.NewPCG(30, 30))
+	for round := 0; round < rounds(150) && !t.Failed(); round++ {
+		filler := pick(random, fillers...)
+		lines := func() string { return expand(1+random.IntN(100_000/(len(filler)+8)), filler) }
+		before := lines()
+		how := pick(random, noFailure, interrupted, failed)
+		options := pick(random, brief(how), within(2000+random.Int64N(8000), how))
+		shown := excerpterWithLowBounds(before + cause + lines() + "done\n").cut(options)
+		line := span{int64(len(before)), int64(len(before + cause))}
+		equal(t, fmt.Sprintf("errors omitted at %d among %.30q, with %+v", line.start, filler, options),
+			countOmitted([]span{line}, shown.pieces), 0)
+	}
+}
