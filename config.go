@@ -243,7 +243,7 @@ func (s settings) secretsIn(env environment) *secrets {
 	if !s.MaskSecrets {
 		return nil
 	}
-	return findSecrets(env.list())
+	return env.secrets()
 }
 
 // maskOnlyIfAsked turns masking off unless the user has turned it on explicitly. It is for output

@@ -54,7 +54,7 @@ func (h host) main(args []string) int {
 
 // warn prints a message on stderr as a single line, with any secrets masked.
 func (h host) warn(message string) {
-	message = findSecrets(h.env.list()).mask(message) // always, since the settings may not be known yet
+	message = h.env.secrets().mask(message) // always, since the settings may not be known yet
 	oneLine := strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(message)
 	fmt.Fprintf(blockingFile{h.stderr}, "%s: %s\n", programName, oneLine)
 }

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -134,6 +135,10 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
 	}
 	toPrint := p.cut(*r)
+	if p.isTextOrStream() && !req.raw && slices.ContainsFunc(r.stats[:], decodeStats.binary) {
+		toPrint.note("The output is binary data, and its bytes were changed to make text; " +
+			"for an exact copy, use --output text --strip-ansi=false.")
+	}
 	toFile := toPrint
 	if file.path != "" && p.isTextOrStream() {
 		toFile = r.cut(req.maxRead)

@@ -122,6 +122,14 @@ func (r *runner) rememberDir() {
 	}
 }
 
+// readDotenv adds the secrets of the .env files that a command in dir may print, and those in our
+// own folder, which may have changed.
+func (r *runner) readDotenv(command, dir string) {
+	if r.secrets != nil {
+		r.secrets.add(dotenvSecrets(append([]string{cmp.Or(r.dir, ".")}, r.foldersFor(command, dir)...)...))
+	}
+}
+
 // An execution is a command that has started. A caller may wait for it to end and read its output
 // once, or read many times while it runs. Its methods are safe for concurrent use.
 type execution struct {
@@ -168,6 +176,10 @@ type outcome struct {
 
 // start starts a command, which runs until it ends or ctx is done. If start returns an error, nothing has run.
 func (r *runner) start(ctx context.Context, req request) (*execution, error) {
+	if r.dir != "" && !filepath.IsAbs(r.expandHome(req.dir)) {
+		req.dir = r.dir + "/" + req.dir // not Join, which would turn "link/.." into "."
+	}
+	r.readDotenv(req.command, req.dir)
 	if err := r.secrets.refuseMarkers(append([]string{req.command}, req.env...)...); err != nil {
 		return nil, err
 	}
@@ -205,9 +217,6 @@ func (x *execution) startShell() (err error) {
 	x.shell, err = r.choose(x.Shell)
 	if err != nil {
 		return err
-	}
-	if r.dir != "" && !filepath.IsAbs(r.expandHome(x.dir)) {
-		x.dir = r.dir + "/" + x.dir // not Join, which would turn "link/.." into "."
 	}
 	x.hasInput = x.stdin != nil || x.interactive
 	x.oem = systemOEMPage()
@@ -499,7 +508,7 @@ func (x *execution) stopTree() {
 		x.pipes.input.close()
 		closesWithin(x.exited, stopGrace+stopGrace/2)
 	}
-	survivors, listErr := x.process.stop()
+	survivors, listErr := x.process.stop(x.pipes.outputFiles())
 	if len(survivors) == 0 {
 		closesWithin(x.exited, stopGrace)
 	}

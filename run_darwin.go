@@ -86,5 +86,5 @@ func (*processManager) limitWrites([]string) error {
 	return errors.New("it needs Linux's Landlock, which macOS lacks")
 }
 
-// isFilter is always false. Without /proc, we cannot check whether a process writes to a file.
-func isFilter(processInfo) bool { return false }
+// sparedFilters spares nothing. Without /proc, we cannot check where a filter's output goes.
+func sparedFilters([]processInfo, []*os.File) []processInfo { return nil }

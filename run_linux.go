@@ -96,11 +96,13 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		session = 3
 		threads = 17
 		started = 19
+		ignored = 30
+		caught  = 31
 	)
 	dir := "/proc/" + strconv.Itoa(pid)
 	stat, _ := os.ReadFile(dir + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) <= started {
+	if len(fields) <= caught {
 		return p, false
 	}
 	// A process also shows as a zombie when only its first thread has exited.
@@ -109,9 +111,15 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		return p, false
 	}
 	p.identity = identity{pid, fields[started]}
-	p.parent, _ = strconv.Atoi(fields[parent])
-	p.group, _ = strconv.Atoi(fields[group])
-	p.session, _ = strconv.Atoi(fields[session])
+	p.name = string(stat[bytes.IndexByte(stat, '(')+1 : bytes.LastIndexByte(stat, ')')])
+	number := func(field int) int {
+		n, _ := strconv.Atoi(fields[field])
+		return n
+	}
+	p.handlesTerm = (number(ignored)|number(caught))&(1<<(syscall.SIGTERM-1)) != 0
+	p.parent = number(parent)
+	p.group = number(group)
+	p.session = number(session)
 	variables, _ := os.ReadFile(dir + "/environ")
 	for entry := range bytes.SplitSeq(variables, []byte{0}) {
 		if name, _, _ := bytes.Cut(entry, []byte{'='}); bytes.HasPrefix(name, []byte(tagPrefix)) {
@@ -119,24 +127,6 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		}
 	}
 	return p, true
-}
-
-var (
-	// filterPattern matches the command line of a program that only turns its input into output.
-	filterPattern = lazyPattern(`^([^\x00]*/)?(tail|head|[ef]?grep|rg|sort|uniq|cut|tr|wc|cat|tac|nl|column|jq|sed|[gm]?awk)\x00`)
-	// sideEffectPattern matches the arguments with which such a program writes a file, or runs a command.
-	sideEffectPattern = lazyPattern(`(?s)^[^\x00]*(sort.*\x00(-[a-zA-Z]*o|--[oc])|awk.*([>|]|system|\x00-f)|sed.*([wWe] |\x00-[a-zA-Z]*[if]))`)
-)
-
-// isFilter reports whether a process is a later stage of a pipeline, and does nothing but print.
-func isFilter(p processInfo) bool {
-	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid))
-	input, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.pid))
-	shellsInput, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", p.parent))
-	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", p.pid))
-	readsPipeline := strings.HasPrefix(input, "pipe:") && input != shellsInput
-	writesPipe := err == nil && output.Mode()&fs.ModeNamedPipe != 0
-	return readsPipeline && writesPipe && filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments)
 }
 
 // Landlock's system calls and rights, from the kernel's linux/landlock.h.

@@ -227,7 +227,7 @@ func (o *output) read(status result, rows rowFilter) *reading {
 			o.useCleaner(c.end)
 		}
 		r.stats[s] = c.takeStats()
-		r.masked = append(r.masked, c.maskedNames()...)
+		r.masked = append(r.masked, c.maskedSecrets()...)
 	}
 	o.labeller.flush()
 	r.selection = o.cleaners[stdout].selection()
@@ -238,6 +238,18 @@ func (o *output) read(status result, rows rowFilter) *reading {
 	o.reads++
 	o.readUpTo = o.writes
 	return r
+}
+
+// hasUnreadText reports whether the last read of a command that has ended would return any text.
+func (o *output) hasUnreadText() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for s, text := range o.snapshotLocked(allRows).texts {
+		if text.end() > 0 || o.cleaners[s].awaitsMore() {
+			return true
+		}
+	}
+	return false
 }
 
 // wasReadToEnd reports whether the command has ended and all its text has been read.

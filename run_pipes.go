@@ -133,6 +133,14 @@ func (p *pipes) haveWriter() bool {
 	return !p.isConsole() && slices.ContainsFunc(p.outputs, isOpen)
 }
 
+// outputFiles returns our ends of the command's stdout and stderr.
+func (p *pipes) outputFiles() (files []*os.File) {
+	for _, pipe := range p.outputs {
+		files = append(files, pipe.file)
+	}
+	return files
+}
+
 // isConsole reports whether the output comes from a Windows pseudo-console. The console, not the
 // command, holds the other end of that pipe, and keeps it open for a while after being closed.
 func (p *pipes) isConsole() bool {
@@ -160,7 +168,7 @@ func (p *pipes) startReaders() {
 func (p *pipes) copyPipe(ctx context.Context, pipe *outputPipe) {
 	buffer := make([]byte, 1<<10) // most commands write little, so start small
 	for !pipe.ended && ctx.Err() == nil {
-		n, err := pipe.file.Read(buffer)
+		n, err := readPastEIO(pipe.file.Read, buffer)
 		if n > 0 {
 			p.clock.countWrite(n)
 			p.write(pipe.stream, buffer[:n])
@@ -171,6 +179,16 @@ func (p *pipes) copyPipe(ctx context.Context, pipe *outputPipe) {
 			buffer = make([]byte, readSize)
 		}
 	}
+}
+
+// readPastEIO calls read, and calls it once more after EIO. That error is how a terminal ends, but
+// the kernel may still have been passing on the last bytes.
+func readPastEIO(read func([]byte) (int, error), buffer []byte) (int, error) {
+	n, err := read(buffer)
+	if errors.Is(err, syscall.EIO) {
+		return read(buffer)
+	}
+	return n, err
 }
 
 // finishReading stops the readers after the shell has exited. It gives the shell's children a short

@@ -96,7 +96,7 @@ type reading struct {
 	snapshot  snapshot // the same text, in the form that can be searched
 	spools    [3]*spool
 	stats     [2]decodeStats
-	masked    []string   // the variables whose values have been masked
+	masked    []secret   // the secrets that have been masked
 	selection *selection // nil unless a terminal's alternate screen is shown
 	fault     error      // set if a cleaner has panicked
 
@@ -125,9 +125,8 @@ func (r *reading) notesOnText() (notes []string) {
 	if r.fault != nil {
 		notes = append(notes, fmt.Sprintf(stoppedNote, r.fault))
 	}
-	if names := slices.Compact(slices.Sorted(slices.Values(r.masked))); names != nil {
-		notes = append(notes, "Secret values are shown as [masked:NAME]: "+strings.Join(names, ", ")+
-			". Commands get the real ones, so use the variable.")
+	if r.masked != nil {
+		notes = append(notes, describeMasked(r.masked))
 	}
 	if r.anyTextStream(func(stats decodeStats) bool { return stats.invalidBytes > 0 }) {
 		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+

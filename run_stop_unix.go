@@ -24,9 +24,8 @@ const (
 	stopPollInterval = 10 * time.Millisecond
 	// killWait is how long we go on sending SIGKILL before we report survivors.
 	killWait = 500 * time.Millisecond
-	// filterWait is how long we wait for a filter's shell to exit, and later for the filter to
-	// print its output. See tree.stop.
-	filterWait = 300 * time.Millisecond
+	// filterWait is how long a spared filter has to print its output. See tree.stop.
+	filterWait = 250 * time.Millisecond
 )
 
 // A tree holds what is needed to find a command's processes.
@@ -47,7 +46,11 @@ type identity struct {
 type processInfo struct {
 	identity
 	parent, group, session int
-	tags                   []string
+	handlesTerm            bool // it catches or ignores SIGTERM, or that is not known
+
+	// Only Linux gives the remaining fields.
+	name string
+	tags []string
 }
 
 // A processLister lists the machine's processes. Trees that are stopped at the
@@ -97,9 +100,10 @@ func decodeDarwinProcesses(records []byte) (all []processInfo, err error) {
 		}
 		number := func(offset int) int { return int(int32(binary.LittleEndian.Uint32(record[offset:]))) }
 		all = append(all, processInfo{
-			identity: identity{number(pidOffset), string(record[:startTimeEnd])},
-			parent:   number(parentOffset),
-			group:    number(groupOffset),
+			identity:    identity{number(pidOffset), string(record[:startTimeEnd])},
+			parent:      number(parentOffset),
+			group:       number(groupOffset),
+			handlesTerm: true,
 		})
 	}
 	// We send signals to these pids, so check that the layout has not changed: the list must
@@ -149,48 +153,33 @@ func (t tree) groupExists() bool {
 // A stopper ends one tree.
 type stopper struct {
 	tree
-	lister   *processLister
-	members  []processInfo // the tree's processes at the last update, without the excluded ones
-	excluded []processInfo // the filters, while the rest of the tree is being stopped
-	listErr  error         // why processes could not be listed
+	lister  *processLister
+	members []processInfo // the tree's processes at the last update
+	spared  []processInfo // the members that get no signal yet
+	listErr error         // why processes could not be listed
 }
 
 // stop ends the tree. It sends SIGTERM, and after stopGrace it sends SIGKILL to the processes that
 // are left. It returns the pids of any survivors. It also returns an error if processes could not
 // be listed, in which case some may have been missed.
 //
-// A filter, such as tail in `make | tail`, holds its output back until its input ends. So filters
-// are suspended while the rest of the tree is stopped, and then get a short time to print. The
-// exception is a filter whose shell survives SIGTERM. That shell would go on to its next command
-// when the filter finished, so such a filter is terminated with the rest.
-func (t tree) stop(lister *processLister) (survivors []int, listErr error) {
+// Filters that write to outputs, our ends of the command's pipes, are left until the rest has
+// ended or been killed: see sparedFilters. They then have filterWait to print what they hold.
+func (t tree) stop(lister *processLister, outputs []*os.File) (survivors []int, listErr error) {
 	s := &stopper{tree: t, lister: lister}
 	s.update()
-	filters := slices.DeleteFunc(slices.Clone(s.members), func(p processInfo) bool {
-		return p.pid == t.shell || !isFilter(p)
-	})
-	s.exclude(filters)
-	signalEach(filters, syscall.SIGSTOP)
+	s.spared = sparedFilters(s.members, outputs)
 	s.terminate()
-	if len(filters) > 0 {
-		hasShell := func(filter processInfo) bool {
-			return slices.ContainsFunc(s.members, func(p processInfo) bool { return p.pid == filter.parent })
-		}
-		s.await(filterWait, func() bool { return !slices.ContainsFunc(filters, hasShell) })
-		for _, filter := range filters {
-			if hasShell(filter) {
-				signalEach([]processInfo{filter}, syscall.SIGTERM, syscall.SIGCONT)
-			}
-		}
+	s.await(stopGrace, func() bool { return len(s.targets()) == 0 })
+	killTargets := func() bool {
+		s.signal(syscall.SIGKILL)
+		return len(s.members) == 0
 	}
-	s.killAfterGrace()
-	if len(filters) > 0 {
-		s.exclude(nil)
-		signalEach(s.members, syscall.SIGCONT)
-		s.await(filterWait, s.isGone)
-		s.terminate()
-		s.killAfterGrace()
+	if len(s.spared) > 0 {
+		s.await(filterWait, killTargets)
+		s.spared = nil
 	}
+	s.await(killWait, killTargets)
 	for _, p := range s.members {
 		survivors = append(survivors, p.pid)
 	}
@@ -207,22 +196,6 @@ func (s *stopper) update() {
 		s.reaped = false // otherwise tree.members would treat that entry as a reused pid
 	}
 	s.members = s.tree.members(all, s.members)
-	s.members = slices.DeleteFunc(s.members, func(p processInfo) bool {
-		return slices.ContainsFunc(s.excluded, func(filter processInfo) bool { return filter.identity == p.identity })
-	})
-}
-
-// exclude moves filters from s.members to s.excluded. Processes that were excluded before become members again.
-func (s *stopper) exclude(filters []processInfo) {
-	if len(filters)+len(s.excluded) > 0 {
-		s.members = append(s.members, s.excluded...)
-		s.excluded = filters
-		s.update()
-	}
-}
-
-func (s *stopper) isGone() bool {
-	return len(s.members) == 0
 }
 
 // await updates the members until isDone reports true, or limit has passed.
@@ -233,46 +206,61 @@ func (s *stopper) await(limit time.Duration, isDone func() bool) {
 	}
 }
 
-// terminate sends SIGTERM once, so that the cleanup commands that a trap starts can run.
-//
-// The members are suspended until all of them have the signal. Otherwise, in `make | tail && deploy`,
-// tail could see make die and succeed before its own signal came. They are resumed in reverse
-// order, which normally puts children first, so that an interactive shell does not report them as stopped.
-func (s *stopper) terminate() {
-	s.signal(syscall.SIGSTOP)
-	s.signal(syscall.SIGTERM)
-	for _, p := range slices.Backward(s.members) {
-		syscall.Kill(p.pid, syscall.SIGCONT)
-	}
-	s.signal(syscall.SIGCONT)
-}
-
-// killAfterGrace waits up to stopGrace for the members to exit, and then sends SIGKILL to those that are left.
-func (s *stopper) killAfterGrace() {
-	s.await(stopGrace, s.isGone)
-	s.await(killWait, func() bool {
-		s.signal(syscall.SIGKILL)
-		return s.isGone()
+// targets returns the members that are not spared, in the order in which they are signalled.
+func (s *stopper) targets() []processInfo {
+	return slices.DeleteFunc(inSignalOrder(s.members), func(p processInfo) bool {
+		return slices.ContainsFunc(s.spared, func(spared processInfo) bool { return spared.identity == p.identity })
 	})
 }
 
-// signal sends sig to each member once. Unless a filter is excluded, it signals the shell's process
-// group as a whole, which also reaches a child that is being forked.
-func (s *stopper) signal(sig syscall.Signal) {
-	members := slices.Clone(s.members)
-	inGroup := func(p processInfo) bool { return p.group == s.shell }
-	if s.shell > 1 && len(s.excluded) == 0 && slices.ContainsFunc(members, inGroup) {
-		syscall.Kill(-s.shell, sig)
-		members = slices.DeleteFunc(members, inGroup)
+// inSignalOrder returns processes with each parent before its children, and the newest child first.
+// So a pipeline's stages come from last to first, and no process can see an earlier stage end
+// before its own signal has come. Otherwise `make | tail && deploy` could deploy.
+func inSignalOrder(processes []processInfo) (ordered []processInfo) {
+	isListed := make(map[int]bool, len(processes))
+	for _, p := range processes {
+		isListed[p.pid] = true
 	}
-	signalEach(members, sig)
+	const noParent = 0
+	children := make(map[int][]processInfo)
+	// Counting from the parent's pid keeps the order when pids wrap around.
+	newestFirst := func(a, b processInfo) int { return cmp.Compare(uint32(b.pid-b.parent), uint32(a.pid-a.parent)) }
+	for _, p := range slices.SortedFunc(slices.Values(processes), newestFirst) {
+		if isListed[p.parent] {
+			children[p.parent] = append(children[p.parent], p)
+		} else {
+			children[noParent] = append(children[noParent], p)
+		}
+	}
+	var visit func(parent int)
+	visit = func(parent int) {
+		for _, p := range children[parent] {
+			ordered = append(ordered, p)
+			visit(p.pid)
+		}
+	}
+	visit(noParent)
+	return ordered
 }
 
-func signalEach(processes []processInfo, signals ...syscall.Signal) {
-	for _, p := range processes {
-		for _, sig := range signals {
-			syscall.Kill(p.pid, sig)
-		}
+// terminate sends SIGTERM once, so that the cleanup commands that a trap starts can run. SIGCONT
+// then lets a process that someone has suspended act on it.
+func (s *stopper) terminate() {
+	s.signal(syscall.SIGTERM)
+	s.signal(syscall.SIGCONT)
+}
+
+// signal sends sig to each target. It then signals the shell's whole group, which also reaches a
+// child that is being forked, unless that would signal a spared filter or run a trap twice.
+func (s *stopper) signal(sig syscall.Signal) {
+	var hasGroup, hasTrap bool
+	for _, p := range s.targets() {
+		syscall.Kill(p.pid, sig)
+		hasGroup = hasGroup || p.group == s.shell
+		hasTrap = hasTrap || p.handlesTerm && sig == syscall.SIGTERM
+	}
+	if s.shell > 1 && hasGroup && !hasTrap && len(s.spared) == 0 {
+		syscall.Kill(-s.shell, sig)
 	}
 }
 
@@ -421,12 +409,12 @@ func (m *processManager) endGuard() {
 }
 
 // stop ends p's tree, as tree.stop does.
-func (p *process) stop() (survivors []int, listErr error) {
+func (p *process) stop(outputs []*os.File) (survivors []int, listErr error) {
 	m := p.manager
 	m.mu.Lock()
 	t := p.tree
 	m.mu.Unlock()
-	return t.stop(&m.lister)
+	return t.stop(&m.lister, outputs)
 }
 
 // runHelper runs the guard if args is guardCommand. isHelper reports whether it did.
@@ -457,7 +445,7 @@ func runGuard(updates io.Reader) {
 		stopping.Add(1)
 		go func() {
 			defer stopping.Done()
-			t.stop(&lister)
+			t.stop(&lister, nil)
 		}()
 	}
 	stopping.Wait()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -581,4 +582,16 @@ func TestRunCutsATextThatWasNotSaved(t *testing.T) {
 			contains(t, strings.Join(res.Notes, ""), "could not be saved", "too long to search")
 		}
 	}
+}
+
+func TestRunReadsATerminalOnceMoreAfterEIO(t *testing.T) {
+	failed := false
+	read := func(buffer []byte) (int, error) {
+		if !failed {
+			failed = true
+			return 0, &fs.PathError{Op: "read", Err: syscall.EIO}
+		}
+		return copy(buffer, "last"), nil
+	}
+	equal(t, "bytes", must(readPastEIO(read, make([]byte, 9))), len("last"))
 }

@@ -262,7 +262,7 @@ func ioctl[T any](file *os.File, request uintptr, argument *T) error {
 // readAvailable reads from a pipe without waiting, and reports whether the pipe has ended.
 func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	err := control(file, func(fd int) (err error) {
-		n, err = syscall.Read(fd, buffer)
+		n, err = readPastEIO(func(p []byte) (int, error) { return syscall.Read(fd, p) }, buffer)
 		return err
 	})
 	return max(n, 0), n <= 0 && err != syscall.EAGAIN

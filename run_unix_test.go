@@ -487,7 +487,17 @@ func TestRunStopLetsASuspendedShellRunItsTrap(t *testing.T) {
 		}
 		return listProcesses()
 	}}
-	_, listErr := tree{shell: pid}.stop(&lister)
+	_, listErr := tree{shell: pid}.stop(&lister, nil)
 	equal(t, "the error", listErr, nil)
 	equal(t, "the trap ran", exists(w.path("trapped")), true)
+}
+
+func TestRunSignalsParentsFirstAndLaterStagesFirst(t *testing.T) {
+	process := func(pid, parent int) processInfo { return processInfo{identity: identity{pid: pid}, parent: parent} }
+	var pids []int
+	// The shell 900 runs 901 | 902 | 7, in which the pids have wrapped around, and 902 has a child.
+	for _, p := range inSignalOrder([]processInfo{process(7, 900), process(900, 5), process(901, 900), process(902, 900), process(903, 902)}) {
+		pids = append(pids, p.pid)
+	}
+	equal(t, "order", fmt.Sprint(pids), "[900 7 902 903 901]")
 }

@@ -151,8 +151,7 @@ func (t *jobTable) reportEnds() string {
 		if !isClosed(j.continuesInChild) { // the exit code of a child in the background is never known
 			sentence += fmt.Sprint(" with exit code ", *j.status().ExitCode)
 		}
-		texts := j.output.snapshot(allRows).texts
-		if texts[stdout].end()+texts[stderr].end() > 0 {
+		if j.output.hasUnreadText() {
 			sentence += "; read_job has its output"
 		} else {
 			j.output.close()
@@ -400,6 +399,7 @@ func (c *toolCall) writeJob() (toolResult, error) {
 	case c.input == "" && !c.closeStdin:
 		return c.waitAndReply(c.watchOutput)
 	}
+	c.server.runner.readDotenv(c.input, j.dir) // the job may be a shell
 	sending, cancel := context.WithTimeout(c.ctx, max(c.maxWait, minSendWait))
 	defer cancel()
 	piece := inputPiece{data: []byte(c.input), isLast: c.closeStdin}
@@ -612,7 +612,7 @@ func (c *toolCall) explainWait(res *result) {
 	}
 	if filter := bufferingFilterPattern().FindStringSubmatch(j.command); filter != nil && j.activity().bytes == 0 {
 		var hint string
-		// Only Linux lets a filter finish when its job is stopped: see isFilter. On a
+		// Only Linux lets a filter finish when its job is stopped: see sparedFilters. On a
 		// terminal, the filter gets SIGHUP when its shell ends, and prints nothing.
 		if runtime.GOOS == "linux" && !j.terminal {
 			hint = " stop_job shows what it holds."

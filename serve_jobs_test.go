@@ -737,32 +737,29 @@ func TestServeGivesNoExitCodeForAChild(t *testing.T) {
 	contains(t, notesOf(c.result("read_job", args{"job_id": id})), "exit_code is the shell's")
 }
 
-func TestServeStopShowsWhatAFilterHolds(t *testing.T) {
+func TestServeSaysThatAFilterHoldsTheOutput(t *testing.T) {
 	linuxOnly(t)
 	t.Parallel()
-	w := newWorkplace(t)
-	c := connect(t, w)
-	stopped := func(name, command string) result {
-		res := c.result("run_command", args{
-			"command": fmt.Sprintf(command, `child out "b\na\n" live `+name), "wait_seconds": 0.1,
-		})
-		w.awaitAlive(t, name)
-		time.Sleep(100 * time.Millisecond) // the stages after the first may still be starting
-		if name == "tail" {
-			contains(t, notesOf(res), "| tail, which prints only at its end", "stop_job")
-		}
-		return c.result("stop_job", args{"job_id": res.JobID})
-	}
-	equal(t, "tail", stopped("tail", "%s 2>&1 | tail -40").Stdout, "b\na\n")
-	equal(t, "two filters", stopped("two", "%s | grep . | sort && touch ran").Stdout, "a\nb\n")
+	c := connect(t, newWorkplace(t))
+	res := c.result("run_command", args{"command": "child await never 2>&1 | tail -40", "wait_seconds": 0.1})
+	contains(t, notesOf(res), "| tail, which prints only at its end", "stop_job")
+}
 
-	check(os.WriteFile(w.path("data"), []byte("old"), 0o600))
-	stopped("sort", "%s | sort -o data")
-	equal(t, "a file that a filter writes", readFile(t, w.path("data")), "old")
-	stopped("awk", `%s | awk 'END { print "half" >"data" }'`)
-	stopped("redirect", "%s | tail >>data")
-	equal(t, "a file that is a filter's output", readFile(t, w.path("data")), "old")
-	stopped("trap", "trap 'touch trapped' TERM; %s | tail && touch ran")
-	equal(t, "the trap ran", exists(w.path("trapped")), true)
-	equal(t, "a later command ran", exists(w.path("ran")), false)
+func TestServeKeepsTheLastBytesOfAJobThatEndedUnseen(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	srv := testServer(w)
+	srv.runner.secrets = findSecrets([]string{"API_KEY=made-up-4f9a1c77"})
+	c := connectInProcess(t, srv)
+	for i, last := range []struct{ written, shown string }{{"made-up-4f", "made-up-4f"}, {`\u4e2d`, "中"}, {`\344\270`, `\xe4\xb8`}} {
+		if onWindows && i == 2 { // the code page would decode those bytes
+			continue
+		}
+		name := fmt.Sprint("go", i)
+		id := c.background(w, "child await "+name+` out "`+last.written+`"`, args{"cwd": w})
+		w.touch(name)
+		srv.waitForCommands()
+		contains(t, notesOf(c.result("run_command", args{"command": "child exit 0"})), "read_job has its output")
+		equal(t, "its output", c.result("read_job", args{"job_id": id}).Stdout, last.shown)
+	}
 }

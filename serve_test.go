@@ -670,7 +670,7 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 		"cwd":     w, "until": `(made|masked).*\n(?s:.*)999`, "truncate_bytes": 200,
 	})
 	contains(t, readFile(t, res.StdoutFile), "\n[masked:API_KEY]\n")
-	contains(t, notesOf(res), "[masked:NAME]: API_KEY.")
+	contains(t, notesOf(res), "use the variable: API_KEY.")
 	for _, a := range []args{
 		{"command": "child out [masked:API_KEY]"},
 		{"command": "child copy -", "stdin": "[masked:API_KEY]"},
@@ -709,4 +709,17 @@ func TestServeBriefReadsOfAJob(t *testing.T) {
 	w.touch("go")
 	w.awaitAlive(t, "it")
 	equal(t, "requests after a stop", strings.Count(text("stop_job", args{"job_id": id}), "GET"), 500)
+}
+
+func TestServeRemembersTheSecretsOfDotenv(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child await go out made-up-4f9a1c77", args{})
+	check(os.WriteFile(w.path("moved"), []byte("made-up-4f9a1c77"), 0o600))
+	check(os.WriteFile(w.path(".env"), []byte("API_KEY=made-up-4f9a1c77"), 0o600))
+	c.result("run_command", args{"command": "child touch go"})
+	check(os.Remove(w.path(".env")))
+	equal(t, "a later command", c.result("run_command", args{"command": "child copy - <moved"}).Stdout, "[masked:API_KEY]")
+	equal(t, "an earlier job", c.readUntil(id, "never").Stdout, "[masked:API_KEY]")
 }

@@ -41,7 +41,7 @@ type cleaner struct {
 	// If stripping is off on a terminal, screen stays empty and display belongs to a second
 	// cleaner.
 	display *screen
-	maskers []*masker // one for each writer; none if there are no secrets
+	maskers []*masker // one for each writer; none if masking is off
 }
 
 // newCleaner returns a cleaner that writes to one or two writers. The first writer gets each line
@@ -52,7 +52,7 @@ func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
 	c := new(cleaner)
 	for i, next := range writers {
 		if options.secrets != nil {
-			c.maskers = append(c.maskers, &masker{secrets: options.secrets, next: next})
+			c.maskers = append(c.maskers, &masker{secrets: options.secrets, next: next, stopping: options.stopping})
 			writers[i] = c.maskers[i]
 		}
 	}
@@ -116,13 +116,21 @@ func (c *cleaner) preview(rows rowFilter) preview {
 	return p
 }
 
-// maskedNames returns the names of the variables whose values have been masked so far. A name may
-// be repeated.
-func (c *cleaner) maskedNames() (names []string) {
-	for _, m := range c.maskers {
-		names = append(names, m.names...)
+// awaitsMore reports whether the cleaner holds bytes that preview may not show, because they depend
+// on what comes next: an incomplete character, or the start of a secret.
+func (c *cleaner) awaitsMore() bool {
+	if slices.ContainsFunc(c.maskers, func(m *masker) bool { return len(m.held) > m.passed }) {
+		return true
 	}
-	return names
+	return len(c.decoder.partial) > 0 || len(c.screen.preview(c.screen.printers[0], allRows).held) > 0
+}
+
+// maskedSecrets returns the secrets that have been masked so far. A secret may be listed twice.
+func (c *cleaner) maskedSecrets() (masked []secret) {
+	for _, m := range c.maskers {
+		masked = append(masked, m.masked...)
+	}
+	return masked
 }
 
 // selection returns the cursor position and the highlighted text of a terminal's alternate screen,
@@ -176,9 +184,6 @@ func (c *cleaner) end() {
 	c.decoder.end()
 	c.screen.flush()
 	for _, m := range c.maskers {
-		if c.screen.isStopping() {
-			m.maskHeld()
-		}
 		m.end()
 	}
 }

@@ -2,271 +2,189 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
-	"math/bits"
 	"slices"
 	"strings"
-	"unicode"
+	"sync"
+	"sync/atomic"
 )
 
-// This file finds the secret values in environment variables. It also defines the masker, the
-// cleaner's last stage, which replaces those values in the output.
+// This file finds secret values, and pieces of them, in a stream. It defines the masker, the
+// cleaner's last stage. strip_secret.go decides which values are secret.
 
 const (
-	// minSecret is the length below which a value is too likely to be ordinary text.
-	minSecret = 8
 	// A gram is a run of gramSize bytes. To be fast, the search hashes only one gram in every
-	// gramStep bytes of text. The step is small enough that one of the hashed grams lies within the
-	// first minSecret bytes of any secret.
+	// gramStep bytes of text. The step is small enough that any minSecret bytes include a hashed gram.
 	gramSize = 4
 	gramStep = minSecret - gramSize + 1
-	gramBits = 13 // the size of a gram's hash, in bits
+	gramBits = 16 // the size of a gram's hash, in bits
+	// maxGramUses limits the work for a value that repeats itself: a gram that is already listed so
+	// often is listed again only at the start of a value.
+	maxGramUses = 16
 )
 
-// A secret is one value to hide.
-type secret struct {
-	name   string // the name of the variable
-	value  []byte // never contains a newline
-	prefix uint64 // the first minSecret bytes of value, for a quick comparison
-}
-
-// secrets is the set of values to hide. It does not change after findSecrets returns it.
+// secrets is a growing set of values to hide. It is safe for concurrent use. A nil *secrets means
+// that masking is off.
 type secrets struct {
-	list []secret // sorted by length, longest first
-	// grams is indexed by the hash of a gram. Bit n is set if some secret has a gram with that hash
-	// at offset n.
-	grams [1 << gramBits]uint8
+	mu    sync.Mutex // held while adding
+	index atomic.Pointer[secretIndex]
 }
 
-// These patterns find secrets inside a variable's value, whatever the variable's name is. They match
-// the credentials in https://user:password@host, and the password in a connection string.
-var (
-	urlUserPattern  = lazyPattern(`://([^/@\s]+(?:@[^/@\s]+)*)@`)
-	passwordPattern = lazyPattern(`(?i)password=(([^;&\s]*)[^;\n]*)`)
-)
+// A secretIndex lists where each gram is in the secret values. It never changes once it is built.
+type secretIndex struct {
+	list    []secret
+	hasHash [1 << gramBits]bool // for each hash, whether some gram has it
+	uses    map[uint32][]gramUse
+}
 
-// findSecrets returns the secrets among variables of the form NAME=value, or nil if there are none.
-func findSecrets(variables []string) *secrets {
-	s := new(secrets)
-	for _, variable := range slices.Sorted(slices.Values(variables)) {
-		name, value, _ := strings.Cut(variable, "=")
-		if isSecretName(name) || isSecretName(splitCamelCase(name)) {
-			for line := range strings.Lines(value) {
-				s.add(name, strings.TrimSpace(line))
-			}
-		}
-		// Compiling the patterns would slow down every start, so they are used only if they can match.
-		if strings.Contains(value, "://") && strings.Contains(value, "@") {
-			for _, match := range urlUserPattern().FindAllStringSubmatch(value, -1) {
-				user, password, hasPassword := strings.Cut(match[1], ":")
-				s.add(name, password)
-				if (!hasPassword || isOrdinary(password)) && looksRandom(user) {
-					s.add(name, user)
-				}
-			}
-		}
-		if strings.Contains(strings.ToLower(value), "password=") {
-			for _, match := range passwordPattern().FindAllStringSubmatch(value, -1) {
-				s.add(name, match[2]) // up to the next space, as in PostgreSQL
-				if !strings.Contains(match[1][len(match[2]):], "=") {
-					s.add(name, match[1]) // up to the next semicolon, as in ODBC
-				}
-			}
-		}
-	}
-	if s.list == nil {
+// A gramUse is one occurrence of a gram in a secret.
+type gramUse struct {
+	secret *secret
+	offset int
+}
+
+func gramHash(gram uint32) uint32 {
+	return gram * 0x9e3779b1 >> (32 - gramBits)
+}
+
+// known returns the secrets in the set. The receiver may be nil.
+func (s *secrets) known() []secret {
+	if s == nil || s.index.Load() == nil {
 		return nil
 	}
-	slices.SortStableFunc(s.list, func(a, b secret) int { return len(b.value) - len(a.value) })
-	return s
+	return s.index.Load().list
 }
 
-// splitCamelCase puts an underscore between the words of a name such as authToken or APIToken.
-func splitCamelCase(name string) string {
-	isUpper := func(i int) bool { return name[i]-'A' < 26 }
-	isLower := func(i int) bool { return i < len(name) && name[i]-'a' < 26 }
-	var split []byte
-	for i := range len(name) {
-		if i > 0 && isUpper(i) && (isLower(i-1) || isLower(i+1)) {
-			split = append(split, '_')
-		}
-		split = append(split, name[i])
-	}
-	return string(split)
-}
-
-// isSecretName reports whether a variable's name suggests that its value is a secret. It is true
-// for API_KEY and GITHUB_TOKEN, and false for KEYBOARD and TOKEN_FILE.
-func isSecretName(name string) bool {
-	name = strings.ToUpper(name)
-	words := strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
-	if len(words) == 0 || name == "PWD" || strings.HasPrefix(name, "GIT_CONFIG_KEY_") {
-		return false
-	}
-	switch words[len(words)-1] {
-	case "URL", "NAME", "FILE", "PATH", "DIR":
-		return false
-	case "KEY", "KEYS", "APIKEY", "PASS", "PAT", "PWD", "AUTH", "CREDENTIALS":
-		return true
-	}
-	return slices.ContainsFunc(words, func(word string) bool {
-		return slices.Contains([]string{"TOKEN", "SECRET", "PASSWD", "PASSPHRASE"}, word) ||
-			strings.HasSuffix(word, "PASSWORD")
-	})
-}
-
-const (
-	digits       = "0123456789"
-	lowerLetters = "abcdefghijklmnopqrstuvwxyz"
-	upperLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-)
-
-// looksRandom reports whether text looks like a generated token: it is long, and mixes digits with
-// letters of both cases.
-func looksRandom(text string) bool {
-	const minLength = 16
-	return len(text) >= minLength &&
-		strings.ContainsAny(text, digits) &&
-		strings.ContainsAny(text, lowerLetters) &&
-		strings.ContainsAny(text, upperLetters)
-}
-
-// isOrdinary reports whether a value is likely to appear in output for other reasons, so that
-// masking it would hide useful text. Examples are 10000000, created_at and /etc/app.key.
-func isOrdinary(value string) bool {
-	const (
-		maxPhrase = 19 // the longest value that can count as a number or as plain words
-		maxWord   = 12 // the longest run of letters that can count as a word
-	)
-	switch {
-	case len(value) < minSecret:
-		return true
-	case value[0] == '/': // a path, unless it is base64
-		return !looksRandom(value) || strings.Trim(value, digits+lowerLetters+upperLetters+"/+=") != ""
-	case isLetter(value[0]) && startsWith([]byte(value[1:]), `:\`, ":/"), // a Windows path with a drive
-		strings.HasPrefix(value, `\\`): // a UNC path
-		return true
-	case len(value) > maxPhrase:
-		return false
-	}
-	words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" _-.,", r) })
-	isNotWord := func(word string) bool {
-		return len(word) > maxWord || strings.Trim(word, lowerLetters+upperLetters) != ""
-	}
-	return strings.Trim(value, digits+".") == "" || !slices.ContainsFunc(words, isNotWord)
-}
-
-// add adds a value to the set, unless it is ordinary text. Quoting, as by set -x or in JSON,
-// changes some characters, so add also adds the parts between those characters if they look random.
-func (s *secrets) add(name, value string) {
-	if isOrdinary(value) {
+// add adds the secrets whose values are new to the set.
+func (s *secrets) add(found []secret) {
+	if len(found) == 0 {
 		return
 	}
-	isChangedByQuoting := func(r rune) bool { return r > unicode.MaxASCII || strings.ContainsRune("'\"\\$`", r) }
-	for _, part := range append(strings.FieldsFunc(value, isChangedByQuoting), value) {
-		isKnown := slices.ContainsFunc(s.list, func(known secret) bool { return string(known.value) == part })
-		if isKnown || part != value && !looksRandom(part) {
-			continue
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var list []secret
+	seen := map[string]bool{}
+	for _, candidate := range slices.Concat(s.known(), found) {
+		if !seen[candidate.value] {
+			list = append(list, candidate)
 		}
-		s.list = append(s.list, secret{name, []byte(part), binary.LittleEndian.Uint64([]byte(part))})
-		for offset := range gramStep {
-			s.grams[gramHash([]byte(part[offset:]))] |= 1 << offset
-		}
+		seen[candidate.value] = true
 	}
-}
-
-// marker returns the text that replaces the secret in output.
-func (s secret) marker() string {
-	return "[masked:" + s.name + "]"
-}
-
-// refuseMarkers returns an error if any of the texts, which are about to be given to a command,
-// contains the marker of a secret. The receiver may be nil.
-func (s *secrets) refuseMarkers(texts ...string) error {
-	for i := 0; s != nil && i < len(s.list); i++ {
-		found := s.list[i]
-		if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, found.marker()) }) {
-			return fmt.Errorf("%s only stands for a secret, and writing it back would destroy the real value, "+
-				"so nothing was done; use $%s in the command, or search for masked:%[2]s without the brackets",
-				found.marker(), found.name)
-		}
+	if len(list) == len(s.known()) {
+		return
 	}
-	return nil
-}
-
-// gramHash returns the hash of the first gramSize bytes of text.
-func gramHash(text []byte) uint32 {
-	return binary.LittleEndian.Uint32(text) * 0x9e3779b1 >> (32 - gramBits)
-}
-
-// index returns the offset of the first secret in text, and that secret. If two secrets start at
-// the same offset, it returns the longer. found is nil if text contains no secret.
-func (s *secrets) index(text []byte) (start int, found *secret) {
-	for ; len(text)-start >= minSecret; start += gramStep {
-		offsets := s.grams[gramHash(text[start+gramStep-1:start+minSecret])]
-		for offsets != 0 {
-			largest := bits.Len8(offsets) - 1 // the largest offset gives the earliest start
-			offsets &^= 1 << largest
-			if found := s.matchPrefix(text[start+gramStep-1-largest:]); found != nil {
-				return start + gramStep - 1 - largest, found
+	index := &secretIndex{list: list, uses: map[uint32][]gramUse{}}
+	for i := range list {
+		value := []byte(list[i].value)
+		for offset := range len(value) - gramSize + 1 {
+			gram := binary.LittleEndian.Uint32(value[offset:])
+			index.hasHash[gramHash(gram)] = true
+			if len(index.uses[gram]) < maxGramUses || offset < minSecret {
+				index.uses[gram] = append(index.uses[gram], gramUse{&list[i], offset})
 			}
 		}
 	}
-	return 0, nil
+	s.index.Store(index)
 }
 
-// matchPrefix returns the longest secret that text starts with, or nil.
-func (s *secrets) matchPrefix(text []byte) *secret {
-	if len(text) < minSecret {
-		return nil
-	}
-	prefix := binary.LittleEndian.Uint64(text)
-	for i := range s.list {
-		if s.list[i].prefix == prefix && bytes.HasPrefix(text, s.list[i].value) {
-			return &s.list[i]
-		}
-	}
-	return nil
+// A match is a run of at least minSecret bytes that a text and a secret have in common, and that
+// cannot be made longer.
+type match struct {
+	secret     *secret
+	start, end int // in the text
+	offset     int // where it starts in the secret
 }
 
-// partialMatch finds the longest suffix of text that is the incomplete start of a secret. It
-// returns the offset of that suffix, and the secret. If there is no such suffix, it returns
-// len(text) and nil.
-func (s *secrets) partialMatch(text []byte) (start int, found *secret) {
-	from := max(0, len(text)-len(s.list[0].value))
-	for start = from + lastLineStart(text[from:]); start < len(text); start++ {
-		for i, candidate := range s.list {
-			if len(text)-start < len(candidate.value) && bytes.HasPrefix(candidate.value, text[start:]) {
-				return start, &s.list[i]
+// isIncomplete reports whether the secret goes on after the match.
+func (m match) isIncomplete() bool {
+	return m.offset+m.end-m.start < len(m.secret.value)
+}
+
+func (m match) revealsSecret() bool {
+	return m.secret.isRevealedBy(m.offset, m.offset+m.end-m.start)
+}
+
+// matches returns the matches in text, by their start and then the longest first. A match may be
+// listed twice, and one that lies within a secret may be missing.
+func (x *secretIndex) matches(text []byte) (found []match) {
+	for at := x.nextCandidate(text, 0); at < len(text); at = x.nextCandidate(text, at+gramStep) {
+		next := at
+		for _, use := range x.uses[binary.LittleEndian.Uint32(text[at:])] {
+			m := use.extend(text, at)
+			if m.end-m.start < minSecret {
+				continue
+			}
+			found = append(found, m)
+			if m.revealsSecret() { // look next only for a match that ends later
+				next = max(next, m.end-minSecret+1-gramStep)
 			}
 		}
+		at = next
 	}
-	return start, nil
+	slices.SortStableFunc(found, func(a, b match) int { return cmp.Or(a.start-b.start, b.end-a.end) })
+	return found
 }
 
-// mask returns a complete text with its secrets replaced by markers. If the receiver is nil, mask
-// returns text unchanged.
+// nextCandidate returns the first of at, at+gramStep and so on whose gram may be in a match, or
+// len(text). A match is long enough to include the gram two bytes earlier or later as well.
+func (x *secretIndex) nextCandidate(text []byte, at int) int {
+	isListed := func(at int) bool { return x.hasHash[gramHash(binary.LittleEndian.Uint32(text[at:at+gramSize]))] }
+	for ; at+gramSize <= len(text); at += gramStep {
+		if isListed(at) && (at >= 2 && isListed(at-2) || at+2+gramSize <= len(text) && isListed(at+2)) {
+			return at
+		}
+	}
+	return len(text)
+}
+
+// extend returns the longest match that has this use of a gram at text[at].
+func (use gramUse) extend(text []byte, at int) match {
+	value := use.secret.value
+	m := match{secret: use.secret, start: at, end: at, offset: use.offset}
+	for m.start > 0 && m.offset > 0 && text[m.start-1] == value[m.offset-1] {
+		m.start--
+		m.offset--
+	}
+	for m.end < len(text) && m.isIncomplete() && text[m.end] == value[m.offset+m.end-m.start] {
+		m.end++
+	}
+	return m
+}
+
+// mask returns a complete text with its secrets replaced by markers. The receiver may be nil.
 func (s *secrets) mask(text string) string {
-	if s == nil {
+	if s.known() == nil {
 		return text
 	}
 	var masked strings.Builder
 	m := masker{secrets: s, next: &masked}
-	m.writeMasked([]byte(text), inputComplete)
+	m.pass([]byte(text), atEnd)
 	return masked.String()
 }
 
-// A masker replaces each secret by [masked:NAME]. If its input ends with what may be the start of a
+// A masker replaces each secret by [masked:NAME]. If its input ends with what may be a part of a
 // secret, it holds those bytes back, so its output does not depend on how the input was split.
 type masker struct {
-	secrets *secrets
-	next    io.Writer
-	held    []byte   // the end of the input, which may be the start of a secret
-	flushed int      // how many bytes of held a flush has already passed on
-	names   []string // the variables whose values have been masked, in order of first appearance
+	secrets  *secrets
+	next     io.Writer
+	stopping func() bool // reports whether the program is being stopped; may be nil
+
+	held   []byte   // the end of the input, which may be a part of a secret
+	passed int      // how many bytes of held have already been passed on, as text or as a marker
+	masked []secret // the secrets that have been masked, in order of first appearance
 }
+
+// An occasion is why a masker passes on text. It decides what is held back.
+type occasion int
+
+const (
+	atWrite occasion = iota // hold back whatever may turn out to be a secret
+	atRead                  // hold back only what would reveal too much; the rest of a secret is still masked
+	atEnd                   // hold back nothing
+)
 
 // Write masks p and passes it on, except for the bytes that must be held back. It never fails.
 func (m *masker) Write(p []byte) (int, error) {
@@ -274,67 +192,65 @@ func (m *masker) Write(p []byte) (int, error) {
 	if len(m.held) > 0 {
 		text = append(m.held, p...)
 	}
-	m.held = append(m.held[:0], m.writeMasked(text, inputUnfinished)...)
+	m.pass(text, atWrite)
 	return len(p), nil
 }
 
-// flush is called when a stream is read before it has ended. It passes on the held bytes only if
-// they are few enough to be ordinary text. If they turn out to start a secret, the rest of that
-// secret is still masked.
-func (m *masker) flush() {
-	if len(m.held) < minSecret {
-		m.writePlain(m.held)
-		m.flushed = len(m.held)
-	}
-}
-
-// maskHeld replaces the held bytes by a marker, unless they are few enough to be ordinary text. It
-// is called when a command is being stopped, since the output may have been cut off in the middle
-// of a secret.
-func (m *masker) maskHeld() {
-	if len(m.held) >= minSecret {
-		_, found := m.secrets.partialMatch(m.held)
-		m.writeMarker(found)
-		m.held = nil
-	}
-}
+// flush is called when a stream is read before it has ended.
+func (m *masker) flush() { m.pass(m.held, atRead) }
 
 // end passes on what is held back, since nothing more will come.
-func (m *masker) end() {
-	m.held = m.writeMasked(m.held, inputComplete)
+func (m *masker) end() { m.pass(m.held, atEnd) }
+
+// pass masks text, which begins with m.held, and passes on as much as the occasion allows.
+func (m *masker) pass(text []byte, why occasion) {
+	var matches []match
+	undecided := len(text) // more input may change how text[undecided:] is masked
+	if index := m.secrets.index.Load(); index != nil {
+		matches = index.matches(text)
+		undecided = max(0, len(text)-minSecret+1)
+		undecided += lastLineStart(text[undecided:])
+	}
+	safeEnd := len(text) // how far the text is passed on
+	for _, found := range matches {
+		if found.end < len(text) || !found.isIncomplete() {
+			continue
+		}
+		undecided = min(undecided, found.start)
+		if why == atRead && (found.offset == 0 || found.revealsSecret()) {
+			safeEnd = min(safeEnd, found.start)
+		}
+	}
+	if why == atWrite {
+		safeEnd = undecided
+	}
+	isStopping := m.stopping != nil && m.stopping()
+	for _, found := range matches {
+		// A stop may cut a secret short, and a filter such as grep then adds a newline.
+		wasCut := isStopping && found.offset == 0 && (found.end == len(text) || text[found.end] == '\n')
+		if found.start < safeEnd && found.end > m.passed && (wasCut || found.revealsSecret()) {
+			m.writeUpTo(text, found.start)
+			m.writeMarker(*found.secret)
+			m.passed = found.end
+		}
+	}
+	m.writeUpTo(text, safeEnd)
+	m.held = append(m.held[:0], text[undecided:]...)
+	m.passed -= undecided
 }
 
-// writeMasked masks text and passes it on. It returns the suffix that must wait for more input.
-func (m *masker) writeMasked(text []byte, state inputState) (rest []byte) {
-	for {
-		safeEnd := len(text)
-		if state == inputUnfinished {
-			safeEnd, _ = m.secrets.partialMatch(text)
-		}
-		start, found := m.secrets.index(text)
-		if found == nil || start >= safeEnd {
-			m.writePlain(text[:safeEnd])
-			return text[safeEnd:]
-		}
-		m.writePlain(text[:start])
-		m.writeMarker(found)
-		text = text[start+len(found.value):]
+// writeUpTo passes on the bytes of text before end that have not been passed on yet.
+func (m *masker) writeUpTo(text []byte, end int) {
+	if end > m.passed {
+		m.next.Write(text[m.passed:end])
+		m.passed = end
 	}
 }
 
-// writePlain passes on text unmasked, without the bytes that a flush has already passed on.
-func (m *masker) writePlain(text []byte) {
-	n := min(m.flushed, len(text))
-	m.flushed -= n
-	m.next.Write(text[n:])
-}
-
-// writeMarker passes on the marker of a secret, and records the name of its variable.
-func (m *masker) writeMarker(found *secret) {
-	m.flushed = 0
+func (m *masker) writeMarker(found secret) {
 	io.WriteString(m.next, found.marker())
-	if !slices.Contains(m.names, found.name) {
-		m.names = append(m.names, found.name)
+	if !slices.Contains(m.masked, found) {
+		m.masked = append(m.masked, found)
 	}
 }
 
@@ -342,8 +258,78 @@ func (m *masker) writeMarker(found *secret) {
 // masker.
 func (m *masker) preview(more []byte) []byte {
 	var masked bytes.Buffer
-	trial := masker{secrets: m.secrets, next: &masked, held: bytes.Clone(m.held), flushed: m.flushed}
-	trial.Write(more)
-	trial.flush()
+	trial := masker{secrets: m.secrets, next: &masked, stopping: m.stopping, passed: m.passed}
+	trial.pass(slices.Concat(m.held, more), atRead)
 	return masked.Bytes()
+}
+
+// marker returns the text that replaces the secret in output.
+func (s secret) marker() string {
+	return "[masked:" + s.name + "]"
+}
+
+// origin returns the name of a secret that a command cannot get as $NAME, and where it is from. It
+// returns "" for the whole value of an inherited variable.
+func (s secret) origin() string {
+	switch {
+	case s.file != "":
+		return s.name + " in " + s.file
+	case s.isPart:
+		return "a part of the variable " + s.name
+	}
+	return ""
+}
+
+// editAdvice says what to do about a secret that has an origin.
+const editAdvice = "edit around it, as with sed, and never rewrite a file from what was shown"
+
+// describeMasked returns a note on the secrets that were masked.
+func describeMasked(masked []secret) string {
+	const maxList = 1 << 10 // bytes
+	list := func(items []string) string {
+		items = slices.Compact(slices.Sorted(slices.Values(items)))
+		return shorten(strings.Join(items, ", "), maxList)
+	}
+	var names, origins []string
+	for _, s := range masked {
+		if s.origin() == "" {
+			names = append(names, s.name)
+		} else {
+			origins = append(origins, s.origin())
+		}
+	}
+	note := "Secret values are shown as [masked:NAME]."
+	if names != nil {
+		note += " Commands get the real ones, so use the variable: " + list(names) + "."
+	}
+	if origins != nil {
+		note += " For " + list(origins) + ", " + editAdvice + "."
+	}
+	return note
+}
+
+// refuseMarkers returns an error if any of the texts, which are about to be given to a command,
+// contains the marker of a secret. The receiver may be nil.
+func (s *secrets) refuseMarkers(texts ...string) error {
+	var refused *secret
+	for _, text := range texts {
+		if !strings.Contains(text, "[masked:") {
+			continue
+		}
+		for _, found := range s.known() {
+			// If a file and the environment both set a name, $NAME may be the wrong value.
+			if strings.Contains(text, found.marker()) && (refused == nil || found.origin() != "") {
+				refused = &found
+			}
+		}
+	}
+	if refused == nil {
+		return nil
+	}
+	advice := "use $" + refused.name + " in the command"
+	if refused.origin() != "" {
+		advice = "it is " + refused.origin() + ", so " + editAdvice
+	}
+	return fmt.Errorf("%s only stands for a secret, and writing it back would destroy the real value, "+
+		"so nothing was done; %s; to search for it, leave out the brackets", refused.marker(), advice)
 }

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// These tests cover reading secrets from .env files.
+
+func TestConfigParsesDotenvAsPeopleWriteIt(t *testing.T) {
+	const key = "made-up-4f9a1c77"
+	for _, text := range []string{
+		"API_KEY=§", "\ufeffAPI_KEY=§\r\n", "PORT=1\r\nexport API_KEY=\"§\" # live\r\n", "# API_KEY=§\n", "  API_KEY = '§'\n",
+		"API_KEY=§ # live\n", "A=\"unfinished\nAPI_KEY=\"§\"\n", "API_KEY=\"-----BEGIN KEY-----\n§\n-----END KEY-----\"\n",
+		"API_KEY=\"§\n", "A=\nAPI_KEY=§\n",
+	} {
+		var got []string
+		for _, s := range parseDotenv(strings.ReplaceAll(text, "§", key), ".env") {
+			got = append(got, s.name+"="+s.value)
+		}
+		equal(t, text, strings.Join(got, " "), "API_KEY="+key)
+	}
+}
+
+func TestConfigFindsTheFoldersThatACommandNames(t *testing.T) {
+	for command, want := range map[string]string{
+		"make": "w", "cd api && cat .env": "w/api", "cd a; cd b": "w/a/b", `cd "my api"`: "w/my api",
+		"cat api/.env.local": "w/api", "cd a && grep KEY b/.env": "w/a/b", `cat "my api/.env"`: "w/my api",
+		"(cd a); cd b": "w/b", "docker run --env-file=api/.env x": "w/api",
+	} {
+		folders := environment{goos: runtime.GOOS}.foldersFor(command, "w")
+		holds(t, want+" for "+command, slices.Contains(folders, filepath.FromSlash(want)), fmt.Sprint(folders))
+	}
+}

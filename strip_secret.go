@@ -1,0 +1,246 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// This file decides which values are secret, given a variable's name and value. A false mask hides
+// the truth from the reader, so it also knows the values that only look like secrets.
+
+const (
+	// minSecret is the length below which a value is too likely to be ordinary text.
+	minSecret = 8
+	// minPiece is the length from which a piece of a secret is masked, and from which a text can
+	// count as generated.
+	minPiece = 16
+	// pemHeadSize is how many bytes at the start of a PEM key's first line other keys share.
+	pemHeadSize = 32
+)
+
+// A secret is one value to hide.
+type secret struct {
+	name   string // the name of the variable
+	value  string // never contains a newline
+	file   string // the file that sets the variable, or "" if it was inherited
+	isPart bool   // value is only a part of the variable's value
+	shared int    // how many bytes at the start of value other texts share, as the head of a JWT
+}
+
+// secretsOf returns the secrets in one variable. file is where it was found, or "".
+func secretsOf(name, value, file string) (found []secret) {
+	add := func(part string, shared int) {
+		if strings.HasPrefix(part, "eyJ") { // of a JWT, only the signature is sure to be unique
+			shared = strings.LastIndexByte(part, '.') + 1
+		}
+		if !isOrdinary(part) {
+			found = append(found, secret{name: name, value: part, file: file, isPart: part != value, shared: shared})
+		}
+	}
+	switch secrecy := secrecyOf(name); {
+	case strings.HasPrefix(name, "GPG_KEY") && strings.Trim(value, "0123456789ABCDEF \n") == "": // fingerprints
+	case secrecy == secretName:
+		lines := value
+		if strings.Contains(value, "-----BEGIN") { // a PEM key is often written on one line
+			lines = strings.ReplaceAll(value, `\n`, "\n")
+		}
+		shared := 0
+		for line := range strings.Lines(lines) {
+			add(strings.TrimSpace(line), shared)
+			shared = 0
+			if strings.Contains(line, "-----BEGIN") {
+				shared = pemHeadSize
+			}
+		}
+	case secrecy == suggestiveName && isGenerated(value):
+		add(value, 0)
+	}
+	for _, part := range credentialsIn(value) {
+		add(part, 0)
+	}
+	return found
+}
+
+// A secrecy is what a variable's name says about its value.
+type secrecy int
+
+const (
+	plainName      secrecy = iota // PORT, TOKEN_FILE, PUBLIC_KEY
+	suggestiveName                // API_KEY_PROD: the value is secret if it looks generated
+	secretName                    // API_KEY, DB_PASSWORD_PROD
+)
+
+// secrecyOf returns the secrecy of a name, in any letter case or style.
+func secrecyOf(name string) secrecy {
+	words := wordsOfName(name)
+	joined := "_" + strings.Join(words, "_")
+	has := func(parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(joined, part) })
+	}
+	ends := func(suffixes ...string) bool { return endsWith([]byte(joined), suffixes...) }
+	switch {
+	case len(words) == 0, name == "PWD", name == "OLDPWD", ends("_GIT_CONFIG_KEY"):
+		return plainName
+	case ends("_SECRET_ID"):
+		return secretName
+	case ends("_ID", "NAME", "URL", "_URI", "_FILE", "PATH", "_DIR"):
+		return plainName
+	case has("PASSWORD", "PASSWD", "PASSPHRASE"):
+		return secretName
+	case has("_PUBLI", "_PUB_", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY", "_PROJECT_KEY") && !has("SECRET", "PRIVATE"):
+		return plainName
+	case isCredentialWord(words[len(words)-1]):
+		return secretName
+	case slices.ContainsFunc(words, isCredentialWord), has("TOKENS", "SECRETS"):
+		return suggestiveName
+	}
+	return plainName
+}
+
+// wordsOfName returns the words of a name in capitals: AUTH and TOKEN for authToken or auth_token_2.
+func wordsOfName(name string) []string {
+	isUpper := func(i int) bool { return name[i]-'A' < 26 }
+	isLower := func(i int) bool { return i < len(name) && name[i]-'a' < 26 }
+	var split []byte
+	for i := range len(name) {
+		if i > 0 && isUpper(i) && (isLower(i-1) || isLower(i+1)) {
+			split = append(split, '_')
+		}
+		split = append(split, name[i])
+	}
+	return strings.FieldsFunc(strings.ToUpper(string(split)), func(r rune) bool { return !unicode.IsLetter(r) })
+}
+
+// isCredentialWord reports whether a word of a name means a credential, as KEY and APPSECRET do.
+func isCredentialWord(word string) bool {
+	switch word {
+	case "PAT", "PW", "SK", "PSK", "JWT", "BEARER", "CREDS", "AUTHORIZATION":
+		return true
+	case "BYPASS", "ASKPASS", "COMPASS":
+		return false
+	}
+	return endsWith([]byte(word), "TOKEN", "SECRET", "KEY", "KEYS", "PASS", "PWD", "AUTH", "CREDENTIAL", "CREDENTIALS")
+}
+
+var (
+	// urlUserPattern matches the credentials in https://user:password@host.
+	urlUserPattern = lazyPattern(`://([^/@\s]+(?:@[^/@\s]+)*)@`)
+	// passwordPattern matches the password in a connection string. Group 1 runs to the next
+	// semicolon, as in ODBC, and group 2 to the next space or &, as in PostgreSQL and in a URL.
+	passwordPattern = lazyPattern(`(?i)(?:password|pwd)=(([^;&\s]*)[^;\n]*)`)
+	// labelledPattern matches a long word after one of credentialLabels, or at the end of a webhook's URL.
+	labelledPattern = lazyPattern(`(?i)(?:(?:` + credentialLabels + `)(?:["']?(?:\s*[=:]\s*|\s+)["']?|%20)|hook\S*/)([\w+/.%=~-]{16,})`)
+)
+
+// credentialLabels are the words that label a credential inside a value, as in ?token=.
+const credentialLabels = "token|secret|key|auth|sig|signature|bearer|basic|pass"
+
+// credentialsIn returns the passwords and keys inside a value, such as a URL or a connection string.
+// Compiling the patterns would slow down every start, so each is used only if it can match.
+func credentialsIn(value string) (found []string) {
+	lower := strings.ToLower(value)
+	has := func(part string) bool { return strings.Contains(lower, part) }
+	if has("://") && has("@") {
+		for _, match := range urlUserPattern().FindAllStringSubmatch(value, -1) {
+			user, password, _ := strings.Cut(match[1], ":")
+			found = append(found, password)
+			if isOrdinary(password) && isGenerated(user) {
+				found = append(found, user)
+			}
+		}
+	}
+	if has("password=") || has("pwd=") {
+		for _, match := range passwordPattern().FindAllStringSubmatch(value, -1) {
+			found = append(found, match[2])
+			if !strings.Contains(match[1][len(match[2]):], "=") {
+				found = append(found, match[1])
+			}
+		}
+	}
+	if slices.ContainsFunc(strings.Split(credentialLabels+"|hook", "|"), has) && !strings.HasPrefix(value, "/") {
+		for _, match := range labelledPattern().FindAllStringSubmatch(value, -1) {
+			if isGenerated(match[1]) {
+				found = append(found, match[1])
+			}
+		}
+	}
+	return found
+}
+
+const (
+	digits       = "0123456789"
+	lowerLetters = "abcdefghijklmnopqrstuvwxyz"
+	upperLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+)
+
+// isGenerated reports whether text is one long word in which letters and digits are jumbled, as in
+// a key. It is false for k8s-ec2-prod-2024, and for the name of a host or a file.
+func isGenerated(text string) bool {
+	const minChanges, bytesPerChange = 4, 6
+	if len(text) < minPiece || strings.Trim(text, digits+lowerLetters+upperLetters+"+/=_.%~:-") != "" {
+		return false
+	}
+	changes := 0 // between a letter and a digit, or from a small letter to a capital
+	for i := 1; i < len(text); i++ {
+		a, b := text[i-1], text[i]
+		if isLetter(a) && isDigit(b) || isDigit(a) && isLetter(b) || a-'a' < 26 && b-'A' < 26 {
+			changes++
+		}
+	}
+	hasExtension := strings.HasSuffix(strings.TrimRight(text, lowerLetters), ".")
+	return changes >= max(minChanges, len(text)/bytesPerChange) && !hasExtension
+}
+
+// readsAsWords reports whether text has only words, as "created_at" and "django-insecure-" do.
+func readsAsWords(text string) bool {
+	const maxWord = 12
+	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(` _-.,:/"`, r) })
+	return !slices.ContainsFunc(words, func(word string) bool {
+		return len(word) > maxWord || strings.Trim(word, lowerLetters+upperLetters) != ""
+	})
+}
+
+var (
+	// referencePattern matches a value that only says where a secret is: a URL, an ARN, another
+	// variable or a file. It also matches the lines that frame a PEM key.
+	referencePattern = lazyPrefixPattern(
+		`[\w+]+://|arn:|\$\{.*\}$|\$\(.*\)$|\$[A-Z_]+$|-----`,
+		`(~|\.\.?)?/|[A-Za-z]:[\\/]|\\\\|[\w./\\-]+\.(pem|key|crt|p12|pfx|jks|json|ya?ml|gpg|pub|txt)$|[\w.-]+/[\w./-]+\.[a-z]{2,4}$`,
+	)
+	// placeholderPattern matches a value that stands in for a secret, or is a well-known default.
+	placeholderPattern = lazyPattern(
+		`(?i)(\b|_)(your|change.?(me|this|it)|replace|insert|example|placeholder|dummy|todo|not.a.real)(\b|_)|xxxx|\*\*\*\*|^<.*>$|\.\.\.$`,
+		`^(p[a@]ssw[o0]rd|pass|postgres|mysql|redis|mongo|admin|root|secret|test|demo|dev|guest|user|qwerty|abc|minio)[-_@]?\d{0,6}!?$`,
+	)
+)
+
+// isOrdinary reports whether a value is likely to appear in output for other reasons, so that
+// masking it would hide useful text. Examples are 10000000, created_at and certs/server.key.
+func isOrdinary(value string) bool {
+	const maxPhrase = 19 // the longest value that can count as a number or as plain words
+	isBase64 := strings.Trim(value, digits+lowerLetters+upperLetters+"/+=") == "" && value != strings.ToLower(value)
+	switch {
+	case len(value) < minSecret:
+		return true
+	case isBase64 && isGenerated(value): // even if it starts with a slash
+		return false
+	case referencePattern().MatchString(value), placeholderPattern().MatchString(value) && !isGenerated(value):
+		return true
+	}
+	return len(value) <= maxPhrase && (strings.Trim(value, digits+".") == "" || readsAsWords(value))
+}
+
+// isRevealedBy reports whether value[start:end] must be masked: it is the whole value, or a long
+// piece that other texts are unlikely to have.
+func (s *secret) isRevealedBy(start, end int) bool {
+	const minDistinctBytes = 6 // a run such as AAAAAAAAAAAAAAAA is in many texts
+	if end-start == len(s.value) {
+		return true
+	}
+	piece := s.value[min(max(start, s.shared), end):end]
+	if len(piece) < minPiece || readsAsWords(piece) {
+		return false
+	}
+	return len(slices.Compact(slices.Sorted(slices.Values([]byte(piece))))) >= minDistinctBytes
+}
