@@ -103,11 +103,11 @@ func readRegularFile(path string) string {
 // assignmentPattern matches a variable in a .env file, even if it is commented out. Group 1 is its
 // name. Its value is group 2 or 3 if it is in quotes, which may span lines, and otherwise group 4.
 var assignmentPattern = lazyPattern(`(?m)^[ \t#\x{feff}]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*` +
-	`(?:"((?:\\.|[^"\\])*)"|'([^']*)'|["']?(.*?))(?:[ \t]+#.*|[ \t;\r]*)$`)
+	`(?:"((?:\\.|[^"\\])*)"|'([^']*)'|["']?(.*?))(?:[ \t]+#.*|[ \t;]*)$`)
 
 // parseDotenv returns the secrets in the text of the .env file at path.
 func parseDotenv(text, path string) (found []secret) {
-	for _, match := range assignmentPattern().FindAllStringSubmatch(text, -1) {
+	for _, match := range assignmentPattern().FindAllStringSubmatch(strings.ReplaceAll(text, "\r", "\n"), -1) {
 		found = append(found, secretsOf(match[1], match[2]+match[3]+match[4], path)...)
 	}
 	return found

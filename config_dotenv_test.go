@@ -16,7 +16,7 @@ func TestConfigParsesDotenvAsPeopleWriteIt(t *testing.T) {
 	for _, text := range []string{
 		"API_KEY=§", "\ufeffAPI_KEY=§\r\n", "PORT=1\r\nexport API_KEY=\"§\" # live\r\n", "# API_KEY=§\n", "  API_KEY = '§'\n",
 		"API_KEY=§ # live\n", "A=\"unfinished\nAPI_KEY=\"§\"\n", "API_KEY=\"-----BEGIN KEY-----\n§\n-----END KEY-----\"\n",
-		"API_KEY=\"§\n", "A=\nAPI_KEY=§\n",
+		"API_KEY=\"§\n", "A=\nAPI_KEY=§\n", "A=1\rAPI_KEY=§\r",
 	} {
 		var got []string
 		for _, s := range parseDotenv(strings.ReplaceAll(text, "§", key), ".env") {
