@@ -28,7 +28,7 @@ const (
 
 // shellChoices lists the values of the shell setting: auto, and the name of each shell in
 // shellTable.
-var shellChoices = []string{autoShell, "cmd", "bash", "wsl", "pwsh", "sh"}
+var shellChoices = []string{autoShell, "cmd", "bash", "wsl", "pwsh", "sh", "zsh"}
 
 // noLimit is the value of truncate_bytes that sets no limit of the caller's own. The output
 // format may still have one.

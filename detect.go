@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // This file chooses a shell, and computes the program, arguments and directory with which a
@@ -28,6 +29,7 @@ var shellTable = []shellKind{
 	{"wsl", findWSL, prepareWSL},
 	{"pwsh", findPowerShell, preparePowerShell},
 	{"sh", findPOSIX, preparePOSIX},
+	{"zsh", findPOSIX, preparePOSIX},
 }
 
 // A machine holds everything that the choice of a shell depends on, except the file system.
@@ -45,7 +47,7 @@ type shell struct {
 
 // posix reports whether the shell uses the syntax of sh.
 func (s shell) posix() bool {
-	return s.name == "bash" || s.name == "sh" || s.name == "wsl"
+	return s.name != "cmd" && s.name != "pwsh"
 }
 
 // reportedName returns the name of the shell for results and messages. Windows PowerShell is
@@ -149,7 +151,7 @@ func (m machine) firstProgram(paths []string, notFound string) (string, error) {
 	return "", errors.New(notFound)
 }
 
-// findPOSIX finds bash or sh. On Windows it looks only in the folder of Git for
+// findPOSIX finds bash, sh or zsh. On Windows it looks only in the folder of Git for
 // Windows, because the bash.exe on PATH there is usually WSL's launcher.
 func findPOSIX(m machine, name string) (string, error) {
 	if !m.windows() {
@@ -166,7 +168,7 @@ func findPOSIX(m machine, name string) (string, error) {
 	for _, root := range roots {
 		paths = append(paths, filepath.Join(root, "bin", name+".exe"))
 	}
-	return m.firstProgram(paths, "Git for Windows is not installed")
+	return m.firstProgram(paths, "it was not found in Git for Windows")
 }
 
 // An invocation is the part of a request that decides how its shell is started.
@@ -178,9 +180,10 @@ type invocation struct {
 	joined   bool     // stdout and stderr share one pipe, so that lines keep their order
 
 	// The runner fills in the rest.
-	hasInput bool
-	oem      oemPage // set only on Windows
-	tag      string  // the unique name of an environment variable that identifies the command's processes
+	hasInput        bool
+	needsBashSyntax bool    // zsh runs the command in place of an old bash
+	oem             oemPage // set only on Windows
+	tag             string  // the unique name of an environment variable that identifies the command's processes
 	// writeScript writes text to a private file that exists until the command ends.
 	writeScript func(suffix, text string) (path string, err error)
 }
@@ -193,8 +196,9 @@ type launch struct {
 	commandLine string   // on Windows, if not empty, used verbatim instead of args
 	env         environment
 	dir         string
-	wsl         *wslReports // nil unless the command runs in WSL, under wslWrapper
-	notes       []string    // notes to add to the result
+	wsl         *[2]wslReports // for stdout and stderr; nil unless the command runs in WSL, under wslWrapper
+	charset     string         // the charset of the locale, unless that is UTF-8
+	notes       []string       // notes to add to the result
 }
 
 // launch validates call, and returns how to start the shell for it. env is shellproxy's own
@@ -220,6 +224,11 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 		}
 	}
 	l.env = env.forCommand(call).with(call.tag + "=1")
+	l.charset = l.env.legacyCharset()
+	if l.charset != "" && strings.ContainsFunc(call.command, func(r rune) bool { return r > unicode.MaxASCII }) {
+		l.notes = append(l.notes, fmt.Sprintf("The locale's charset is %s, but the command was passed as UTF-8. If its text "+
+			"must match files in that charset, convert it: $(printf %%s TEXT | iconv -f UTF-8 -t %[1]s)", l.charset))
+	}
 	return l, s.prepare(&l, call)
 }
 
@@ -244,12 +253,20 @@ func existingDir(dir string) (string, error) {
 // single argument to 128 KiB.
 const maxArgument = 120 << 10
 
-// preparePOSIX sets the arguments of bash or sh. The last argument is the command, or the path of a
+// preparePOSIX sets the arguments of bash, sh or zsh. The last argument is the command, or the path of a
 // script file that contains the command.
 func preparePOSIX(l *launch, call invocation) error {
-	args := []string{"sh"}
-	if l.shellName == "bash" {
-		args = []string{"bash", "--norc", "--noprofile"}
+	args := []string{l.shellName}
+	switch {
+	case l.shellName == "bash":
+		args = append(args, "--norc", "--noprofile")
+	case l.shellName == "zsh" && call.needsBashSyntax: // under emulation, -f would turn globbing off
+		args = append(args, "--emulate", "sh", "--no-rcs", "--no-ignore-braces")
+	case l.shellName == "zsh":
+		args = append(args, "--no-rcs", "--no-bg-nice")
+	}
+	if temporary := l.env.get("TMPDIR"); l.shellName == "zsh" && temporary != "" {
+		l.env = l.env.withDefault("TMPPREFIX", filepath.Join(temporary, "zsh")) // for here-documents, in place of /tmp
 	}
 	// Git Bash truncates an argument at about 8 KB, and turns each pair of backslashes into one.
 	if l.env.windows() || len(call.command) > maxArgument {

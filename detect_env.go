@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -34,25 +33,57 @@ func (e environment) pathWarnings() []string {
 	return nil
 }
 
-// usualFolders lists where developer tools are usually installed on Unix. It is a single string
-// because wslWrapper includes it as a list of shell words.
-const usualFolders = "/usr/local/bin /opt/homebrew/bin /usr/bin /bin /usr/local/go/bin " +
-	"~/.local/bin ~/go/bin ~/.cargo/bin"
+// toolFolders lists where developer tools are usually installed on Unix, in the order in which a
+// terminal has them. It is a single string because wslWrapper includes it as a list of shell words.
+const toolFolders = "~/.volta/bin ~/.local/bin ~/.cargo/bin ~/go/bin /opt/homebrew/bin /usr/local/bin /usr/local/go/bin"
 
-// withUsualPath returns a copy of e in which PATH also has each of usualFolders that exists.
-// Desktop MCP clients on Unix pass only a minimal PATH.
+// systemFolders are the folders of the bare PATH that desktop clients pass.
+var systemFolders = []string{"/usr/bin", "/bin", "/usr/sbin", "/sbin"}
+
+// versionManagers lists the home folders of version managers. Each is named after its program.
+var versionManagers = []string{"~/.local/share/mise", "~/.asdf", "~/.pyenv", "~/.rbenv"}
+
+// withUsualPath returns a copy of e in which PATH also has each of toolFolders that exists. If PATH
+// is bare, they go first, after version managers' shims, as in a terminal. Otherwise someone chose
+// its order, and they go last.
 func (e environment) withUsualPath() environment {
 	if e.windows() {
 		return e
 	}
 	path := e.path()
-	for dir := range strings.FieldsSeq(usualFolders) {
-		dir = filepath.Clean(e.expandHome(dir))
-		if isExistingFolder(dir) && filepath.IsAbs(dir) && !slices.Contains(path, dir) {
-			path = append(path, dir)
+	tools := strings.Fields(toolFolders)
+	var folders []string
+	if slices.ContainsFunc(path, func(dir string) bool { return !slices.Contains(systemFolders, dir) }) {
+		folders = slices.Concat(path, e.newFolders(append(tools, "/usr/bin", "/bin")))
+	} else {
+		folders = slices.Concat(e.newFolders(append(e.shims(tools), tools...)), path)
+	}
+	return e.with("PATH=" + strings.Join(folders, string(filepath.ListSeparator)))
+}
+
+// shims returns the shims folder of each version manager whose program is installed. The shims of
+// a manager that was removed would only fail.
+func (e environment) shims(tools []string) (folders []string) {
+	for _, home := range versionManagers {
+		hasProgram := func(dir string) bool {
+			return fileExists(filepath.Join(e.expandHome(dir), strings.TrimPrefix(filepath.Base(home), ".")))
+		}
+		if slices.ContainsFunc(slices.Concat(tools, systemFolders, []string{home + "/bin"}), hasProgram) {
+			folders = append(folders, home+"/shims")
 		}
 	}
-	return e.with("PATH=" + strings.Join(path, string(filepath.ListSeparator)))
+	return folders
+}
+
+// newFolders returns the candidates that exist and are not in PATH, with ~ expanded.
+func (e environment) newFolders(candidates []string) (folders []string) {
+	for _, dir := range candidates {
+		dir = filepath.Clean(e.expandHome(dir))
+		if isExistingFolder(dir) && filepath.IsAbs(dir) && !slices.Contains(e.path(), dir) {
+			folders = append(folders, dir)
+		}
+	}
+	return folders
 }
 
 // withProgramExtensions returns a copy of e in which PATHEXT includes the standard extensions of
@@ -106,29 +137,48 @@ const (
 	editorVariable = "SHELLPROXY_EDITOR"
 )
 
-// withGitConfig returns a copy of e with one more git setting after the GIT_CONFIG_COUNT existing
-// settings. It adds nothing if callerEnv already sets the same key. The setting overrides the
-// user's git configuration files, and `git -c` overrides the setting.
-func (e environment) withGitConfig(key, value string, callerEnv []string) environment {
-	for _, entry := range callerEnv {
-		if strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(normalize(entry), "="+key) {
-			return e
+// gitParameters is the variable in which git -c passes settings on. Unlike GIT_CONFIG_COUNT, it also
+// works before git 2.31. Its settings override git's files, and a later setting overrides an earlier.
+const gitParameters = "GIT_CONFIG_PARAMETERS"
+
+// gitSettings returns our settings in the form of gitParameters. It leaves out a key that
+// callerEnv sets through GIT_CONFIG_KEY_n, since git would prefer ours.
+func gitSettings(callerEnv []string) (quoted []string) {
+	for _, setting := range []string{
+		`core.editor=eval "$` + editorVariable + `"; f`,
+		`sequence.editor=eval "$` + editorVariable + `"; g`,
+		"core.quotepath=false", // otherwise a name such as 目录 is shown in octal
+	} {
+		key, _, _ := strings.Cut(setting, "=")
+		if !slices.ContainsFunc(callerEnv, func(entry string) bool {
+			return strings.HasPrefix(entry, "GIT_CONFIG_KEY_") && strings.HasSuffix(normalize(entry), "="+key)
+		}) {
+			quoted = append(quoted, "'"+setting+"'")
 		}
 	}
-	n, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
-	n = max(n, 0)
-	return e.with(
-		fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", n, key),
-		fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", n, value),
-		fmt.Sprintf("GIT_CONFIG_COUNT=%d", n+1),
-	)
+	return quoted
 }
 
-// isGitConfigEntry reports whether NAME=value is one of the variables that withGitConfig sets.
-func isGitConfigEntry(entry string) bool {
-	return strings.HasPrefix(entry, "GIT_CONFIG_KEY_") ||
-		strings.HasPrefix(entry, "GIT_CONFIG_VALUE_") ||
-		strings.HasPrefix(entry, "GIT_CONFIG_COUNT=")
+// locale returns the name of the locale that decides the charset, or "".
+func (e environment) locale() string {
+	return cmp.Or(e.get("LC_ALL"), e.get("LC_CTYPE"), e.get("LANG"))
+}
+
+// legacyCharset returns the charset that a Unix locale names, such as GBK for zh_CN.GBK. It returns
+// "" if the locale names UTF-8, or no charset.
+func (e environment) legacyCharset() string {
+	_, charset, _ := strings.Cut(e.locale(), ".")
+	charset, _, _ = strings.Cut(charset, "@")
+	if e.windows() || strings.EqualFold(strings.ReplaceAll(charset, "-", ""), "utf8") {
+		return ""
+	}
+	return charset
+}
+
+// hasUTF8Locale reports whether Linux has the locale C.UTF-8, given glibc's folder of locales.
+// CentOS 7 lacks it, and perl then warns at every start. musl has it built in, and no such folder.
+func hasUTF8Locale(folder string) bool {
+	return fileExists(folder+"/C.utf8") || fileExists(folder+"/C.UTF-8") || !fileExists(folder)
 }
 
 // forCommand returns the environment in which a command runs. The caller's entries in call.env
@@ -144,7 +194,6 @@ func (e environment) forCommand(call invocation) environment {
 		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
 	}
 	merged := e.with(call.env...)
-	hasLocale := merged.get("LC_ALL")+merged.get("LC_CTYPE")+merged.get("LANG") != ""
 	switch {
 	case e.windows():
 		if call.terminal { // programs start their pager on a console, and Windows has no cat
@@ -161,13 +210,20 @@ func (e environment) forCommand(call invocation) environment {
 		e = e.withDefault("ProgramData", drive+`\ProgramData`)
 		e = e.withDefault("ProgramFiles(x86)", drive+`\Program Files (x86)`)
 		e = e.withDefault("ProgramW6432", cmp.Or(e.get("PROGRAMFILES"), drive+`\Program Files`))
-	case hasLocale: // keep the user's locale
+	case merged.legacyCharset() != "": // translated messages would be in that charset
+		e = e.with("LANGUAGE=en")
+	case merged.locale() != "": // keep the user's locale
 	case e.goos == "darwin":
 		e = e.with("LC_CTYPE=en_US.UTF-8")
-	default:
+	case hasUTF8Locale("/usr/lib/locale"):
 		e = e.with("LC_CTYPE=C.UTF-8")
 	}
+	inherited := e.get(gitParameters)
+	given, isSet := e.with(gitParameters + "=").with(call.env...).lookup(gitParameters)
 	e = e.with(call.env...)
-	e = e.withGitConfig("core.editor", `eval "$`+editorVariable+`"; f`, call.env)
-	return e.withGitConfig("sequence.editor", `eval "$`+editorVariable+`"; g`, call.env)
+	if !isSet { // the caller has removed it
+		return e
+	}
+	parameters := slices.Concat([]string{inherited}, gitSettings(call.env), []string{given})
+	return e.with(gitParameters + "=" + strings.TrimSpace(strings.Join(parameters, " ")))
 }

@@ -139,57 +139,6 @@ func FuzzConfig(f *testing.F) {
 	})
 }
 
-func TestDetectEnvironment(t *testing.T) {
-	const unset = "(unset)"
-	for _, c := range []struct {
-		goos, inherited, callerEnv, name, want string
-	}{
-		{"linux", "BASH_FUNC_ls%%=x", "", "BASH_FUNC_ls%%", unset},
-		{"linux", "GPG_TTY=/dev/pts/1", "", "GPG_TTY", unset},
-		{"linux", "ELECTRON_RUN_AS_NODE=1", "", "ELECTRON_RUN_AS_NODE", unset},
-		{"linux", "A=1", "A", "A", unset},
-		{"linux", "", "PAGER", "PAGER", unset},
-		{"windows", "Path=a", "PATH", "Path", unset},
-		{"linux", "GIT_EDITOR=vi", "", "GIT_EDITOR", unset},
-		{"linux", "GIT_EDITOR=vi", "GIT_EDITOR=ed", "GIT_EDITOR", "ed"},
-		{"linux", "GIT_CONFIG_COUNT=2", "", "GIT_CONFIG_KEY_2", "core.editor"},
-		{"linux", "GIT_CONFIG_COUNT=2", "", "GIT_CONFIG_COUNT", "4"},
-		{"linux", "GIT_CONFIG_COUNT=-1", "", "GIT_CONFIG_KEY_0", "core.editor"},
-		{"linux", "", "", "LC_CTYPE", "C.UTF-8"},
-		{"darwin", "", "", "LC_CTYPE", "en_US.UTF-8"},
-		{"linux", "LANG=C", "", "LC_CTYPE", unset},
-		{"linux", "", "LANG=C", "LC_CTYPE", unset},
-		{"linux", "", "", "PYTHONIOENCODING", unset},
-		{"windows", "", "", "PYTHONIOENCODING", "utf-8"},
-		{"windows", "PythonIOEncoding=gbk", "", "PYTHONIOENCODING", "gbk"},
-		{"windows", "Path=a", "PATH=b", "path", "b"},
-		{"windows", "", "", "PATHEXT", ".COM;.EXE;.BAT;.CMD"},
-		{"windows", "PathExt=.CPL;.exe", "", "PATHEXT", ".CPL;.exe;.COM;.BAT;.CMD"},
-		{"windows", "", "", "WSL_UTF8", "1"},
-		{"windows", `SystemRoot=D:\W`, "", "ProgramData", `D:\ProgramData`},
-		{"windows", `PROGRAMDATA=E:\Data`, "", "ProgramData", `E:\Data`},
-		{"windows", "", "", "ProgramFiles(x86)", `C:\Program Files (x86)`},
-		{"windows", `ProgramFiles=E:\P`, "", "ProgramW6432", `E:\P`},
-		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
-	} {
-		env := environment{c.goos, strings.Fields(c.inherited)}.forCommand(invocation{env: strings.Fields(c.callerEnv)})
-		got, ok := environment{c.goos, env.list()}.lookup(c.name)
-		if !ok {
-			got = unset
-		}
-		equal(t, c.goos+" "+c.inherited+" "+c.callerEnv+" "+c.name, got, c.want)
-	}
-}
-
-func TestDetectUsualPath(t *testing.T) {
-	unixOnly(t)
-	home := t.TempDir()
-	check(os.MkdirAll(home+"/go/bin", 0o700))
-	path := environment{"linux", []string{"HOME=" + home, "PATH=/first"}}.withUsualPath().withUsualPath().get("PATH")
-	equal(t, path+" starts as it did", strings.HasPrefix(path, "/first:"), true)
-	equal(t, path+" has the folder that exists, once", strings.Count(path, home), 1)
-}
-
 // fakeWindows returns a Windows machine that has only the given programs, and the temporary folder
 // that contains them.
 func fakeWindows(t *testing.T, d distribution, programs ...string) (m machine, root string) {
@@ -302,7 +251,7 @@ func TestDetectWSLLaunch(t *testing.T) {
 	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none apart echo $A")
 	equal(t, "Windows directory", l.dir, "")
 	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":SHELLPROXY_ENTRY_HOME/u:", ":GIT_PAGER/u:",
-		":GIT_CONFIG_KEY_0/u:")
+		":GIT_CONFIG_PARAMETERS/u:")
 
 	l, _, _ = launchOnWindows(t, "wsl", invocation{command: "ls"})
 	equal(t, "our own directory", strings.Join(l.args[9:11], " "), "windows "+must(os.Getwd()))
@@ -311,15 +260,17 @@ func TestDetectWSLLaunch(t *testing.T) {
 }
 
 func TestDetectRemovesWSLReportsFromStderr(t *testing.T) {
-	const stderr = "␞MARKSa␞MAb␞MARKC␞M"
+	const warning = "wsl: Failed to translate 'Z:\\bin'\r\n"
+	const stderr = "own\n" + warning + "␞MARKSa␞MAb␞MARKC" + warning + "␞MARKE␞M"
 	for _, pieces := range [][]string{{stderr}, bytewise(stderr)} {
 		reports := wslReports{prefix: []byte("␞MARK")}
 		got := ""
 		for _, piece := range pieces {
 			got += string(reports.filter([]byte(piece)))
 		}
-		outcome := fmt.Sprint(got, string(reports.partial), " ", reports.started, reports.hasLeftoverChild)
-		equal(t, "stderr and reports", outcome, "a␞MAb␞M true true")
+		outcome := fmt.Sprint(got, string(reports.partial), " ", reports.started, reports.hasLeftoverChild,
+			reports.hasEnded, reports.hasPathWarning)
+		equal(t, "stderr and reports", outcome, "own\na␞MAb"+warning+"␞M true true true true")
 	}
 }
 

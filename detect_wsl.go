@@ -48,7 +48,7 @@ func isLinuxPath(path string) bool {
 // The wrapper changes directory itself, because WSL runs a command in the Linux home directory when
 // it cannot translate the Windows working directory.
 //
-// WSL starts the wrapper with a fixed PATH, so the wrapper adds usualFolders, before the Windows
+// WSL starts the wrapper with a fixed PATH, so the wrapper adds toolFolders, before the Windows
 // folders. It also applies the caller's values of the variables that WSL overwrites: see
 // wslOwnVariables.
 //
@@ -59,11 +59,11 @@ func isLinuxPath(path string) bool {
 //
 // WSL's output pipes belong to root, so a command could not open /dev/stderr. The command therefore
 // gets its own pipes, and a cat process copies each of them. WSL closes its pipes when the wrapper
-// exits, so the wrapper first waits until each cat has ended or is idle. If the wait is long, the
-// wrapper suspends any child processes that the command left behind, because they might write
-// forever.
+// exits, and a child that the command left behind may keep cat from ever ending. So the wrapper
+// sends a report through each cat, and waits until shellproxy has seen them and closed the
+// lifeline. After a stop the lifeline is closed already, so it also gives each cat a moment to end.
 //
-// The wrapper reports its state to shellproxy on stderr: see wslReports.
+// The wrapper reports its state to shellproxy in its output: see wslReports.
 //
 // The script has no double quote or backslash, which argument quoting could damage. Instead, IFS is
 // empty and globbing is off, so that an unquoted $name is one literal word.
@@ -77,7 +77,7 @@ printf %s ` + reportPrefix + `${tag}S >&2
   printf 'shellproxy: WSL cannot work in %s, so nothing was run; ` +
 	`give a cwd that exists and is mounted there, or set shell to cmd' $given; echo; exit 125; } >&2
 linux=${PATH%%:/mnt/*}; windows=${PATH:${#linux}}
-for folder in ` + usualFolders + `; do
+for folder in ` + toolFolders + ` /usr/bin /bin; do
   [[ -d $folder && :$linux: != *:$folder:* ]] && linux+=:$folder
 done
 PATH=$linux$windows
@@ -99,25 +99,23 @@ if [[ $outputs == joined ]]; then exec 8>&7; else exec 8> >(exec cat >&2 3<&- 7>
   done
   export $tag=1; exec $setsid $BASH --norc --noprofile -c -- $command bash) <&0 >&7 2>&8 3<&- 4>&- 5<&- 7>&- 8>&- &
 shell=$!
-exec 6>&2 7</dev/fd/7 8</dev/fd/8 </dev/null >/dev/null 2>&1
+exec 6>&2 </dev/null >/dev/null 2>&1
 (trap '' HUP; cat <&3 >&4; trap '' TERM
   for signal in TERM KILL; do
     kill -$signal -- -$shell
     (set +f; grep -lsz ^$tag= /proc/[0-9]*/environ) | cut -d/ -f3 | xargs -r kill -$signal
     [[ $signal == TERM ]] && sleep 1
-  done) 6>&- &
+  done) 6>&- 7>&- 8>&- &
 watcher=$!
-wait $shell; code=$? waits=0
-for fd in 7 8; do
-  pid=${copier[fd]}
-  while kill -0 $pid && { read -t 0 -u $fd || grep -qs -e State:.R -e pipe_write /proc/$pid/status /proc/$pid/wchan; }; do
-    ((++waits == 20)) && kill -STOP -- -$shell
-    sleep 0.01
-  done
-done
-((waits < 20)) || kill -CONT -- -$shell
-kill $watcher
+wait $shell; code=$?
+kill $watcher; trap '' PIPE
 kill -0 -- -$shell && printf %s ` + reportPrefix + `${tag}C >&6
+end=` + reportPrefix + `${tag}E
+printf %s $end >&7 && { [[ $outputs == joined ]] || printf %s $end >&8; } && exec 7>&- 8>&- && cat <&3
+for ((waits = 0; waits < 25; waits++)); do
+  kill -0 ${copier[7]} || kill -0 ${copier[8]} || break
+  sleep 0.02
+done
 exit $code`
 
 // wslOwnVariables lists the variables that WSL overwrites after it has applied WSLENV. A caller's
@@ -131,17 +129,31 @@ const wslEntryPrefix = "SHELLPROXY_ENTRY_"
 // letter.
 const reportPrefix = "␞"
 
-// wslReports removes the reports of wslWrapper from a command's stderr, and records what they say.
+// wslReports removes the reports of wslWrapper from one of a command's streams, and records what they say.
 type wslReports struct {
 	prefix           []byte // reportPrefix and the tag
-	partial          []byte // the last bytes of stderr, held back because they may begin a report
+	partial          []byte // the last bytes, held back because they may begin a report or a warning
 	started          bool   // report S: WSL has started the wrapper
 	hasLeftoverChild bool   // report C: the shell has exited, and a process in its group is still running
+	hasEnded         bool   // report E: all that the shell wrote has come
+	hasPathWarning   bool   // WSL's own warning was removed
 }
 
-// filter takes the next bytes of stderr, and returns them without any reports.
+// pathWarningPattern matches the line that wsl.exe prints for a folder of PATH that it cannot reach.
+var pathWarningPattern = lazyPattern(`(?m)^(wsl: |<3>WSL .*)Failed to translate .*\n`)
+
+// filter takes the next bytes of the stream, and returns them without any reports.
 func (r *wslReports) filter(data []byte) (kept []byte) {
 	data = append(r.partial, data...)
+	if !r.started { // until then the text is WSL's own
+		own, _, hasReport := bytes.Cut(data, r.prefix)
+		if !hasReport {
+			own = own[:lastLineStart(own)]
+		}
+		kept = pathWarningPattern().ReplaceAll(own, nil)
+		r.hasPathWarning = r.hasPathWarning || len(kept) < len(own)
+		data = data[len(own):]
+	}
 	for {
 		before, after, found := bytes.Cut(data, r.prefix)
 		if !found || len(after) == 0 {
@@ -152,6 +164,8 @@ func (r *wslReports) filter(data []byte) (kept []byte) {
 			r.started = true
 		case 'C':
 			r.hasLeftoverChild = true
+		case 'E':
+			r.hasEnded = true
 		}
 		kept = append(kept, before...)
 		data = after[1:]
@@ -160,6 +174,9 @@ func (r *wslReports) filter(data []byte) (kept []byte) {
 	n := min(len(data), len(r.prefix))
 	for !bytes.HasSuffix(data, r.prefix[:n]) {
 		n--
+	}
+	if !r.started {
+		n = len(data)
 	}
 	r.partial = slices.Clone(data[len(data)-n:])
 	return append(kept, data[:len(data)-n]...)
@@ -215,8 +232,7 @@ func prepareWSL(l *launch, call invocation) error {
 	}
 	env := l.env
 	var forwarded []string // the entries of WSLENV; a variable reaches Linux only if WSLENV names it
-	gitConfig := slices.DeleteFunc(env.list(), func(entry string) bool { return !isGitConfigEntry(entry) })
-	for _, entry := range slices.Concat(unattended, gitConfig, []string{editorVariable + "="}, call.env) {
+	for _, entry := range slices.Concat(unattended, []string{editorVariable + "=", gitParameters + "="}, call.env) {
 		name, _, isSet := strings.Cut(entry, "=")
 		if slices.Contains(wslOwnVariables, name) {
 			env = env.with(wslEntryPrefix + name + "=" + entry)
@@ -244,6 +260,7 @@ func prepareWSL(l *launch, call invocation) error {
 		l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper,
 		"shellproxy", call.tag, system, dir, input, outputs, command, // the wrapper's $0 to $6
 	}
-	l.wsl = &wslReports{prefix: []byte(reportPrefix + call.tag)}
+	prefix := []byte(reportPrefix + call.tag)
+	l.wsl = &[2]wslReports{{prefix: prefix, started: !call.joined}, {prefix: prefix}} // report S comes on stderr
 	return nil
 }

@@ -331,7 +331,7 @@ Usage:
   shellproxy version
 
 Flags, before or after any subcommand:
-  --shell NAME          auto, cmd, bash, wsl, pwsh, sh (default auto)
+  --shell NAME          auto, cmd, bash, wsl, pwsh, sh, zsh (default auto)
   --timeout TIME        seconds (30, 0.5) or a duration (2m); 0 is no limit (default 60)
   --strip-ansi=false    keep escape codes and carriage returns
   --version

@@ -131,7 +131,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	if _, bySignal := r.stopped.(interruption); bySignal {
 		*r.ExitCode, _ = statusForCause(r.stopped)
 	}
-	if req.stdin == nil && hasUnreadBytes(h.stdin) {
+	if req.stdin == nil && hasPipedInput(h.stdin) {
 		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
 	}
 	toPrint := p.cut(*r)

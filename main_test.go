@@ -318,6 +318,11 @@ func childMain() {
 			}
 		case "copy":
 			io.Copy(os.Stdout, os.Stdin)
+		case "slowcopy": // pauses for the value between each read and its write
+			io.Copy(writerFunc(func(text []byte) {
+				time.Sleep(must(time.ParseDuration(value)))
+				os.Stdout.Write(text)
+			}), struct{ io.Reader }{os.Stdin})
 		case "env":
 			fmt.Println(os.Getenv(value))
 		case "args":

@@ -130,11 +130,12 @@ type implementation struct {
 
 // A tool is an entry of tools/list, and the function that serves its calls.
 type tool struct {
-	Name        string      `json:"name"`
-	Title       string      `json:"title"`
-	Description string      `json:"description"`
-	InputSchema schema      `json:"inputSchema"`
-	Annotations annotations `json:"annotations"`
+	Name        string          `json:"name"`
+	Title       string          `json:"title"`
+	Description string          `json:"description"`
+	InputSchema schema          `json:"inputSchema"`
+	Annotations annotations     `json:"annotations"`
+	Meta        json.RawMessage `json:"_meta"`
 
 	unlisted bool // the tool can be called, but tools/list leaves it out
 

@@ -137,13 +137,15 @@ type execution struct {
 	runner  *runner
 	shell   shell
 	path    string   // the shell's PATH, with secrets masked
+	charset string   // the charset of the shell's locale, unless that is UTF-8
 	script  *os.File // a temporary file that holds the command, if it needed one
 	began   time.Time
 
-	process *process
-	pipes   pipes
-	wsl     *wslReports // nil unless the shell is in WSL
-	output  *output
+	process    *process
+	pipes      pipes
+	wsl        *[2]wslReports // by stream; nil unless the shell is in WSL
+	outputEnds atomic.Int32   // under WSL, on how many streams the end of the shell's output has come
+	output     *output
 
 	stop             context.CancelCauseFunc // asks for the process tree to be stopped; wait on done afterwards
 	stopping         atomic.Bool             // stopTree has been called
@@ -211,10 +213,35 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 	return x, nil
 }
 
+// isOldBash reports whether bash is older than version 4. It asks by running a command, so the
+// limit on writes and a timeout apply.
+func (r *runner) isOldBash(bash shell) bool {
+	const probeTimeout = 5
+	var probe request
+	probe.Shell = bash.name
+	probe.Timeout = probeTimeout
+	probe.command = `"$SHELLPROXY_BASH" --version`
+	probe.env = []string{"SHELLPROXY_BASH=" + bash.path}
+	probe.dir = "/"
+	probe.keeps[stdout] = true
+	x, err := r.start(context.Background(), probe)
+	if err != nil {
+		return false
+	}
+	<-x.done
+	version := x.read(allRows)
+	defer version.close()
+	return oldBashPattern().Match(readSpan(version.spools[stdout], span{0, maxQuote}))
+}
+
 // startShell chooses the shell, connects it and starts it.
 func (x *execution) startShell() (err error) {
 	r := x.runner
 	x.shell, err = r.choose(x.Shell)
+	x.needsBashSyntax = x.Shell == autoShell && x.shell.name == "bash" && hasNestedHereDocument(x.command) && r.isOldBash(x.shell)
+	if x.needsBashSyntax {
+		x.shell, err = r.inPlaceOfOldBash(x.command)
+	}
 	if err != nil {
 		return err
 	}
@@ -234,6 +261,7 @@ func (x *execution) startShell() (err error) {
 	}
 	x.notes = l.notes
 	x.wsl = l.wsl
+	x.charset = l.charset
 	if x.terminal {
 		err = x.pipes.openTerminal(x.stdin)
 	} else if err = x.openPipes(); err != nil {
@@ -303,8 +331,8 @@ func (x *execution) openOutput() {
 	x.output = newOutput(options, clean, r.store)
 	x.pipes.clock.began = x.began
 	x.pipes.write = func(s stream, data []byte) {
-		if x.wsl != nil && s == x.errorStream() {
-			data = x.wsl.filter(data)
+		if x.wsl != nil {
+			data = x.filterWSL(s, data)
 		}
 		if len(data) == 0 {
 			return
@@ -416,7 +444,9 @@ func (x *execution) supervise(ctx context.Context) {
 		x.note(stoppedNote, stopped)
 	}
 	if x.wsl != nil {
-		x.output.write(x.errorStream(), x.wsl.partial)
+		for s, reports := range x.wsl {
+			x.output.write(stream(s), reports.partial)
+		}
 		x.explainWSL(stopped)
 	}
 	hasLeftoverChild := stopped == nil && x.pipes.haveWriter()
@@ -514,25 +544,41 @@ func (x *execution) stopTree() {
 	}
 	x.pipes.finishReading(context.Background())
 	switch {
+	case len(survivors) > 0:
+		x.note("These processes could not be ended, perhaps because they run as another user, "+
+			"or a sandbox refuses signals: %v.", survivors[:min(len(survivors), maxPIDsInNote)])
 	case listErr != nil:
 		x.note("Processes could not be listed (%v), so only the shell's own group was stopped, and some may be left.",
 			listErr)
-	case len(survivors) > 0:
-		x.note("These processes could not be ended, perhaps because they run as another user: %v.",
-			survivors[:min(len(survivors), maxPIDsInNote)])
 	case x.pipes.haveWriter():
 		x.note("A process that could not be traced to the command still held its output, and may be running.")
 	}
 }
 
-// explainWSL adds a note if wslWrapper never started, or if it reported a child in the background.
+// filterWSL returns data without the reports of wslWrapper. Once the shell's output has ended on
+// every stream, it closes the lifeline, which lets the wrapper exit.
+func (x *execution) filterWSL(s stream, data []byte) []byte {
+	reports := &x.wsl[s]
+	hadEnded := reports.hasEnded
+	data = reports.filter(data)
+	if reports.hasEnded && !hadEnded && int(x.outputEnds.Add(1)) == len(x.pipes.outputs) {
+		x.pipes.input.close()
+	}
+	return data
+}
+
+// explainWSL adds notes on what WSL and wslWrapper have reported.
 func (x *execution) explainWSL(stopped error) {
+	reports := x.wsl[x.errorStream()]
+	if reports.hasPathWarning {
+		x.note("WSL could not reach some folders of the Windows PATH, so their programs are missing.")
+	}
 	hasFailed := stopped == errTimeout || stopped == nil && x.exit.code != 0
 	switch {
-	case !x.wsl.started && hasFailed:
+	case !reports.started && hasFailed:
 		x.note("WSL did not get as far as starting the command, so its default distribution may be broken. " +
 			"Set shell to cmd or pwsh to do without it.")
-	case x.wsl.hasLeftoverChild && stopped == nil:
+	case reports.hasLeftoverChild && stopped == nil:
 		x.note("Something was left running in the background. WSL closes its output when the shell exits, so it ends " +
 			"at its next write unless that is redirected. To follow it, run it without & and set background.")
 	}
@@ -597,6 +643,7 @@ func (x *execution) read(rows rowFilter) *reading {
 	r.shell = x.shell
 	r.commands = []string{x.command}
 	r.isJoined = x.joined
+	r.charset = x.charset
 	for _, note := range r.notesOnText() {
 		x.note("%s", note)
 	}

@@ -88,3 +88,6 @@ func (*processManager) limitWrites([]string) error {
 
 // sparedFilters spares nothing. Without /proc, we cannot check where a filter's output goes.
 func sparedFilters([]processInfo, []*os.File) []processInfo { return nil }
+
+// isFedByPipeline is always false. Without /proc, we cannot see who holds the other end of a pipe.
+func isFedByPipeline() bool { return false }

@@ -129,6 +129,30 @@ func readProcess(pid int) (p processInfo, alive bool) {
 	return p, true
 }
 
+// descriptor returns what a process has open as fd, such as "pipe:[1234]", or "".
+func descriptor(pid, fd int) string {
+	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
+	return target
+}
+
+// isFedByPipeline reports whether our stdin is the stdout of an earlier command of a pipeline. That
+// command is a child of our parent, or of an ancestor whose stdin we inherited, such as timeout. An
+// agent holds the other end of the pipe itself.
+func isFedByPipeline() bool {
+	pipe := descriptor(os.Getpid(), 0)
+	for pid := os.Getpid(); pipe != "" && descriptor(pid, 0) == pipe; {
+		p, _ := readProcess(pid)
+		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", p.parent))
+		for word := range strings.FieldsSeq(string(children)) {
+			if child, _ := strconv.Atoi(word); child != pid && descriptor(child, 1) == pipe {
+				return true
+			}
+		}
+		pid = p.parent
+	}
+	return false
+}
+
 // Landlock's system calls and rights, from the kernel's linux/landlock.h.
 const (
 	sysLandlockCreateRuleset = 444

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -100,8 +101,9 @@ type reading struct {
 	selection *selection // nil unless a terminal's alternate screen is shown
 	fault     error      // set if a cleaner has panicked
 
-	// The remaining fields describe the text for cut. They may be left unset.
+	// The remaining fields describe the text for cut and for notes. They may be left unset.
 	shell       shell
+	charset     string   // the charset of the locale, unless that is UTF-8
 	commands    []string // the command lines that produced the text
 	isJoined    bool     // stdout has the lines of both streams
 	labelLength int      // the length of the label on each line
@@ -130,7 +132,7 @@ func (r *reading) notesOnText() (notes []string) {
 	}
 	if r.anyTextStream(func(stats decodeStats) bool { return stats.invalidBytes > 0 }) {
 		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+
-			"through iconv, as in: iconv -f GBK -t UTF-8")
+			"through iconv, as in: iconv -f "+cmp.Or(r.charset, "GBK")+" -t UTF-8")
 	}
 	return notes
 }

@@ -18,12 +18,6 @@ var (
 	sideEffectPattern = lazyPattern(`(?s)^[^\x00]*(sort.*\x00(-[a-zA-Z]*o|--[oc])|uniq.*\x00[^-\d\x00]|rg.*\x00--pre)`)
 )
 
-// descriptor returns what a process has open as fd, such as "pipe:[1234]", or "".
-func descriptor(pid, fd int) string {
-	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
-	return target
-}
-
 // sparedFilters returns the members of a tree that can be left running while the rest is stopped.
 // outputs are our ends of the command's pipes.
 //

@@ -145,9 +145,9 @@ func (t tree) members(all, before []processInfo) []processInfo {
 	return members
 }
 
-// groupExists reports whether the shell's group has a process that we may signal.
+// groupExists reports whether the shell's group has a process, even if we may not signal it.
 func (t tree) groupExists() bool {
-	return t.shell > 1 && syscall.Kill(-t.shell, 0) == nil
+	return t.shell > 1 && syscall.Kill(-t.shell, 0) != syscall.ESRCH
 }
 
 // A stopper ends one tree.
@@ -290,11 +290,9 @@ type processManager struct {
 	// withWriteLimit calls start. If writes are limited, the process that start creates inherits the limit.
 	withWriteLimit func(start func() error) error
 
-	mu          sync.Mutex
-	guarded     map[*process]bool
-	guard       int // the guard's pid, or 0 if it is not running
-	guardExited <-chan syscall.WaitStatus
-	pipe        *os.File // to the guard
+	mu      sync.Mutex
+	guarded map[*process]bool
+	pipe    *os.File // to the guard; nil if it is not running
 }
 
 // newProcessManager returns a manager with no limit on writes. The caller must close
@@ -338,7 +336,7 @@ func (m *processManager) guardTree(p *process) error {
 		return nil
 	}
 	m.guarded[p] = true
-	if m.guard != 0 && m.sendToGuard(p.tree) == nil {
+	if m.pipe != nil && m.sendToGuard(p.tree) == nil {
 		return nil
 	}
 	m.endGuard() // there is none yet, or someone has killed it
@@ -347,13 +345,10 @@ func (m *processManager) guardTree(p *process) error {
 		return err
 	}
 	defer theirs.Close()
-	guard, exited, err := m.startHelper(guardCommand, theirs)
-	if err != nil {
+	if err := m.startHelper(guardCommand, theirs); err != nil {
 		ours.Close()
 		return err
 	}
-	m.guard = guard
-	m.guardExited = exited
 	m.pipe = ours
 	for p := range m.guarded {
 		m.sendToGuard(p.tree)
@@ -371,10 +366,9 @@ func (m *processManager) forgetTree(p *process) {
 		return
 	}
 	delete(m.guarded, p)
+	m.sendToGuard(tree{tag: p.tag})
 	if len(m.guarded) == 0 {
 		m.endGuard()
-	} else {
-		m.sendToGuard(tree{tag: p.tag})
 	}
 }
 
@@ -396,16 +390,11 @@ func (m *processManager) sendToGuard(t tree) error {
 	return err
 }
 
-// endGuard ends the guard, if it is running. It kills the guard before closing the pipe, since a
-// guard that saw the pipe close would stop its trees. The caller holds m.mu.
+// endGuard closes the pipe, so that the guard exits. That needs no signal, which a sandbox may
+// refuse. The guard must have no tree left, or be dead. The caller holds m.mu.
 func (m *processManager) endGuard() {
-	if m.guard != 0 {
-		m.children.kill(m.guard)
-		<-m.guardExited
-		m.pipe.Close()
-		m.guard = 0
-		m.pipe = nil
-	}
+	m.pipe.Close()
+	m.pipe = nil
 }
 
 // stop ends p's tree, as tree.stop does.

@@ -125,16 +125,6 @@ func (r *reaper) reap() (running []int) {
 	return running
 }
 
-// kill sends SIGKILL to a child. It does nothing if the child has been reaped, since its pid may
-// then belong to another process.
-func (r *reaper) kill(pid int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if _, ok := r.waiting[pid]; ok {
-		syscall.Kill(pid, syscall.SIGKILL)
-	}
-}
-
 const (
 	// maxRunningThreads is how many threads of a server run Go code at once, so that
 	// the number of threads it needs does not grow with the number of cores.
@@ -178,16 +168,15 @@ func signalName(sig syscall.Signal) string {
 }
 
 // startHelper starts a copy of this program with a hidden subcommand. The copy can
-// outlive us, and holds none of our caller's streams or directories. The results are
-// its pid and a channel that gets its exit status.
-func (m *processManager) startHelper(command string, stdin *os.File) (int, <-chan syscall.WaitStatus, error) {
+// outlive us, and holds none of our caller's streams or directories.
+func (m *processManager) startHelper(command string, stdin *os.File) error {
 	path, err := ownExecutable()
 	if err != nil {
-		return 0, nil, err
+		return err
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
-		return 0, nil, err
+		return err
 	}
 	defer null.Close()
 	defer runtime.KeepAlive(stdin)
@@ -197,9 +186,10 @@ func (m *processManager) startHelper(command string, stdin *os.File) (int, <-cha
 	for end := descriptorsEnd(); len(files) < end; {
 		files = append(files, closeInChild)
 	}
-	return m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
+	_, _, err = m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
 		Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
+	return err
 }
 
 // descriptorsEnd returns a number that is greater than all of our open file descriptors.
@@ -223,8 +213,7 @@ func descriptorsEnd() (end int) {
 
 // startDrain starts a helper process that reads a pipe to its end, and discards the data.
 func (m *processManager) startDrain(pipe *os.File) error {
-	_, _, err := m.startHelper(drainCommand, pipe)
-	return err
+	return m.startHelper(drainCommand, pipe)
 }
 
 // interruptUntil makes reads and writes of file fail until done is closed.
@@ -316,14 +305,15 @@ func isBrokenPipe(err error) bool {
 // isSharingViolation is always false: on Unix, having a file open does not stop other processes from opening it.
 func isSharingViolation(error) bool { return false }
 
-// hasUnreadBytes reports whether file is a pipe or a socket with data waiting in it.
-func hasUnreadBytes(file *os.File) bool {
+// hasPipedInput reports whether file, our stdin, is a pipe or a socket that has data waiting in it,
+// or that an earlier command of a pipeline may still write to.
+func hasPipedInput(file *os.File) bool {
 	info, err := file.Stat()
 	if err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
 		return false
 	}
 	var unread int32
-	return ioctl(file, ioctlUnreadBytes, &unread) == nil && unread > 0
+	return ioctl(file, ioctlUnreadBytes, &unread) == nil && unread > 0 || isFedByPipeline()
 }
 
 func ownedByUser(info fs.FileInfo) bool {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -124,7 +125,7 @@ fi
 setsid sh -c 'echo $$ >"group$PPID"; exec "$@"' sh "$@"
 code=$?
 read -r group <"group$$"
-grep -ls "(cat) . [0-9]* $group " /proc/[0-9]*/stat | cut -d/ -f3 | xargs -r kill -s KILL 2>/dev/null
+grep -lsE "\((cat|child)\) . [0-9]* $group " /proc/[0-9]*/stat | cut -d/ -f3 | xargs -r kill -s KILL 2>/dev/null
 exit $code`
 
 func startInWSL(t *testing.T, w workplace, call invocation, stdin io.Reader) *execution {
@@ -215,7 +216,7 @@ func TestDetectWSLWrapperSetsUpTheEnvironment(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.MkdirAll(w.path("go/bin"), 0o755))
 	path := runInWSL(t, w, invocation{command: "echo $PATH", dir: "~"}).Stdout
-	contains(t, path, w.path("go/bin")+":/mnt/c/nodejs\n")
+	holds(t, "go/bin before the Windows folders", regexp.MustCompile(`/go/bin:(.*:)?/mnt/c/nodejs\n`).MatchString(path), path)
 	equal(t, path+" has a folder that is missing", strings.Contains(path, ".cargo"), false)
 
 	call := invocation{command: `echo "$HOME|${USER-none}|$LANG|$PATH|${!SHELLPROXY_ENTRY@}"`, dir: "~"}
@@ -500,4 +501,27 @@ func TestRunSignalsParentsFirstAndLaterStagesFirst(t *testing.T) {
 		pids = append(pids, p.pid)
 	}
 	equal(t, "order", fmt.Sprint(pids), "[900 7 902 903 901]")
+}
+
+func TestDetectWSLWrapperWaitsForASlowCat(t *testing.T) {
+	w := newWorkplace(t)
+	wslRunner(t, w).close()
+	// This cat pauses between each read and its write, with nothing left in its pipe.
+	writeFakeProgram(w, "cat", "exec child slowcopy 900ms")
+	for _, command := range []string{"echo last; echo error >&2", "child await never & echo last; echo error >&2"} {
+		res := runInWSL(t, w, invocation{command: command, dir: "~"})
+		equal(t, command, res.Stdout+res.Stderr, "last\nerror\n")
+	}
+	w.touch("never")
+}
+
+func TestDetectWSLDropsItsOwnWarningsAboutPath(t *testing.T) {
+	w := newWorkplace(t)
+	wslRunner(t, w).close()
+	writeFakeProgram(w, "wsl.exe", `printf "wsl: Failed to translate '%s'\n" Y: Z: >&2;`+fakeWSL)
+	for _, joined := range []bool{false, true} {
+		res := runInWSL(t, w, invocation{command: "echo own >&2", dir: "~", joined: joined})
+		equal(t, "output", res.Stdout+res.Stderr, "own\n")
+		equal(t, "notes", strings.Count(notesOf(res), "Windows PATH"), 1)
+	}
 }

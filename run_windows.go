@@ -228,8 +228,8 @@ func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 }
 
 // On Windows, these functions always report false: we cannot find out without reading or writing.
-func hasLostReader(*os.File) bool  { return false }
-func hasUnreadBytes(*os.File) bool { return false }
+func hasLostReader(*os.File) bool { return false }
+func hasPipedInput(*os.File) bool { return false }
 
 // ownedByUser is always true, since on Windows each user has a separate temporary folder.
 func ownedByUser(fs.FileInfo) bool { return true }

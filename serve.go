@@ -128,6 +128,7 @@ func (s *server) tools() (tools []tool) {
 			p.description = ""
 			parameters[name] = p
 		}
+		t.Meta = json.RawMessage(`{"anthropic/alwaysLoad":true}`) // or Claude Code hides the tool behind a search
 		t.run = func(c *call) toolResult { return s.newToolCall(c).serve(t.Name, names, run) }
 		tools = append(tools, t)
 	}

@@ -31,7 +31,7 @@ func TestServeToolList(t *testing.T) {
 	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"),
 		longest < 6<<10, true)
 	contains(t, list, filepath.Base(string(w)), "new shell", "literal",
-		"cursor keys", `"required":["command"]`, `"readOnlyHint":true`)
+		"cursor keys", `"_meta":{"anthropic/alwaysLoad":true}`, `"required":["command"]`, `"readOnlyHint":true`)
 	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`} {
 		equal(t, word, strings.Contains(list, word), false)
 	}
