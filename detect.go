@@ -274,8 +274,19 @@ func preparePOSIX(l *launch, call invocation) error {
 		l.args = append(args, filepath.ToSlash(path))
 		return err
 	}
-	l.args = append(args, "-c", "--", call.command)
+	command := call.command
+	if listsProcesses(command) { // it would find its own text in the shell's arguments
+		l.env = l.env.with("SHELLPROXY_COMMAND=" + command)
+		command = `eval "unset SHELLPROXY_COMMAND; $SHELLPROXY_COMMAND"`
+	}
+	l.args = append(args, "-c", "--", command)
 	return nil
+}
+
+// listsProcesses reports whether a command has the word pgrep, pkill or ps.
+func listsProcesses(command string) bool {
+	words := strings.FieldsFunc(command, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return slices.Contains(words, "pgrep") || slices.Contains(words, "pkill") || slices.Contains(words, "ps")
 }
 
 // pathInShell converts a native path to the form that a command in this shell would use. For

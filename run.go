@@ -465,12 +465,14 @@ func (x *execution) supervise(ctx context.Context) {
 func (x *execution) readToEnd(ctx context.Context) error {
 	x.pipes.startReaders()
 	timeout := after(x.Timeout.duration())
+	cpuNote := x.watchCPU(x.Timeout.duration())
+	defer cpuNote()
 	select {
 	case <-x.exited:
 	case <-timeout:
 		// If we were suspended, the shell may have finished in the meantime.
 		if !x.process.hasExited() {
-			return x.stopAtTimeout()
+			return x.stopAtTimeout(cpuNote())
 		}
 		<-x.exited
 		timeout = time.After(0)
@@ -496,15 +498,16 @@ func (x *execution) readToEnd(ctx context.Context) error {
 	case <-x.pipes.readersDone:
 		return nil
 	case <-timeout:
-		return x.stopAtTimeout()
+		return x.stopAtTimeout(cpuNote())
 	case <-ctx.Done():
 		x.stopTree()
 		return context.Cause(ctx)
 	}
 }
 
-// stopAtTimeout stops the command, adds a note on what it may have been waiting for, and returns errTimeout.
-func (x *execution) stopAtTimeout() error {
+// stopAtTimeout stops the command, adds notes on what it may have been waiting for, and returns
+// errTimeout. cpuNote may be "".
+func (x *execution) stopAtTimeout(cpuNote string) error {
 	// Inspect the output before stopping the command, since a program may clear its screen as it
 	// exits. But do not delay the stop for long: if no one reads our stdout, the output stays
 	// locked.
@@ -515,6 +518,9 @@ func (x *execution) stopAtTimeout() error {
 	x.stopTree()
 	<-inspected
 	x.note("The command timed out after %v and was stopped. %s", x.Timeout.duration(), cmp.Or(waiting, x.advice.forTime))
+	if waiting == "" && cpuNote != "" {
+		x.note("%s", cpuNote)
+	}
 	switch {
 	case x.terminal && x.pipes.input.keyboard.midLine.Load():
 		x.note("The input did not end with a newline, so the command may have been waiting for Enter.")
@@ -651,6 +657,11 @@ func (x *execution) read(rows rowFilter) *reading {
 	if x.shell.posix() && !x.terminal && r.anyTextStream(func(stats decodeStats) bool { return stats.crlf }) {
 		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
 	}
+	if r.ExitCode != nil && r.stopped == nil && (x.shell.posix() || !x.runner.windows()) {
+		if signal, ok := crashSignals[syscall.Signal(*r.ExitCode-statusSignal)]; ok {
+			x.note("Exit code %d usually means that a program was ended by %s.", *r.ExitCode, signal)
+		}
+	}
 	// A file that is not executable also gives "Permission denied".
 	notExecutable := r.ExitCode != nil && *r.ExitCode == statusNotExecutable
 	if x.sawDeniedWrite.Load() && !notExecutable {
@@ -669,6 +680,16 @@ func (x *execution) read(rows rowFilter) *reading {
 		r.Notes = append(r.Notes, note)
 	}
 	return r
+}
+
+// crashSignals describes the signals that end a program without its asking.
+var crashSignals = map[syscall.Signal]string{
+	syscall.SIGSEGV: "SIGSEGV, a bad memory access",
+	syscall.SIGBUS:  "SIGBUS, a bad memory access",
+	syscall.SIGABRT: "SIGABRT, as after a failed assertion",
+	syscall.SIGILL:  "SIGILL, an illegal instruction",
+	syscall.SIGFPE:  "SIGFPE, as after a division by zero",
+	syscall.SIGKILL: "SIGKILL, as when memory runs out",
 }
 
 // promptSilence is how long a program must be silent after a prompt before we report that it is waiting.

@@ -91,3 +91,6 @@ func sparedFilters([]processInfo, []*os.File) []processInfo { return nil }
 
 // isFedByPipeline is always false. Without /proc, we cannot see who holds the other end of a pipe.
 func isFedByPipeline() bool { return false }
+
+// sampleCPU returns nothing, so there is no note on the use of the CPU.
+func (*process) sampleCPU() []cpuUse { return nil }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 )
 
@@ -94,6 +95,7 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		parent  = 1
 		group   = 2
 		session = 3
+		times   = 11 // four fields: its user and system time, and those of its ended children
 		threads = 17
 		started = 19
 		ignored = 30
@@ -117,6 +119,8 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		return n
 	}
 	p.handlesTerm = (number(ignored)|number(caught))&(1<<(syscall.SIGTERM-1)) != 0
+	const tick = 10 * time.Millisecond // USER_HZ is 100 on every supported processor
+	p.used = time.Duration(number(times)+number(times+1)+number(times+2)+number(times+3)) * tick
 	p.parent = number(parent)
 	p.group = number(group)
 	p.session = number(session)
@@ -127,6 +131,20 @@ func readProcess(pid int) (p processInfo, alive bool) {
 		}
 	}
 	return p, true
+}
+
+// sampleCPU describes each process of p's tree.
+func (p *process) sampleCPU() (sample []cpuUse) {
+	all, _ := p.manager.lister.list()
+	for _, member := range p.currentTree().members(all, nil) {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", member.pid))
+		isRunnable := slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return startsWith(stat[bytes.LastIndexByte(stat, ')')+1:], " R")
+		})
+		sample = append(sample, cpuUse{member.pid, member.parent, member.name, member.used, isRunnable})
+	}
+	return sample
 }
 
 // descriptor returns what a process has open as fd, such as "pipe:[1234]", or "".

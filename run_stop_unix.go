@@ -50,6 +50,7 @@ type processInfo struct {
 
 	// Only Linux gives the remaining fields.
 	name string
+	used time.Duration // its time on the CPU, with that of its children that have ended
 	tags []string
 }
 
@@ -397,13 +398,16 @@ func (m *processManager) endGuard() {
 	m.pipe = nil
 }
 
+// currentTree returns a copy of p's tree.
+func (p *process) currentTree() tree {
+	p.manager.mu.Lock()
+	defer p.manager.mu.Unlock()
+	return p.tree
+}
+
 // stop ends p's tree, as tree.stop does.
 func (p *process) stop(outputs []*os.File) (survivors []int, listErr error) {
-	m := p.manager
-	m.mu.Lock()
-	t := p.tree
-	m.mu.Unlock()
-	return t.stop(&m.lister, outputs)
+	return p.currentTree().stop(&p.manager.lister, outputs)
 }
 
 // runHelper runs the guard if args is guardCommand. isHelper reports whether it did.

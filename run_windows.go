@@ -187,6 +187,9 @@ func (p *process) stop([]*os.File) (survivors []int, listErr error) {
 	return p.members(), nil
 }
 
+// sampleCPU returns nothing, so there is no note on the use of the CPU.
+func (*process) sampleCPU() []cpuUse { return nil }
+
 // startDrain starts a helper process that reads a pipe to its end, and discards the data. The
 // helper is a copy of this program that can outlive us, and holds none of our caller's streams or
 // directories.

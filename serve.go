@@ -208,6 +208,7 @@ type toolCall struct {
 	watch           watch
 	maxWait         time.Duration // the longest that the call waits, counted from began
 	waitEnded       time.Time     // when toolCall.waitUnlocked finished waiting
+	cpuNote         string        // whether the job was busy or waiting when the wait ran out, or ""
 	found           searchResult  // what the watch found
 	notes           []string      // notes to add to the reply
 	unsent          liveLines     // lines that run_command_stream has not yet sent as progress
@@ -260,7 +261,7 @@ func (c *toolCall) parameters() map[string]parameter {
 		"truncate_bytes": {"integer", "Most bytes to return. " + defaultLimit, into(&c.limitArg, parseSize), nil},
 		"stdin":          {"string", "", into(&c.input, parseText), nil},
 		"strip_ansi":     {"boolean", "false keeps escape codes and CRs.", into(&c.StripANSI, parseBool), nil},
-		"background": {"boolean", "Return a job_id within 1 s; stdin stays open. For servers.",
+		"background": {"boolean", "Return a job_id in 1 s, or after wait_seconds; stdin stays open.",
 			into(&c.background, parseBool), nil},
 		"until": {"string", "RE2 regex: return once new output matches; the job runs on.",
 			into(&c.until, compilePattern), nil},
@@ -372,6 +373,10 @@ func (c *toolCall) waitUnlocked(work func() error) (err error) {
 	defer c.server.mu.Lock()
 	isWanted := c.suspend(func() {
 		defer c.reportProgress(c.job)()
+		if c.job != nil {
+			finish := c.job.watchCPU(c.maxWait - time.Since(c.began))
+			defer func() { c.cpuNote = finish() }()
+		}
 		err = work()
 		c.waitEnded = time.Now()
 	})

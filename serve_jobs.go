@@ -30,7 +30,7 @@ const (
 	// timeoutMargin is the least time that must be left of the default timeout for a slow command
 	// to become a job. With less, the job would be useless, so the command times out early instead.
 	timeoutMargin seconds = 2
-	// firstOutputWait is the longest that run_command waits for a background command's first output.
+	// firstOutputWait is how long run_command waits for a background command's first output, by default.
 	firstOutputWait = time.Second
 	// minSendWait is the least time that write_job allows for sending input, even if wait_seconds is shorter.
 	minSendWait = 250 * time.Millisecond
@@ -278,7 +278,7 @@ func (c *toolCall) startJob() error {
 	s.jobs.list = append(s.jobs.list, c.job)
 	c.startedJob = true
 	c.sharesFinalRead = true
-	c.watch = watch{dialogue: &c.job.dialogue, until: c.until, forPause: true}
+	c.watch = watch{dialogue: &c.job.dialogue, until: c.until, forPause: !c.given["wait_seconds"]}
 	return nil
 }
 
@@ -289,8 +289,12 @@ func (c *toolCall) chooseTimeLimits() {
 		if !c.given["timeout_seconds"] {
 			c.Timeout = 0
 		}
-		if c.until == nil {
+		switch {
+		case c.given["wait_seconds"]:
+		case c.until == nil:
 			c.maxWait = min(c.maxWait, firstOutputWait)
+		case c.Wait > 0: // a server can be slow to start
+			c.maxWait = c.Wait.duration()
 		}
 		return
 	}
@@ -585,6 +589,9 @@ func (c *toolCall) explainWait(res *result) {
 		}
 		waiting = j.describeWaiting(forAnswer)
 	}
+	if res.Running && !c.found.matched {
+		waiting = cmp.Or(waiting, c.cpuNote)
+	}
 	what := "its output"
 	if c.watch.before != nil {
 		what = "an answer to the input (not the echo, nor earlier output)"
@@ -621,18 +628,17 @@ func (c *toolCall) explainWait(res *result) {
 	}
 }
 
-// shellOnlyPattern matches a command whose only effect is on its own shell, such as "cd src".
+// shellOnlyPattern matches a command whose only effects are on its own shell, such as
+// "cd src && export A=1".
 var shellOnlyPattern = lazyPattern(
-	`^\s*(cd |export .*=|source |\. )(\\.|'[^']*'|"(\\.|[^"\\])*"|[^;&|<>\n'"])*[;\s]*$`)
+	`^(\s*(cd |export [\w ]+=|source |\. )(\\.|'[^']*'|"(\\.|[^"\\])*"|[^;&|<>\n'"])*(&&|;|\n|$))+\s*$`)
 
 // explainState adds notes on the job's state: why the call returned while the command
 // is still running, or what the exit code alone does not explain.
 func (c *toolCall) explainState(res *result) {
 	const (
 		follow   = "Follow it with read_job, or end it with stop_job."
-		notFound = "Exit code 127 usually means that a command was not found, " +
-			"or the interpreter on a script's #! line, as when that ends in CRLF. " +
-			"Each call is a new shell, without start-up files or exported functions."
+		notFound = "Each call is a new shell, without start-up files or exported functions."
 	)
 	j := c.job
 	switch {

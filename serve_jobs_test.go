@@ -241,6 +241,32 @@ func TestServeChoosesTheWaitAndTheTimeout(t *testing.T) {
 	}
 }
 
+func TestServeChoosesTheWaitOfABackgroundCall(t *testing.T) {
+	for arguments, want := range map[string]seconds{
+		`{"background": true}`: 1, `{"background": true, "wait_seconds": 15}`: 15, `{"background": true, "wait_seconds": 0}`: 0,
+		`{"until": "up"}`: 58, `{"until": "up", "wait_seconds": 3}`: 3, `{"until": "up", "wait_seconds": 99}`: 58,
+	} {
+		c := newServer(defaultSettings(), new(runner)).newToolCall(new(call))
+		check(json.Unmarshal([]byte(arguments), &c.arguments))
+		c.given["command"] = true
+		c.serve("run_command", []string{"command", "background", "until", "wait_seconds"}, func(c *toolCall) (toolResult, error) {
+			c.interactive = true
+			c.chooseTimeLimits()
+			return toolResult{}, nil
+		})
+		equal(t, arguments, c.maxWait, want.duration())
+	}
+}
+
+func TestServeBackgroundCallWaitsPastAPause(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	res := connect(t, newWorkplace(t)).result("run_command", args{
+		"command": "echo one; sleep 1.2; echo two", "background": true, "wait_seconds": 50,
+	})
+	equal(t, "stdout", res.Stdout, "one\ntwo\n")
+}
+
 func TestServeCallSetsItsOwnWait(t *testing.T) {
 	t.Parallel()
 	w := newWorkplace(t)
@@ -574,6 +600,8 @@ func TestServeNoticesAChangeThatWillNotLast(t *testing.T) {
 	for command, want := range map[string]bool{
 		"cd sub": true, "cd 'a;b'\n": true, `export A="x|y" B=2`: true,
 		"source .venv/bin/activate": true, ". ./env": true,
+		"cd api && export A=1": true, "cd venv; . ./activate": true, "export A=1\nexport B=2\n": true,
+		"cd a && export A=1 && ls": false, "export A && make B=1": false,
 		"cd sub && ls": false, "cd sub\npwd": false, "export": false,
 		"export -p": false, "echo cd a": false, "./run": false,
 	} {

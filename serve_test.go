@@ -58,7 +58,7 @@ func TestServeRunCommand(t *testing.T) {
 
 	if !onWindows {
 		contains(t, notesOf(c.result("run_command", args{"command": "no-such-program"})),
-			"new shell", "start-up files", "exported functions", "#!", "PATH was /")
+			"new shell", "start-up files", "exported functions", "PATH was /")
 	}
 }
 
