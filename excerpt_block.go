@@ -20,7 +20,7 @@ const (
 	// maxUnrelated is how many lines in a row that seem unrelated to a failure end its block.
 	maxUnrelated = 4
 	// maxContinuation is how many lines after a name or a message are taken to continue it.
-	maxContinuation = 3
+	maxContinuation = 4
 )
 
 // A lineRole says what a line can do in a block.
@@ -259,91 +259,84 @@ func (f *blockFinder) continuesBlock(line scoredLine) bool {
 type failure struct {
 	block
 	head    []span // its name and its message
-	details []span // its places, its values, and then the project's other frames
-	rest    []span // all its lines except library frames, the nearest to the message first
+	body    []span // its other lines, except for library frames
+	details []span // the start of body: its places, its values, and the project's other frames
 	place   int    // the line with the location that is nearest to the message, or -1
 }
 
-// failureOf sorts the lines of a block by their importance.
+// An importance says how soon a line of a block is shown.
+type importance int
+
+const (
+	givesPlace    importance = iota // the first or the last location in the project's own code
+	continuesHead                   // it follows the name or the message, or is the source code at fault
+	givesValue
+	givesFrame
+	isContext
+)
+
+// failureOf sorts the lines of a block by their importance, and then by their distance from the message.
 func (lines scoredLines) failureOf(b block) failure {
 	f := failure{block: b, place: -1}
 	body := lines.bodyOf(b)
-	having := func(test func(i int) bool) []int {
-		return slices.DeleteFunc(slices.Clone(body), func(i int) bool { return !test(i) })
-	}
 	if f.message < 0 {
-		texts := having(func(i int) bool { return !lines[i].hasLocation && lines[i].role != fillerRole })
-		f.message = append(texts, b.start)[0]
-	}
-	following := lines.continuation(f.message, body)
-	if lines[b.start].role == headingRole {
-		following = append(following, lines.continuation(b.start, body)...)
-	}
-	values := having(func(i int) bool {
-		continuesValue := lines[i].role == unrelatedRole && lines[i-1].role == valueRole
-		return lines[i].role == valueRole || lines[i].role == messageRole || continuesValue
-	})
-
-	distance := func(i int) int { return max(i-f.message, f.message-i) }
-	slices.SortStableFunc(body, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
-	places := having(func(i int) bool { return lines[i].hasLocation && lines[i].role != sourceRole })
-	marked := having(func(i int) bool {
-		return lines[i].role == markedSourceRole || i+1 < b.end && lines[i+1].role == caretRole
-	})
-	var ends []int
-	if len(places) > 0 {
-		f.place = places[0]
-		ends = []int{f.place, places[len(places)-1]}
-		if f.place < f.message && lines[f.place].isFrame { // a frame above the message is followed by its source
-			ends = append(ends, f.place+1)
+		f.message = b.start
+		if n := slices.IndexFunc(body, func(i int) bool { return !lines[i].hasLocation }); n >= 0 {
+			f.message = body[n]
 		}
 	}
-	f.head = lines.spans(append(slices.Clone(b.names), f.message))
-	f.details = lines.spans(slices.Concat(ends, marked[:min(len(marked), 1)], following, values, places, marked))
-	f.rest = lines.spans(body)
+	distance := func(i int) int { return max(i-f.message, f.message-i) }
+	slices.SortStableFunc(body, func(a, b int) int { return distance(a) - distance(b) })
+	farthest := -1
+	for _, i := range slices.Backward(body) {
+		if lines[i].hasLocation && lines[i].role != sourceRole {
+			f.place = i
+			if farthest < 0 {
+				farthest = i
+			}
+		}
+	}
+	importanceOf := func(i int) importance {
+		line := lines[i]
+		isSourceOfFrame := i == f.place+1 && i < f.message // a frame above the message is followed by its source
+		followsHead := i > f.message && distance(i) <= maxContinuation || i-b.start < maxContinuation && b.isTest
+		switch {
+		case i == f.place, i == farthest, isSourceOfFrame:
+			return givesPlace
+		case line.isFrame:
+			return givesFrame
+		case followsHead, line.role == markedSourceRole, lines.follows(i+1) && lines[i+1].role == caretRole:
+			return continuesHead
+		case line.role == valueRole, line.role == messageRole, line.role == unrelatedRole && lines[i-1].role == valueRole:
+			return givesValue
+		}
+		return isContext
+	}
+	slices.SortStableFunc(body, func(a, b int) int { return cmp.Compare(importanceOf(a), importanceOf(b)) })
+	for _, i := range append(b.names, f.message) {
+		f.head = append(f.head, lines[i].span)
+	}
+	for _, i := range body {
+		f.body = append(f.body, lines[i].span)
+		if importanceOf(i) < isContext {
+			f.details = f.body
+		}
+	}
 	return f
 }
 
-// bodyOf returns the lines of a block, without its heading, blank lines and library frames.
+// bodyOf returns the lines of a block, without its heading, lines with no letter and library frames.
 func (lines scoredLines) bodyOf(b block) (body []int) {
 	libraryIndent := math.MaxInt // a deeper line is the source code of the library frame above it
 	for i := b.start; i < b.end; i++ {
 		switch line := lines[i]; {
 		case line.inLibrary && i != b.message:
 			libraryIndent = line.indent
-		case line.role == headingRole, !line.startsLine, line.indent < 0:
+		case line.role == headingRole, line.role == fillerRole:
 		case line.indent <= libraryIndent || line.hasLocation || i == b.message:
 			libraryIndent = math.MaxInt
 			body = append(body, i)
 		}
 	}
 	return body
-}
-
-// continuation returns the first few lines of body after line i, up to any stack frame.
-func (lines scoredLines) continuation(i int, body []int) (following []int) {
-	count := 0
-	next, _ := slices.BinarySearch(body, i+1)
-	for _, n := range body[next:] {
-		if count == maxContinuation || lines[n].isFrame {
-			break
-		}
-		if lines[n].role != fillerRole {
-			count++
-		}
-		following = append(following, n)
-	}
-	return following
-}
-
-// spans returns the spans of the lines with the given indexes, each only once.
-func (lines scoredLines) spans(indexes []int) (spans []span) {
-	seen := map[int]bool{}
-	for _, i := range indexes {
-		if !seen[i] {
-			spans = append(spans, lines[i].span)
-		}
-		seen[i] = true
-	}
-	return spans
 }

@@ -106,38 +106,61 @@ type comparedFailure struct {
 	copies, neighbours int
 }
 
+// A tally counts failures by the fields of their likeness that are set in its keys.
+type tally map[likeness]int
+
+// add counts one more failure, and returns how many came before it.
+func (t tally) add(key likeness) int {
+	t[key]++
+	return t[key] - 1
+}
+
 // orderFailures puts the failures of blocks in order.
-func (e *excerpter) orderFailures(blocks []block, lines scoredLines) (order failureOrder) {
-	all := order.withoutRepeats(e, blocks, lines)
-	failures, mentions := separateMentions(all)
+//
+// Some failures are only mentions, as in the lists of names before and after a runner's reports. A
+// mention is a bare name, or has a form that never gives a place, in a text where other failures do.
+// The first few distinct mentions of each form come early, since a rare form is a verdict.
+func (e *excerpter) orderFailures(blocks []block, lines scoredLines) (o failureOrder) {
+	all := o.withoutRepeats(e, blocks, lines)
+	formHasPlace := map[uint32]bool{}
+	var anyHasPlace, testHasPlace bool
 	for _, f := range all {
-		order.isCountable = order.isCountable && f.form == all[0].form && len(mentions) == 0
+		if f.placeHash != 0 {
+			formHasPlace[f.form] = true
+			anyHasPlace = true
+			testHasPlace = testHasPlace || f.isTest
+		}
 	}
 	var firsts, others []comparedFailure
-	counts := map[likeness]int{}
-	// countEarlier counts the failures that share the fields in key. A place or a file may be 0, so
-	// 1 is added to them, to keep the keys apart.
-	countEarlier := func(key likeness) int {
-		counts[key]++
-		return counts[key] - 1
-	}
-	for _, f := range failures {
-		f.copies = countEarlier(likeness{words: f.words, placeHash: f.placeHash + 1})
-		f.neighbours = min(countEarlier(likeness{words: f.words}), countEarlier(likeness{shape: f.shape, file: f.file + 1}))
-		order.starts = append(order.starts, lines[f.start].span)
-		if f.isTest && f.copies == 0 && len(f.rest) > 0 {
-			order.unlikeTests = append(order.unlikeTests, lines[f.message].span)
+	var early []span
+	earlier := tally{}
+	for _, f := range all {
+		isMention := testHasPlace && !formHasPlace[f.form] || anyHasPlace && f.body == nil
+		o.isCountable = o.isCountable && f.form == all[0].form && !isMention
+		if isMention {
+			if earlier.add(likeness{form: f.form, words: f.words}) == 0 && earlier.add(likeness{form: f.form}) < maxEarlyMentions {
+				early = append(early, f.head...)
+			}
+			o.names = append(o.names, f.head[0])
+			continue
 		}
-		switch nth := countEarlier(likeness{shape: f.shape}); {
+		// A place or a file may be 0, so 1 is added to keep the keys apart.
+		f.copies = earlier.add(likeness{words: f.words, placeHash: f.placeHash + 1})
+		f.neighbours = min(earlier.add(likeness{words: f.words}), earlier.add(likeness{shape: f.shape, file: f.file + 1}))
+		o.starts = append(o.starts, lines[f.start].span)
+		if f.isTest && f.copies == 0 && f.body != nil {
+			o.unlikeTests = append(o.unlikeTests, lines[f.message].span)
+		}
+		switch nth := earlier.add(likeness{shape: f.shape}); {
 		case nth == 0:
 			firsts = append(firsts, f)
 		case f.isTest || nth < maxRepeats:
 			others = append(others, f)
 		}
 	}
-	order.addGroups(firsts, order.addMentions(mentions), lines)
-	order.addOthers(others)
-	return order
+	o.addGroups(firsts, early, lines)
+	o.addOthers(others)
+	return o
 }
 
 // withoutRepeats returns the failures of blocks, except for those that have the same text at the
@@ -145,81 +168,33 @@ func (e *excerpter) orderFailures(blocks []block, lines scoredLines) (order fail
 // scores to 0, so that they are not taken for context.
 func (o *failureOrder) withoutRepeats(e *excerpter, blocks []block, lines scoredLines) (failures []comparedFailure) {
 	o.isCountable = true
-	texts := map[uint32]bool{}
-	shapes := map[uint32]int{}
+	earlier := tally{}
 	for _, b := range blocks {
-		if len(failures) == maxOrdered {
-			o.isCountable = false
-			break
-		}
 		f := lines.failureOf(b)
 		l := e.likenessOf(f, lines)
 		switch {
-		case texts[l.text]:
-			lines[f.start:f.end].ignore()
-			if f.isTest && len(f.rest) > 0 {
+		case earlier.add(likeness{text: l.text}) > 0:
+			for i := f.start; i < f.end; i++ {
+				lines[i].score = 0
+			}
+			if f.isTest {
 				o.names = append(o.names, f.head[0])
 				o.isCountable = false
 			}
-		case shapes[l.shape] == maxOrderedAlike:
+		case earlier.add(likeness{shape: l.shape}) >= maxOrderedAlike, len(failures) == maxOrdered:
 			o.isCountable = false
 		default:
 			failures = append(failures, comparedFailure{failure: f, likeness: l})
-			texts[l.text] = true
-			shapes[l.shape]++
 		}
 	}
 	return failures
 }
 
-// separateMentions separates the failures that are described from those that are only mentioned.
-// Examples of mentions are the lists of names before and after a runner's reports. A mention is a
-// bare name, or has a form that never gives a place, in a text where other failures do.
-func separateMentions(all []comparedFailure) (described, mentions []comparedFailure) {
-	hasPlace := map[uint32]bool{}
-	var anyHasPlace, testHasPlace bool
-	for _, f := range all {
-		hasPlace[f.form] = hasPlace[f.form] || f.placeHash != 0
-		anyHasPlace = anyHasPlace || f.place >= 0
-		testHasPlace = testHasPlace || f.isTest && f.place >= 0
-	}
-	for _, f := range all {
-		if testHasPlace && !hasPlace[f.form] || anyHasPlace && len(f.rest) == 0 {
-			mentions = append(mentions, f)
-		} else {
-			described = append(described, f)
-		}
-	}
-	return described, mentions
-}
-
-// addMentions adds mentions to o.names. It returns the first few distinct mentions of each form,
-// since a rare form is a verdict, such as that of a package.
-func (o *failureOrder) addMentions(mentions []comparedFailure) (early []span) {
-	var names []span
-	counts := map[uint32]int{}
-	seen := map[likeness]bool{}
-	for _, f := range mentions {
-		key := likeness{form: f.form, words: f.words}
-		if !seen[key] && counts[f.form] < maxEarlyMentions {
-			counts[f.form]++
-			early = append(early, f.head...)
-		}
-		seen[key] = true
-		names = append(names, f.head[0])
-	}
-	o.names = append(names, o.names...)
-	return early
-}
-
 // addGroups sets o.groups and o.rest, given the first failure of each group. The text's first failure
-// comes first, since it often causes the rest. Then come failed tests, those with a place first, and then the highest scores.
+// comes first, since it often causes the rest. Then come failed tests, and then the highest scores.
 func (o *failureOrder) addGroups(firsts []comparedFailure, mentions []span, lines scoredLines) {
 	priority := func(f comparedFailure) float32 {
-		switch {
-		case f.isTest && f.place >= 0:
-			return 3 * failureScore
-		case f.isTest:
+		if f.isTest {
 			return 2 * failureScore
 		}
 		return lines[f.message].spreadScore
@@ -227,17 +202,15 @@ func (o *failureOrder) addGroups(firsts []comparedFailure, mentions []span, line
 	slices.SortStableFunc(firsts[min(1, len(firsts)):], func(a, b comparedFailure) int {
 		return cmp.Compare(priority(b), priority(a))
 	})
+	var heads, places, cores, wholes []span
 	for _, f := range firsts {
-		o.groups = append(o.groups, f.head...)
+		heads = append(heads, f.head...)
+		places = append(places, firstBytes(f.details, 0)...)
+		cores = append(cores, firstBytes(f.details, coreSize)...)
+		wholes = append(wholes, firstBytes(f.details, wholeSize)...)
+		o.rest = append(o.rest, firstBytes(f.body, wholeSize)...)
 	}
-	for _, f := range firsts {
-		o.groups = append(o.groups, firstBytes(f.details, coreSize)...)
-	}
-	o.groups = append(o.groups, mentions...)
-	for _, f := range firsts {
-		o.groups = append(o.groups, firstBytes(f.details, wholeSize)...)
-		o.rest = append(o.rest, firstBytes(f.rest, wholeSize)...)
-	}
+	o.groups = slices.Concat(heads, places, cores, mentions, wholes)
 }
 
 // addOthers adds the failures that are not the first of their group to o.unlike and o.alike.
@@ -246,16 +219,15 @@ func (o *failureOrder) addOthers(others []comparedFailure) {
 		return cmp.Or(a.copies-b.copies, a.neighbours-b.neighbours)
 	})
 	for _, f := range others {
-		switch {
-		case !f.isTest:
-			o.alike = append(o.alike, f.head...)
-			o.alike = append(o.alike, f.details[:min(len(f.details), 1)]...)
-		case f.copies == 0:
-			o.unlike = append(o.unlike, f.head...)
-			o.unlike = append(o.unlike, firstBytes(f.details, coreSize)...)
-		default:
-			o.alike = append(o.alike, f.head...)
-			o.alike = append(o.alike, firstBytes(f.details, coreSize)...)
+		size := int64(coreSize)
+		if !f.isTest {
+			size = 0 // a compiler's message needs only its place
+		}
+		shown := slices.Concat(f.head, firstBytes(f.details, size))
+		if f.isTest && f.copies == 0 {
+			o.unlike = append(o.unlike, shown...)
+		} else {
+			o.alike = append(o.alike, shown...)
 		}
 	}
 }

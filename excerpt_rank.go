@@ -313,13 +313,6 @@ func (lines scoredLines) promote(odd []span) {
 	}
 }
 
-// ignore sets the scores of lines to 0.
-func (lines scoredLines) ignore() {
-	for i := range lines {
-		lines[i].score = 0
-	}
-}
-
 // closingCount returns the last few counts of failures, and the other counts that are near the last
 // of them or near the end of the text. Some tools list the failures after counting them.
 func (lines scoredLines) closingCount() (counts []span) {
