@@ -2,23 +2,18 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 	"unsafe"
 )
 
-// This file has the system calls in which Linux differs from macOS, and the
-// limit on writes, which only Linux can enforce.
+// This file has the system calls in which Linux differs from macOS, and reads /proc.
 
 const (
 	ioctlGetMode     = syscall.TCGETS
@@ -169,177 +164,4 @@ func isFedByPipeline() bool {
 		pid = p.parent
 	}
 	return false
-}
-
-// Landlock's system calls and rights, from the kernel's linux/landlock.h.
-const (
-	sysLandlockCreateRuleset = 444
-	sysLandlockAddRule       = 445
-	sysLandlockRestrictSelf  = 446
-
-	landlockWriteFile = 1 << 1
-	// Bits 4 to 12 are the rights to remove folders and files, and to make each kind of file.
-	landlockRemoveAndMake = 1<<13 - 1<<4
-	landlockRefer         = 1 << 13 // to move or link between folders; since ABI 2
-	landlockTruncate      = 1 << 14 // since ABI 3, before which any file could be emptied
-	landlockChange        = landlockWriteFile | landlockRemoveAndMake | landlockRefer | landlockTruncate
-
-	// minLandlockABI is the first version that has all the rights in landlockChange.
-	minLandlockABI = 3
-)
-
-// openPathOnly is O_PATH, which opens a file only in order to refer to it.
-const openPathOnly = 0x200000
-
-// A writeLimit starts processes that can change files only beneath certain folders.
-//
-// Landlock permanently restricts the thread that asks for it, and every process that the thread
-// starts. So one thread is set aside for starting shells, and the rest of shellproxy stays
-// unrestricted. The thread is kept between commands, since no new thread can be created once the
-// limit on processes is reached.
-type writeLimit struct {
-	folders []string // paths without symbolic links
-
-	mu      sync.Mutex
-	allowed []fs.FileInfo // each folder at the time when the thread was restricted; nil if it was missing
-	thread  chan<- func() // runs functions on the restricted thread
-	// openFolders keeps the allowed folders open. On the 9p file system, which WSL uses for Windows
-	// drives, a folder that is not open may get a new inode, and the Landlock rule does not cover
-	// that inode.
-	openFolders []*os.File
-}
-
-// limitWrites restricts the shells that m starts from now on, so that they can change files only
-// beneath folders and /dev/shm. The folders must be paths without symbolic links. It fails if the
-// kernel cannot enforce the limit.
-func (m *processManager) limitWrites(folders []string) error {
-	const askVersion = 1 // LANDLOCK_CREATE_RULESET_VERSION
-	abi, _, errno := syscall.Syscall(sysLandlockCreateRuleset, 0, 0, askVersion)
-	if errno != 0 {
-		return fmt.Errorf("this kernel has no Landlock, or it is turned off (%w)", errno)
-	}
-	if abi < minLandlockABI {
-		return fmt.Errorf("this kernel's Landlock has ABI %d, and %d is needed (Linux 6.2)", abi, minLandlockABI)
-	}
-	shared, _ := filepath.EvalSymlinks("/dev/shm")
-	limit := &writeLimit{folders: append(folders, shared)}
-	m.withWriteLimit = limit.run
-	return limit.run(func() error { return nil })
-}
-
-// run calls start on the restricted thread. A Landlock rule applies to a folder and not to its
-// path. So if a folder was removed and created again, run first replaces the thread with a newly
-// restricted one.
-func (l *writeLimit) run(start func() error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := make([]fs.FileInfo, len(l.folders))
-	for i, folder := range l.folders {
-		// If one folder is inside another, a command may have replaced it with a symbolic link. Do
-		// not follow that link.
-		if real, _ := filepath.EvalSymlinks(folder); real == folder {
-			now[i], _ = os.Stat(folder)
-		}
-	}
-	stillCovered := func(current, allowed fs.FileInfo) bool { return current == nil || os.SameFile(current, allowed) }
-	if !slices.EqualFunc(now, l.allowed, stillCovered) {
-		if l.thread != nil {
-			close(l.thread)
-		}
-		l.thread = startOwnThread()
-		l.allowed = nil // so that the next call tries again if this one fails
-		l.reopen(now)
-		if err := l.onThread(func() error { return restrictThread(l.openFolders) }); err != nil {
-			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
-		}
-		l.allowed = now
-	}
-	return l.onThread(start)
-}
-
-// reopen replaces l.openFolders. It leaves out any folder that is missing, or no longer matches its
-// entry in expected.
-func (l *writeLimit) reopen(expected []fs.FileInfo) {
-	for _, old := range l.openFolders {
-		defer old.Close() // only after reopening, since running commands need the folders to stay open
-	}
-	l.openFolders = nil
-	for i, path := range l.folders {
-		folder, err := os.OpenFile(path, openPathOnly, 0)
-		if err != nil {
-			continue
-		}
-		if info, err := folder.Stat(); err == nil && os.SameFile(info, expected[i]) {
-			l.openFolders = append(l.openFolders, folder)
-		} else {
-			folder.Close()
-		}
-	}
-}
-
-// onThread runs work on l's thread, and waits for its result. The caller holds l.mu.
-func (l *writeLimit) onThread(work func() error) error {
-	done := make(chan error)
-	l.thread <- func() { done <- work() }
-	return <-done
-}
-
-// startOwnThread starts a thread that runs the functions sent on the returned channel, and nothing
-// else. The thread ends when the channel is closed.
-func startOwnThread() chan<- func() {
-	work := make(chan func())
-	go func() {
-		runtime.LockOSThread() // never unlocked, so that the runtime does not reuse it
-		for do := range work {
-			do()
-		}
-	}()
-	return work
-}
-
-// restrictThread lets this thread write only beneath the folders, and to the usual devices.
-func restrictThread(folders []*os.File) error {
-	handled := uint64(landlockChange)
-	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset,
-		uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
-	if errno != 0 {
-		return errno
-	}
-	defer syscall.Close(int(ruleset))
-	var err error
-	for _, folder := range folders {
-		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
-	}
-	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
-		if device, openErr := os.OpenFile(path, openPathOnly, 0); openErr == nil {
-			err = cmp.Or(err, allowBeneath(ruleset, device, landlockWriteFile))
-			device.Close()
-		}
-	}
-	if err != nil {
-		return err
-	}
-	// Landlock requires this, so that a setuid program such as sudo cannot be misled.
-	const noNewPrivileges = 38 // PR_SET_NO_NEW_PRIVS
-	if _, _, errno := syscall.Syscall6(syscall.SYS_PRCTL, noNewPrivileges, 1, 0, 0, 0, 0); errno != 0 {
-		return errno
-	}
-	if _, _, errno := syscall.Syscall(sysLandlockRestrictSelf, ruleset, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-// allowBeneath adds a rule to a Landlock ruleset. The rule grants rights on a file and on everything beneath it.
-func allowBeneath(ruleset uintptr, file *os.File, rights uint64) error {
-	const pathBeneath = 1 // LANDLOCK_RULE_PATH_BENEATH
-	rule := struct {
-		rights uint64
-		fd     int32
-	}{rights, int32(file.Fd())}
-	_, _, errno := syscall.Syscall6(sysLandlockAddRule, ruleset, pathBeneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
-	if errno != 0 {
-		return fmt.Errorf("%s: %w", file.Name(), errno)
-	}
-	return nil
 }

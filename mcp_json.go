@@ -1,0 +1,48 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+)
+
+// This file has helpers for JSON, which the rest of the program also uses.
+
+const byteOrderMark = "\ufeff"
+
+// isNull reports whether a JSON value is absent or null.
+func isNull(value json.RawMessage) bool {
+	return len(value) == 0 || string(value) == "null"
+}
+
+// scalarText returns the text of a JSON string, number or boolean.
+func scalarText(value json.RawMessage) (string, error) {
+	switch value[0] {
+	case '"':
+		return stringText(value)
+	case '{', '[':
+		return "", errors.New("it must be a single value, not a list or an object")
+	}
+	return string(value), nil
+}
+
+// stringText returns the text of a JSON string.
+func stringText(value json.RawMessage) (text string, err error) {
+	if json.Unmarshal(value, &text) != nil {
+		return "", errors.New("it must be a string")
+	}
+	return text, nil
+}
+
+// encodeJSON returns value as JSON, followed by a newline. Unlike json.Marshal, it does not escape
+// <, > and &.
+func encodeJSON[T any](value T, indent string) []byte {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
+		panic(err) // every type that the program passes can be encoded
+	}
+	return text.Bytes()
+}
