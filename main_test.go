@@ -445,3 +445,21 @@ func converseWithServer(requests string) {
 	in.Close()
 	check(server.Wait())
 }
+
+func TestStripPrintsWhatItHoldsAtASignal(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	cmd := newWorkplace(t).command("strip")
+	in := must(cmd.StdinPipe())
+	out := must(cmd.StdoutPipe())
+	start(t, cmd)
+	// The text is small enough to arrive in one read, and long enough that strip prints some of it
+	// at once. So the first byte of output shows that all the text has arrived.
+	text := strings.Repeat("a\n", pipeRows+10)
+	must(io.WriteString(in, text))
+	must(out.Read(make([]byte, 1)))
+	check(cmd.Process.Signal(syscall.SIGTERM))
+	equal(t, "the rest", string(must(io.ReadAll(out))), text[1:])
+	cmd.Wait()
+	equal(t, "status", cmd.ProcessState.ExitCode(), 143)
+}

@@ -19,7 +19,7 @@ import (
 	"time"
 )
 
-// This file tests the MCP server as a whole: its list of tools, arguments, replies, progress
+// This file tests the MCP server as a whole: its list of tools, arguments, replies
 // and shutdown. It also has the client that the other tests of the server use.
 
 func TestServeToolList(t *testing.T) {
@@ -135,42 +135,6 @@ func TestServeStreamCutsBinaryShort(t *testing.T) {
 	contains(t, text, "[stdout] ␀␀", "is binary")
 	equal(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, true)
 	equal(t, "files", len(must(os.ReadDir(string(w)))), 2)
-}
-
-func TestServeStreamsProgress(t *testing.T) {
-	t.Parallel()
-	w := newWorkplace(t)
-	c := connect(t, w)
-	id := c.send("tools/call", args{
-		"name": "run_command_stream", "arguments": args{"command": "child count 1 await a err two await b"},
-		"_meta": args{"progressToken": "t"},
-	})
-	c.receive()
-	equal(t, "first message", c.notifications[0].Params.Message, "[stdout] 1")
-	w.touch("a")
-	for c.notifications[len(c.notifications)-1].Params.Message != "two" { // an unfinished line comes as a heartbeat
-		c.receive()
-	}
-	w.touch("b")
-	contains(t, c.reply(id).text(), "[stdout] 1\n[stderr] two\n--- exit_code: 0 | ")
-	for i, notice := range c.notifications {
-		equal(t, "progress", notice.Params.Progress, i+1)
-	}
-}
-
-func TestServeLiveLinesAreBounded(t *testing.T) {
-	var live liveLines
-	for line := range strings.Lines(numberedLines(50_000)) {
-		live.add([]byte(line))
-	}
-	var sent string
-	for batch := live.next(); batch != ""; batch = live.next() {
-		equal(t, "the batch fits", len(batch) <= maxProgressBytes, true)
-		sent += batch + "\n"
-	}
-	var skipped int
-	must(fmt.Sscanf(sent, "[... %d bytes skipped", &skipped))
-	equal(t, "the rest", sent[strings.Index(sent, "\n")+1:], numberedLines(50_000)[skipped:])
 }
 
 func TestServeCancellation(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -13,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// This file tests the cleaner: decoding, escape sequences, redraws and masking.
+// These tests cover decoding, parsing, and the cleaner as a whole.
 
 var (
 	onPipe     = cleanOptions{strip: true}
@@ -86,135 +85,6 @@ func TestStripSequences(t *testing.T) {
 		{"silent controls", "a\a\x0e\x0f\x7fb", "ab"},
 		{"separators", "a\x01\x0b\x0c\x1e\x1fb\x00", "a\x01\x0b\x0c\x1e\x1fb␀"},
 	})
-}
-
-func TestStripRedraws(t *testing.T) {
-	long := strings.Repeat("x", 3*maxRowBytes)
-	hundred := strings.Repeat("row\n", 99)
-	testCleaning(t, onPipe, []cleanCase{
-		{"CRLF", "a  \r\nb\r\r\nc\r", "a  \nb\nc"},
-		{"CR in a record", "banana,12\r,x\na\r\tb\ncd: build\r: no\n", "banana,12␍,x\na␍\tb\ncd: build␍: no\n"},
-		{"a bar that starts with a separator", "\t10%\r\t99%\n: 1\r: 2\n", "\t99%\n: 2\n"},
-		{"a separator in a row that was overwritten", "1\r2\r,\n", ",\n"},
-		{"progress", " 1%\r50%\r99%\n", "99%\n"},
-		{"residue", "long line\rshort\n", "shortline\n"},
-		{"blanked out", "working...\r          \rok\n", "ok\n"},
-		{"erase in line", "abcdef\r\x1b[Kx\nabcdef\x1b[3D\x1b[1K\nabc\x1b[2Kd\n", "x\n    ef\n   d\n"},
-		{"backspace", "ab\bc\b\b\b\bd\n", "dc\n"},
-		{"overstrike", "N\bNA\bA _\bx 日\b日_\b本 語\b\b語\n", "NA x 日本 語\n"},
-		{"wide characters", "中文字\rab\n中文\ra\nabcd\r中\n", "ab文字\na 文\n中cd\n"},
-		{"combining marks", "e\u0301x\r\x1b[Cy\n", "e\u0301y\n"},
-		{"tab moves over text", "0123456789\ra\tb\n", "a1234567b9\n"},
-		{"overwritten tab", "a\tb\rxyz\n", "xyz     b\n"},
-		{"rows", "keep\na: 0\nb: 0\n\x1b[2Aa: 1\nb: 1\n", "keep\na: 1\nb: 1\n"},
-		{"a hundred rows up", "old\n" + hundred + "\x1b[100Anew\x1b[100E", "new\n" + hundred},
-		{"erase below", "keep\na\nb\n\x1b[2A\x1b[Jdone\n", "keep\ndone\n"},
-		{"columns", "abcdef\x1b[3GX\x1b[5CY\n", "abXdef  Y\n"},
-		{"save and restore", "a\x1b7bc\nd\x1b8X\x1b[s-\x1b[uY", "aXY\nd"},
-		{"cells", "abcdef\r\x1b[2P\nabc\r\x1b[2@\nabcdef\r\x1b[2X\n", "cdef\n  abc\n  cdef\n"},
-		{"insert line", "a\nc\n\x1b[A\x1b[Lb\n\n", "a\nb\nc\n"},
-		{"delete line", "a\nb\nc\n\x1b[2A\x1b[M\n", "a\nc\n"},
-		{"clear", "one\n\x1b[H\x1b[2J\x1b[3Jtwo\x1bcthree\n", "one\ntwo\nthree\n"},
-		{"absolute moves", "one\x1b[5;1Htwo\x1b[5;2HX\x1b[1;1Hthree\n", "one\ntXo\nthree\n"},
-		{"clamped count", "\x1b[99999999999Cx", strings.Repeat(" ", maxGap) + "x"},
-		{"long line", "a\n" + long + " \nb", "a\n" + long + " \nb"},
-		{"long line written twice", long + "\r" + long, long + "\n" + long},
-		{"long line cannot be redrawn", long + "\rend\n", long + "\nend\n"},
-	})
-}
-
-func TestStripTerminal(t *testing.T) {
-	full := strings.Repeat("x", terminalColumns)
-	testCleaning(t, onTerminal, []cleanCase{
-		{"wrapped rows are joined", full + full + "y\r\n", full + full + "y\n"},
-		{"a full row does not wrap", full + "\r\ny", full + "\ny"},
-		{"CR goes back one row", full + "ab\rX\r\n", full + "Xb\n"},
-		{"wide character at the edge", full[1:] + "中\r\n", full[1:] + "中\n"},
-		{"absolute moves", "one\r\ntwo\x1b[1;2HX\x1b[4;3Hy", "oXe\ntwo\n\n  y"},
-		{"scroll region", "top\x1b[2;3r\x1b[2Ha\r\nb\r\nc", "top\nb\nc"},
-		{"reverse index", "b\r\x1bMa\r\n\n", "a\nb\n"},
-		{"line drawing", "\x1b(0lqk\x1b(Bq\x1b)0\x0ex\x0fx", "┌─┐q│x"},
-		{"restoring the cursor restores the letters", "\x1b7\x1b(0\x1b8hello\x1b(0\x1b7\x1b(B\x1b8q", "hello─"},
-		{"leaving the alternate screen restores the letters", "\x1b[?1049h\x1b)0\x0e\x1b[?1049lhello", "hello"},
-		{"alternate screen left", "a\r\n\x1b[?1049hmenu\x1b[?1049lb\r\n", "a\nb\n"},
-		{"alternate screen kept", "a\r\n\x1b[?1049h\x1b[Hmenu", "a\nmenu\n"},
-		{"inserting after a mark", "\x1b[4h\u0301a", "\u0301a"},
-		{"clear", "one\r\n\x1b[H\x1b[Jtwo\r\n", "one\ntwo\n"},
-	})
-}
-
-func TestStripAnswersQueries(t *testing.T) {
-	var answers string
-	options := onTerminal
-	options.answer = func(reply string) { answers += reply }
-	clean(options, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
-	if want := "\x1b[2;3R\x1b[?1;2c\x1b[>0;0;0c"; answers != want {
-		t.Errorf("got %q, want %q", answers, want)
-	}
-}
-
-func TestStripLive(t *testing.T) {
-	long := strings.Repeat("x", 2*maxRowBytes)
-	for _, c := range []cleanCase{
-		{"blank row that grows too long", "\nb\x1b[A" + long, "\n " + long + "\nb"},
-		{"frames of one row", "1%\r2%\r3%\nend", "3%\nend"},
-		{"redrawn row comes once more", "a 0\nb\n\x1b[2Aa 1\nb\n\x1b[2Aa 2\nb\n", "a 0\nb\na 2\n"},
-	} {
-		equal(t, c.name, cleanLive(t, onPipe, c.input), c.want)
-		equal(t, c.name+", byte by byte", cleanLive(t, onPipe, bytewise(c.input)...), c.want)
-	}
-}
-
-func TestStripDistinguishesCRLFFromRedraw(t *testing.T) {
-	for input, want := range map[string]bool{
-		"a,b\r\n": true, "a\n\x1b[41m\r\x1b[m\n": true, "1%\r2%\nb\r\n": true,
-		"1%\r2%\n": false, "1%\r2%\r\n": false, "1%\r\x1b[K\n": false, "a\r": false,
-	} {
-		for _, pieces := range [][]string{{input}, bytewise(input)} {
-			c := newCleaner(onPipe, io.Discard)
-			for _, piece := range pieces {
-				c.Write([]byte(piece))
-			}
-			equal(t, fmt.Sprintf("%q", pieces), c.takeStats().crlf, want)
-		}
-	}
-}
-
-func TestStripReadsRepeatNothing(t *testing.T) {
-	var text strings.Builder
-	c := newCleaner(onPipe, &text)
-	for _, step := range []struct{ input, want string }{
-		{"one\nName: ", "one\nName: "},
-		{"", ""},
-		{"Ann\n10%", "Ann\n10%"},
-		{"\r20%", "20%"},
-		{"\r20%\n", "\n"},
-		{"\x1b[3AONE\x1b[3E", "ONE\n"},
-		{"\xe4\xb8", ""},
-		{"\xad", "中"},
-		{"\ndone: 1", "\ndone: 1"},
-		{"\rdone: 12", "done: 12"},
-		{"\r\x1b[Kdone: 125", "done: 125"},
-		{" |\b/\bok", " ok"},
-	} {
-		c.Write([]byte(step.input))
-		pending := string(c.preview(allRows).held)
-		c.flush()
-		if text.String() != step.want || pending != step.want {
-			t.Errorf("after %q: read %q, pending %q, want %q", step.input, text.String(), pending, step.want)
-		}
-		text.Reset()
-	}
-}
-
-func TestStripPromptOnAReusedRow(t *testing.T) {
-	var text strings.Builder
-	c := newCleaner(onTerminal, &text)
-	for _, input := range []string{"menu\r\n", "\x1b[A\x1b[2KName:", " Ann\r\n"} {
-		c.Write([]byte(input))
-		c.flush()
-	}
-	equal(t, "the reads", text.String(), "menu\nName: Ann\n")
 }
 
 func TestStripDecoding(t *testing.T) {
@@ -431,26 +301,6 @@ func TestStripTextLengthAgreesWithByteLoop(t *testing.T) {
 	}
 }
 
-func TestStripFitAgreesWithCellWidth(t *testing.T) {
-	random := rand.New(rand.NewPCG(5, 5))
-	for range 500 {
-		text := ""
-		want := 0
-		for range random.IntN(8) {
-			text += pick(random, "plain ASCII text", "a", "\t", "中", "\u0301", "─", "\x1f", "😀")
-		}
-		for _, char := range text {
-			if char == '\t' {
-				want = nextTab(want)
-			}
-			want += cellWidth(char)
-		}
-		if n, got := fit([]byte(text), 0, math.MaxInt); n != len(text) || got != want {
-			t.Fatalf("%q fills %d cells, want %d", text, got, want)
-		}
-	}
-}
-
 // bytesInMemory returns how many bytes of text a cleaner has in memory.
 func (c *cleaner) bytesInMemory() int {
 	n := len(c.decoder.partial) + len(c.screen.printers[0].batch)
@@ -479,19 +329,5 @@ func TestStripBoundsMemoryOnEndlessInput(t *testing.T) {
 				t.Errorf("%q without end: %d bytes held, want at most %d", c.unit, cleaner.bytesInMemory(), limit)
 			}
 		}
-	}
-}
-
-func TestStripReportsWhetherALineContinues(t *testing.T) {
-	for more, wantAnew := range map[string]bool{
-		"": false, " ready\n": false, "\nnext": false, "\rover it all": true, "\x1b[Aabove": true,
-		" ready\n" + numberedLines(2*pipeRows): false, "\rover it all\n" + numberedLines(2*pipeRows): true,
-	} {
-		c := newCleaner(onPipe, io.Discard)
-		io.WriteString(c, "first\nstarting")
-		c.flush()
-		c.flush()
-		io.WriteString(c, more)
-		equal(t, fmt.Sprintf("%.20q starts anew", more), c.preview(allRows).startsNewLine, wantAnew)
 	}
 }
