@@ -114,7 +114,7 @@ func TestConfigBlankVariableIsUnset(t *testing.T) {
 }
 
 func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
-	equal(t, "huge", seconds(1e300).duration() > 24*time.Hour, true)
+	holds(t, "huge", seconds(1e300).duration() > 24*time.Hour, seconds(1e300).duration())
 	equal(t, "tiny", seconds(1e-30).duration(), time.Nanosecond)
 }
 
@@ -132,6 +132,6 @@ func FuzzConfig(f *testing.F) {
 		equal(t, "error", second.readJSON(encodeJSON(first.settings, "")), nil)
 		sameSettings(t, second.settings, first.settings)
 		negative := first.Timeout.duration() < 0 || first.Wait.duration() < 0 || first.TruncateBytes < 0
-		equal(t, "negative", negative, false)
+		holds(t, "no limit is negative", !negative, first.settings)
 	})
 }

@@ -64,7 +64,7 @@ func TestDetectSetsOnlyALocaleThatExists(t *testing.T) {
 		check(os.Mkdir(filepath.Join(locales, folder), 0o700))
 		equal(t, "with "+folder, hasUTF8Locale(locales), want)
 	}
-	equal(t, "with no folder", hasUTF8Locale(filepath.Join(t.TempDir(), "missing")), true)
+	holds(t, "with no folder", hasUTF8Locale(filepath.Join(t.TempDir(), "missing")), "a missing folder")
 }
 
 func TestDetectUsualPath(t *testing.T) {

@@ -70,7 +70,7 @@ func TestDetectScriptsInPlaceOfArguments(t *testing.T) {
 	for name, command := range map[string]string{"bash": `echo \\`, "pwsh": long, "wsl": long} {
 		l, script, _ := launchOnWindows(t, name, invocation{command: command})
 		equal(t, name, script, command)
-		equal(t, name+" has it in an argument", strings.Contains(strings.Join(l.args, " "), command), false)
+		lacks(t, strings.Join(l.args, " "), command)
 	}
 }
 

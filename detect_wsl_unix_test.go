@@ -121,7 +121,7 @@ func TestDetectWSLWrapperLosesNothingToASlowReader(t *testing.T) {
 			text.Write(more)
 		}
 		awaitResult(startIn(t, wslRunner(t, w), req))
-		equal(t, command, strings.HasPrefix(text.String(), numberedLines(lines)), true)
+		holds(t, command, strings.HasPrefix(text.String(), numberedLines(lines)), text.String())
 	}
 }
 
@@ -130,7 +130,7 @@ func TestDetectWSLWrapperSetsUpTheEnvironment(t *testing.T) {
 	check(os.MkdirAll(w.path("go/bin"), 0o755))
 	path := runInWSL(t, w, invocation{command: "echo $PATH", dir: "~"}).Stdout
 	holds(t, "go/bin before the Windows folders", regexp.MustCompile(`/go/bin:(.*:)?/mnt/c/nodejs\n`).MatchString(path), path)
-	equal(t, path+" has a folder that is missing", strings.Contains(path, ".cargo"), false)
+	lacks(t, path, ".cargo")
 
 	call := invocation{command: `echo "$HOME|${USER-none}|$LANG|$PATH|${!SHELLPROXY_ENTRY@}"`, dir: "~"}
 	call.env = []string{"HOME=/tmp/a *b", "USER", "LANG=C", "PATH=/only"}

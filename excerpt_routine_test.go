@@ -25,7 +25,7 @@ var routineForms = []string{
 func TestExcerptLeavesOutRoutineLines(t *testing.T) {
 	for _, form := range routineForms {
 		got := briefly(t, expand(900, form), noFailure)
-		equal(t, fmt.Sprint(form, ": ", len(got), " bytes are few"), len(got) < 500, true)
+		holds(t, fmt.Sprint(form, ": ", len(got), " bytes are few"), len(got) < 500, got)
 	}
 }
 
@@ -37,7 +37,8 @@ func TestExcerptKeepsLinesThatMayHoldResults(t *testing.T) {
 		"warning: @ is full", "Processing order #: total #", "npm http fetch GET 404 https://example.test/@",
 	} {
 		whole := expand(1+int(briefSizes.whole)/len(expand(1, form)), form)
-		equal(t, form+" comes whole", briefly(t, whole, noFailure) == whole, true)
+		got := briefly(t, whole, noFailure)
+		holds(t, form+" comes whole", got == whole, got)
 	}
 	hosts := expand(200, "Checking host#.example.test ... up")
 	equal(t, "a rare last word", strings.Count(briefly(t, hosts+"Checking db ... DOWN\n"+hosts, noFailure), "DOWN"), 1)

@@ -30,7 +30,7 @@ func TestExcerptFindsACauseFarFromBothEnds(t *testing.T) {
 func TestExcerptReportsAnIncompleteSearch(t *testing.T) {
 	whole := expand(17_000, "error: @"+strings.Repeat(`\nfiller #`, 9)) + "error: the last\n"
 	got, shown := cutText(t, whole, within(4000, noFailure), 0)
-	equal(t, "incomplete", shown.incomplete, true)
+	holds(t, "incomplete", shown.incomplete, got)
 	contains(t, got, "error: the last")
 }
 

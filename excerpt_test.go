@@ -224,8 +224,7 @@ func TestExcerptCutsNoShortLineBesideARun(t *testing.T) {
 	for limit := minExcerpt; limit < minExcerpt+rounds(600); limit++ {
 		got, _ := cutText(t, whole, within(int64(limit), noFailure), 0)
 		for line := range strings.Lines(got) {
-			equal(t, fmt.Sprintf("at %d, %q is a whole line", limit, line),
-				markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), true)
+			holds(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), got)
 		}
 	}
 }
@@ -234,13 +233,13 @@ func TestExcerptShortensALongLineFirst(t *testing.T) {
 	long := strings.Repeat("x=1;", 20_000) + "\n"
 	got, _ := cutText(t, "a:"+long+"short\nb:"+long+"c:"+long, within(briefSizes.most, noFailure), 0)
 	contains(t, got, "a:x=1", "\nshort\nb:x=1", "\nc:x=1")
-	equal(t, "the room is used", len(got) > int(briefSizes.most)*9/10, true)
+	holds(t, "the room is used", len(got) > int(briefSizes.most)*9/10, got)
 }
 
 func TestExcerptOfNoiseIsShortAfterAFailure(t *testing.T) {
 	diff := "@@ -1,900 +1,900 @@\n" + strings.Repeat("-old and long enough\n+new and long enough\n", 900)
 	for text, wantShort := range map[string]bool{numberedLines(50_000): true, diff: false} {
 		got, _ := cutText(t, text, within(briefSizes.cut, failed), 0)
-		equal(t, fmt.Sprintf("%d bytes of %.9q are few", len(got), text), len(got) < int(briefSizes.cut)/4, wantShort)
+		holds(t, fmt.Sprintf("%d bytes of %.9q are few", len(got), text), (len(got) < int(briefSizes.cut)/4) == wantShort, got)
 	}
 }

@@ -238,7 +238,7 @@ func TestInstallAndUpgrade(t *testing.T) {
 	forEachInstaller(t, func(in installation) {
 		in.publish("first")
 		said, ok := in.piped("SHELLPROXY_RELEASE_URL=" + in.serveRelease() + "/")
-		equal(in, said, ok, true)
+		holds(in, "the installer succeeds", ok, said)
 		contains(in, said, installFolder, "not on PATH")
 		in.checkInstalled("first")
 
@@ -246,7 +246,7 @@ func TestInstallAndUpgrade(t *testing.T) {
 		folders := []string{in.path("tools"), in.path(installFolder), os.Getenv("PATH")}
 		said, ok = in.piped("SHELLPROXY_RELEASE_URL="+releaseFolder, "SHELLPROXY_INSTALL_DIR=~/"+installFolder,
 			"PATH="+strings.Join(folders, string(filepath.ListSeparator)))
-		equal(in, said, ok && !strings.Contains(said, "PATH"), true)
+		holds(in, "the installer succeeds", ok && !strings.Contains(said, "PATH"), said)
 		in.checkInstalled("second")
 	})
 }
@@ -261,7 +261,7 @@ func TestInstallFromTheReleaseBesideIt(t *testing.T) {
 			cmd = exec.Command("pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File", releaseFolder+"/install.ps1")
 		}
 		said, ok := in.run(cmd, nil)
-		equal(in, said, ok, true)
+		holds(in, "the installer succeeds", ok, said)
 		in.checkInstalled("carried")
 	})
 }
@@ -278,7 +278,7 @@ func TestInstallWithOnlyBusyBox(t *testing.T) {
 		}
 		in.publish("first")
 		said, ok := in.piped("SHELLPROXY_RELEASE_URL="+in.serveRelease(), "PATH="+in.path("tools"))
-		equal(in, said, ok, true)
+		holds(in, "the installer succeeds", ok, said)
 		in.checkInstalled("first")
 	})
 }
@@ -288,7 +288,7 @@ func TestInstallFailureKeepsTheOldCopy(t *testing.T) {
 		in.write(installFolder+"/"+filepath.Base(in.target), "old")
 		fails := func(why string, vars ...string) {
 			said, ok := in.piped(vars...)
-			equal(in, "success, after "+said, ok, false)
+			holds(in, "the installer fails", !ok, said)
 			contains(in, said, "shellproxy was not installed", why)
 			in.checkInstalled("old")
 		}
@@ -322,7 +322,7 @@ func TestInstallFromSource(t *testing.T) {
 		cache := strings.TrimSpace(string(must(exec.Command("go", "env", "GOCACHE").Output())))
 		said, ok := in.run(cmd, []string{"GOCACHE=" + cache, "GOPROXY=off", "GIT_DIR=nowhere", // as when git distrusts the checkout
 			"PROCESSOR_ARCHITECTURE=" + runtime.GOARCH})
-		equal(in, said, ok, true)
+		holds(in, "the installer succeeds", ok, said)
 		if !onWindows {
 			check(os.Chmod(in.target, 0o700)) // install.ps1 believes that this is Windows
 		}

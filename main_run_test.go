@@ -70,11 +70,11 @@ func TestRunTranscriptKeepsItsLimit(t *testing.T) {
 		r.close()
 		files.removeOwn()
 		shown, _, _ := strings.Cut(result{Stdout: res.Stdout, ExitCode: &code}.withTrailer(), "--- exit_code")
-		equal(t, "the live part fits", live.Len() <= limit/3, true)
-		equal(t, "the live part begins the result", strings.HasPrefix(shown, live.String()), true)
+		holds(t, "the live part fits", live.Len() <= limit/3, live.String())
+		holds(t, "the live part begins the result", strings.HasPrefix(shown, live.String()), shown)
 		unlabelled := strings.ReplaceAll(whole.String(), "[stderr] ", "")
 		equal(t, "unlabelled", strings.TrimSuffix(unlabelled, "\n"), strings.TrimSuffix(text, "\n"))
-		equal(t, "fits, and is UTF-8", len(shown) <= limit && utf8.ValidString(shown), true)
+		holds(t, "fits, and is UTF-8", len(shown) <= limit && utf8.ValidString(shown), shown)
 		if !res.Truncated {
 			equal(t, "text", shown, whole.String())
 		} else if limit >= minExcerpt {

@@ -222,11 +222,13 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-// holds fails the test unless condition is true. what says what should hold of text.
-func holds[T ~string | ~[]byte](t testing.TB, what string, condition bool, text T) {
+// holds fails the test unless condition is true. It then shows looked: the text or the value that
+// the condition was about.
+func holds[T any](t testing.TB, what string, condition bool, looked T) {
 	t.Helper()
 	if !condition {
-		t.Errorf("want %s, in these %d bytes: %.1200q", what, len(text), text)
+		text := fmt.Sprintf("%+v", looked)
+		t.Errorf("%s: not so of these %d bytes: %.1200q", what, len(text), text)
 	}
 }
 
@@ -278,6 +280,13 @@ func (w workplace) command(args ...string) *exec.Cmd {
 	cmd.Env = testVariables(string(w))
 	cmd.Stderr = os.Stderr
 	return cmd
+}
+
+// hasFile checks whether a file exists in w.
+func (w workplace) hasFile(t testing.TB, name string, want bool) {
+	t.Helper()
+	files, _ := filepath.Glob(w.path("*"))
+	holds(t, fmt.Sprint(name, " exists is ", want), exists(w.path(name)) == want, files)
 }
 
 func (w workplace) await(t testing.TB, name string) {

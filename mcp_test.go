@@ -75,10 +75,10 @@ func FuzzMCP(f *testing.F) {
 				line = "[" + line + "]"
 			}
 			err := json.Unmarshal([]byte(line), &batch)
-			equal(t, line+" is JSON in UTF-8", err == nil && utf8.ValidString(line), true)
+			holds(t, "it is JSON in UTF-8", err == nil && utf8.ValidString(line), line)
 			for _, r := range batch {
 				hasOneOutcome := (r.Result == nil) != (r.Error == nil)
-				equal(t, line+" has a result or an error", r.Version == "2.0" && hasOneOutcome, true)
+				holds(t, "it has a result or an error", r.Version == "2.0" && hasOneOutcome, line)
 			}
 		}
 	})
@@ -132,8 +132,8 @@ func TestMCPHoldsWorkBackFromAClientThatDoesNotRead(t *testing.T) {
 			s.outbox.mu.Lock()
 			size := s.outbox.size
 			s.outbox.mu.Unlock()
-			equal(t, name+": the outbox is small", size < 8*len(long), true)
-			equal(t, name+": little is done ahead", max(begun.Load(), built.Load()) <= int32(taken)+2, true)
+			holds(t, name+": the outbox is small", size < 8*len(long), size)
+			holds(t, name+": little is done ahead", max(begun.Load(), built.Load()) <= int32(taken)+2, []int32{begun.Load(), built.Load()})
 			text, ok := s.outbox.take()
 			if !ok || t.Failed() {
 				break
@@ -156,5 +156,5 @@ func TestMCPReadsOnlySoFarAhead(t *testing.T) {
 	awaitFull(t, s.inbox)
 	s.stopReading()
 	<-read
-	equal(t, "few messages were kept", len(s.inbox.items) < 20, true)
+	holds(t, "few messages were kept", len(s.inbox.items) < 20, len(s.inbox.items))
 }

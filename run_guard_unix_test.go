@@ -37,5 +37,5 @@ func TestRunGuardForgetsAFinishedTree(t *testing.T) {
 			return slices.ContainsFunc(children, func(child processInfo) bool { return child.identity == p.identity })
 		})
 	})
-	equal(t, "the daemon is alive", isAlive(w.path("daemon")), true)
+	holds(t, "the daemon is alive", isAlive(w.path("daemon")), w.path("daemon"))
 }

@@ -15,9 +15,9 @@ func TestRunTyping(t *testing.T) {
 	equal(t, "keys", string(k.keys([]byte("a\nb\r")))+string(k.keys([]byte("\n\n\x03"))), "a\rb\r\r\x03")
 	var typed typedLine
 	line := []byte(strings.Repeat("x", maxTypedLine))
-	equal(t, "a full line overflows", typed.overflows(line), false)
-	equal(t, "one more byte overflows", typed.overflows(line[:1]), true)
-	equal(t, "a corrected line overflows", new(typedLine).overflows(append(line, deleteByte, 'y')), false)
+	holds(t, "a full line fits", !typed.overflows(line), string(line))
+	holds(t, "one more byte overflows", typed.overflows(line[:1]), typed)
+	holds(t, "a corrected line fits", !new(typedLine).overflows(append(line, deleteByte, 'y')), string(line))
 }
 
 func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {

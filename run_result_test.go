@@ -55,7 +55,7 @@ func TestRunResultsAddUpToTheText(t *testing.T) {
 		whole := randomText(random)
 		limit := 1 + random.IntN(1+random.IntN(2000))
 		res := readCut(testOutput(t, whole), round%2, limit)
-		equal(t, "fits", len(res.Stdout) <= limit, true)
+		holds(t, "fits", len(res.Stdout) <= limit, res)
 		equal(t, "truncated", res.Truncated, len(whole) > limit)
 		switch {
 		case !res.Truncated:
@@ -78,7 +78,7 @@ func TestRunCutsATextThatWasNotSaved(t *testing.T) {
 			o.write(stdout, []byte(whole))
 			res := readCut(o, code, limit)
 			checkExcerpt(t, res.Stdout, whole)
-			equal(t, "fits", len(res.Stdout) <= cmp.Or(limit, int(briefSizes.most)), true)
+			holds(t, "fits", len(res.Stdout) <= cmp.Or(limit, int(briefSizes.most)), res)
 			contains(t, strings.Join(res.Notes, ""), "could not be saved", "too long to search")
 		}
 	}

@@ -61,7 +61,7 @@ func TestRunStopShowsWhatAFilterHolds(t *testing.T) {
 			t.Parallel()
 			w := newWorkplace(t)
 			equal(t, "stdout", stopOnceWaiting(t, w, command, "tail"), ": >ran\n")
-			equal(t, "the shell went on", exists(w.path("ran")), false)
+			w.hasFile(t, "ran", false)
 		})
 	}
 }
@@ -100,7 +100,7 @@ func TestRunStopRunsATrapThoughAFilterWaits(t *testing.T) {
 			t.Parallel()
 			w := newWorkplace(t)
 			stopOnceWaiting(t, w, command, "tail")
-			equal(t, "the trap ran", exists(w.path("cleaned")), true)
+			w.hasFile(t, "cleaned", true)
 		})
 	}
 }

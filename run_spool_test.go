@@ -16,9 +16,9 @@ func TestRunSpoolReadsBackAnyPart(t *testing.T) {
 		defer text.close()
 		writeInPieces(random, text, whole)
 		lost := text.lost()
-		equal(t, "something is lost", lost.size() > 0, !exists(dir))
-		equal(t, "enough of the beginning is kept", lost.start >= maxReply/3, true)
-		equal(t, "enough of the end is kept", lost.size() == 0 || text.size-lost.end >= maxReply*2/3, true)
+		holds(t, "something is lost", (lost.size() > 0) == !exists(dir), lost)
+		holds(t, "enough of the beginning is kept", lost.start >= maxReply/3, lost)
+		holds(t, "enough of the end is kept", lost.size() == 0 || text.size-lost.end >= maxReply*2/3, lost)
 		for range 200 {
 			start := random.Int64N(text.size)
 			end := min(start+random.Int64N(3*chunkSize), text.size)

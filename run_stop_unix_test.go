@@ -71,10 +71,10 @@ func TestRunDecodesDarwinProcesses(t *testing.T) {
 	all := must(decodeDarwinProcesses(records))
 	equal(t, "live processes", fmt.Sprint(len(all), all[0].parent, all[1].pid, all[1].parent, all[1].group),
 		"2 7 12 13 14")
-	equal(t, "their start times are alike", all[0].started == all[1].started, false)
+	holds(t, "their start times differ", all[0].started != all[1].started, all)
 	for _, shifted := range [][]byte{records[4:], slices.Concat(records[4:], records[:4])} {
 		_, err := decodeDarwinProcesses(shifted)
-		equal(t, "another layout is refused", err != nil, true)
+		holds(t, "another layout is refused", err != nil, err)
 	}
 }
 
@@ -118,7 +118,7 @@ func TestRunStopLetsASuspendedShellRunItsTrap(t *testing.T) {
 	}}
 	_, listErr := tree{shell: pid}.stop(&lister, nil)
 	equal(t, "the error", listErr, nil)
-	equal(t, "the trap ran", exists(w.path("trapped")), true)
+	w.hasFile(t, "trapped", true)
 }
 
 func TestRunSignalsParentsFirstAndLaterStagesFirst(t *testing.T) {

@@ -40,7 +40,7 @@ func TestRunStoreRemovesOnlyItsOwnFiles(t *testing.T) {
 	file.append([]byte("text"))
 	own := must(file.publish())
 	file.close()
-	equal(t, "the new file exists", exists(own), true)
+	holds(t, "the new file exists", exists(own), own)
 	stays[create(savedPrefix+"later.txt", 1, 2*maxSavedAge)] = true // the folder is not listed again so soon
 	files.create().close()
 	files.removeOwn()
@@ -73,9 +73,9 @@ func TestRunStoreBoundsUnreadOutput(t *testing.T) {
 	readPath := must(read.publish())
 	read.close()
 	unread := saved("unread")
-	equal(t, "room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), true) // as if for other jobs
-	equal(t, "the closed file exists", exists(readPath), false)
-	equal(t, "the open file exists", exists(unread.file.Name()), true)
+	holds(t, "there is room for the rest", files.reserve(maxSavedTotal-int64(len("unread"))), files.writing) // as if for other jobs
+	holds(t, "the closed file is gone", !exists(readPath), readPath)
+	holds(t, "the open file exists", exists(unread.file.Name()), unread.file.Name())
 	equal(t, "one more", saved("x").err, errStoreFull)
 	unread.close()
 	equal(t, "once some is read", saved("x").err, nil)

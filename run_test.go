@@ -67,9 +67,9 @@ func TestRunSignalEndsTheTree(t *testing.T) {
 			equal(t, "status", cmd.ProcessState.ExitCode(), 128+int(sig))
 			contains(t, strings.Join(res.Notes, ""), sig.String())
 			for _, name := range names {
-				equal(t, name+" is alive", isAlive(w.path(name)), false)
+				holds(t, "the process has ended", !isAlive(w.path(name)), w.path(name))
 			}
-			equal(t, "the bystander is alive", isAlive(w.path("bystander")), true)
+			holds(t, "the bystander is alive", isAlive(w.path("bystander")), w.path("bystander"))
 		})
 	}
 }
@@ -102,7 +102,7 @@ func TestRunStopsWhenStdoutCloses(t *testing.T) {
 			out.Close()
 			cmd.Wait()
 			equal(t, "status", cmd.ProcessState.ExitCode(), 141)
-			equal(t, "alive", isAlive(w.path("it")), false)
+			holds(t, "the process has ended", !isAlive(w.path("it")), w.path("it"))
 		})
 	}
 }

@@ -65,7 +65,7 @@ func TestServeReapsOrphansAsProcessOne(t *testing.T) {
 	equal(t, "the server's pid", pid, "1\n")
 	const killAndWait = "kill $(<orphan); while kill -0 $(<orphan) 2>/dev/null; do sleep .05; done"
 	res := c.result("run_command", args{"command": killAndWait})
-	equal(t, "the wait for a killed orphan timed out", res.TimedOut, false)
+	holds(t, "a killed orphan goes in time", !res.TimedOut, res)
 }
 
 func TestServeJobsCostNoThreads(t *testing.T) {
@@ -77,7 +77,7 @@ func TestServeJobsCostNoThreads(t *testing.T) {
 		c.result("run_command", args{"command": "echo up; read -r", "until": "up"})
 	}
 	threads := len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", c.server.Process.Pid))))
-	equal(t, fmt.Sprint(threads, " threads are few"), threads < jobs/2, true)
+	holds(t, fmt.Sprint(threads, " threads are few"), threads < jobs/2, threads)
 }
 
 func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
@@ -102,7 +102,7 @@ func TestServeRefusesCallsAtALimitOnProcesses(t *testing.T) {
 	c := connectTo(t, cmd)
 	c.reply(c.send("ping", nil))
 	threads := len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", cmd.Process.Pid))))
-	equal(t, "threads are started beforehand", threads > spareThreads, true)
+	holds(t, "threads are started beforehand", threads > spareThreads, threads)
 	var calls []int
 	for range 100 {
 		calls = append(calls, c.begin("run_command", args{"command": "echo up; read -r", "until": "up"}))

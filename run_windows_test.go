@@ -27,12 +27,12 @@ func TestRunInterruptsAPipe(t *testing.T) {
 		ctx, cancel := context.WithCancel(context.Background())
 		go cancel()
 		interruptibly(ctx, reader, func() { _, err = reader.Read(make([]byte, 1)) })
-		equal(t, "the read failed", err != nil, true)
+		holds(t, "the read failed", err != nil, err)
 	}
 	writer.WriteString("still usable")
 	n, ended := readAvailable(reader, make([]byte, 100))
 	equal(t, "bytes", n, len("still usable"))
-	equal(t, "ended", ended, false)
+	holds(t, "the pipe is still open", !ended, n)
 }
 
 func wineOnly(t *testing.T, why string) {
@@ -89,7 +89,7 @@ func TestDetectWritesCodePage936(t *testing.T) {
 	encoded, ok := systemOEMPage().encode("a错误")
 	equal(t, "Chinese", fmt.Sprint(encoded, ok), "a\xb4\xed\xce\xf3true")
 	_, ok = systemOEMPage().encode("a😀")
-	equal(t, "a character that the page lacks", ok, false)
+	holds(t, "a character that the page lacks is refused", !ok, "a😀")
 }
 
 func TestRunReadsAScriptInCodePage936(t *testing.T) {
@@ -102,8 +102,8 @@ func TestRunReadsAScriptInCodePage936(t *testing.T) {
 		return cmd.Run()
 	}
 	equal(t, "the error", run("child touch \xb4\xed\xce\xf3"), nil)
-	equal(t, "the file exists", exists(w.path("错误")), true)
-	equal(t, "half a character is refused", run("child touch ran \xb4") != nil && !exists(w.path("ran")), true)
+	w.hasFile(t, "错误", true)
+	holds(t, "half a character is refused", run("child touch ran \xb4") != nil && !exists(w.path("ran")), `child touch ran \xb4`)
 }
 
 func TestDetectCmdRunsEveryLine(t *testing.T) {
@@ -218,7 +218,8 @@ func TestProgramsTimeoutEndsTheTree(t *testing.T) {
 			c := connect(t, w)
 			call := c.begin("run_command", args{"command": command, "shell": shell, "timeout_seconds": 20})
 			w.awaitAlive(t, "orphan", "plain")
-			equal(t, "timed out", c.resultOf(call).TimedOut, true)
+			last := c.resultOf(call)
+			holds(t, "timed out", last.TimedOut, last)
 			w.awaitGone(t, "orphan", "plain")
 		})
 	}
@@ -238,7 +239,8 @@ func TestProgramsREPL(t *testing.T) {
 				contains(t, answer.Stdout, want)
 				equal(t, "notes, beside "+answer.Stdout, notesOf(answer), "")
 			}
-			equal(t, "running after a stop", c.result("stop_job", args{"job_id": res.JobID}).Running, false)
+			last := c.result("stop_job", args{"job_id": res.JobID})
+			holds(t, "ended after a stop", !last.Running, last)
 		})
 	}
 }

@@ -90,7 +90,7 @@ func TestServeAnyJobIsNeverAStaleOne(t *testing.T) {
 	srv.waitForCommands()
 	said := notesOf(c.result("run_command", args{"command": "child exit 0"}))
 	contains(t, said, silent)
-	equal(t, said+" offers output", strings.Contains(said, "read_job"), false)
+	lacks(t, said, "read_job")
 
 	// This job's first call has not replied when the read begins.
 	c.begin("run_command", args{"command": "child await go", "cwd": w, "until": "never", "wait_seconds": 0.5})

@@ -67,8 +67,8 @@ func TestServeSaysWhenACommandsWaitWasLowered(t *testing.T) {
 	c := connect(t, newWorkplace(t), "SHELLPROXY_WAIT=0.3")
 	for asked, want := range map[float64]bool{3600: true, 0.3: false, 0.1: false} {
 		res := c.result("run_command", args{"command": "child live it", "wait_seconds": asked})
-		equal(t, "running", res.Running, true)
-		equal(t, fmt.Sprint("a note for a wait of ", asked), strings.Contains(notesOf(res), "lowered to 0.3"), want)
+		holds(t, "running", res.Running, res)
+		holds(t, fmt.Sprint("a note for a wait of ", asked), (strings.Contains(notesOf(res), "lowered to 0.3")) == want, notesOf(res))
 	}
 }
 

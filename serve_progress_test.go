@@ -36,7 +36,7 @@ func TestServeLiveLinesAreBounded(t *testing.T) {
 	}
 	var sent string
 	for batch := live.next(); batch != ""; batch = live.next() {
-		equal(t, "the batch fits", len(batch) <= maxProgressBytes, true)
+		holds(t, "the batch fits", len(batch) <= maxProgressBytes, batch)
 		sent += batch + "\n"
 	}
 	var skipped int

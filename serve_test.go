@@ -28,12 +28,11 @@ func TestServeToolList(t *testing.T) {
 	c := connect(t, w)
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
 	longest := len(list) + 2*(maxQuote-len(w)+maxWriteLimitText+20)
-	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"),
-		longest < 6<<10, true)
+	holds(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 6 KiB"), longest < 6<<10, longest)
 	contains(t, list, filepath.Base(string(w)), "new shell", "literal",
 		"cursor keys", `"_meta":{"anthropic/alwaysLoad":true}`, `"required":["command"]`, `"readOnlyHint":true`)
 	for _, word := range []string{"anyOf", "oneOf", "$ref", "additionalProperties", `"type":[`} {
-		equal(t, word, strings.Contains(list, word), false)
+		lacks(t, list, word)
 	}
 }
 
@@ -53,7 +52,7 @@ func TestServeRunCommand(t *testing.T) {
 		c.result("run_command", args{"command": "child out a", "stdin": strings.Repeat("x", 2<<20)}).Stdout, "a")
 
 	res = c.result("run_command", args{"command": "child live slow", "timeout_seconds": 0.2})
-	equal(t, "timed out", res.TimedOut, true)
+	holds(t, "timed out", res.TimedOut, res)
 	contains(t, notesOf(res), "timeout_seconds", "background")
 
 	if !onWindows {
@@ -85,7 +84,7 @@ func TestServeErrorsSayHowToFixTheCall(t *testing.T) {
 		contains(t, c.failure("run_command", a), want)
 	}
 	contains(t, c.failure("run_command_stream", args{"command": "echo >ran", "pty": true}), `unknown argument "pty"`)
-	equal(t, "something ran", exists(w.path("ran")), false)
+	w.hasFile(t, "ran", false)
 }
 
 func TestServeBoundsReplies(t *testing.T) {
@@ -96,7 +95,7 @@ func TestServeBoundsReplies(t *testing.T) {
 	check(os.WriteFile(w.path("whole"), []byte(whole), 0o600))
 	for asked, limit := range map[int]int{0: cutReply, 1 << 30: maxReply} {
 		res := c.result("run_command", args{"command": "child copy - <whole", "truncate_bytes": asked})
-		equal(t, "size is near the limit", limit*9/10 < len(res.Stdout) && len(res.Stdout) <= limit, true)
+		holds(t, "size is near the limit", limit*9/10 < len(res.Stdout) && len(res.Stdout) <= limit, res)
 		checkExcerpt(t, res.Stdout, whole)
 		equal(t, "saved", string(must(os.ReadFile(res.StdoutFile))), whole)
 	}
@@ -118,10 +117,8 @@ func TestServeDefaultRepliesFitTheClients(t *testing.T) {
 		} {
 			check(os.WriteFile(w.path("text"), []byte(text), 0o600))
 			reply := c.reply(c.begin(tool, args{"command": "child copy - <text"})).text()
-			equal(t, fmt.Sprintf("%s of %.9q is whole", tool, text),
-				!strings.Contains(reply, "bytes omitted"), wantWhole)
-			equal(t, fmt.Sprint(len(reply), " bytes fit"),
-				len(reply) <= 24_000 || wantWhole && len(reply) <= 39_000, true)
+			holds(t, fmt.Sprintf("%s of %.9q is whole", tool, text), (!strings.Contains(reply, "bytes omitted")) == wantWhole, reply)
+			holds(t, fmt.Sprint(len(reply), " bytes fit"), len(reply) <= 24_000 || wantWhole && len(reply) <= 39_000, reply)
 		}
 	}
 }
@@ -133,7 +130,7 @@ func TestServeStreamCutsBinaryShort(t *testing.T) {
 	c := connect(t, w)
 	text := c.reply(c.begin("run_command_stream", args{"command": "child copy - err why <data"})).text()
 	contains(t, text, "[stdout] ␀␀", "is binary")
-	equal(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, true)
+	holds(t, fmt.Sprint(len(text), " bytes are few"), len(text) < 2*maxBinary, text)
 	equal(t, "files", len(must(os.ReadDir(string(w)))), 2)
 }
 
@@ -146,7 +143,7 @@ func TestServeCancellation(t *testing.T) {
 	w.awaitAlive(t, names...)
 	fmt.Fprintf(c.in, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"%d"}}`+"\n", id)
 	c.result("run_command", args{"command": "child count 1"})
-	equal(t, "alive after another id's cancellation", isAlive(w.path("plain")), true)
+	holds(t, "alive after another id's cancellation", isAlive(w.path("plain")), w.path("plain"))
 	c.cancel(id)
 	w.awaitGone(t, names...)
 	c.in.Close()
@@ -418,7 +415,7 @@ func (c *client) result(tool string, a args) result {
 func (c *client) failure(tool string, a args) string {
 	c.t.Helper()
 	m := c.reply(c.begin(tool, a))
-	equal(c.t, "isError of "+m.text(), m.Result.IsError, true)
+	holds(c.t, "isError", m.Result.IsError, m.text())
 	return m.text()
 }
 
@@ -569,9 +566,8 @@ func TestServeBriefMode(t *testing.T) {
 	c := connect(t, w, "SHELLPROXY_OUTPUT_MODE=brief")
 	list := string(c.reply(c.send("tools/list", nil)).Result.Tools)
 	longest := len(list) + maxQuote - len(w) + maxWriteLimitText + 20
-	equal(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"),
-		longest < 4<<10, true)
-	equal(t, "run_command_stream is listed", strings.Contains(list, "run_command_stream"), false)
+	holds(t, fmt.Sprint(longest, " bytes with a long directory and many writable folders are under 4 KiB"), longest < 4<<10, longest)
+	lacks(t, list, "run_command_stream")
 
 	text := func(tool string, a args) string {
 		reply := c.reply(c.begin(tool, a))
@@ -601,7 +597,7 @@ func TestServeTakesAFolder(t *testing.T) {
 	contains(t, string(c.reply(c.send("tools/list", nil)).Result.Tools), "my project.")
 	c.result("run_command", args{"command": "child touch a"})
 	c.result("run_command", args{"command": "child touch b", "cwd": "src"})
-	equal(t, "files", exists(w.path("my project/a")) && exists(w.path("my project/src/b")), true)
+	holds(t, "files", exists(w.path("my project/a")) && exists(w.path("my project/src/b")), must(filepath.Glob(w.path("*/*"))))
 }
 
 func TestServeRepeatsItsWarningsOnce(t *testing.T) {
@@ -643,7 +639,7 @@ func TestServeMasksSecretsEverywhere(t *testing.T) {
 	}
 	contains(t, c.failure("write_job", args{"job_id": res.JobID, "input": "[masked:API_KEY]"}), "use $API_KEY")
 	contains(t, c.failure("run_command", args{"command": "child out a", "cwd": value}), "[masked:API_KEY]")
-	equal(t, "the list has the value", strings.Contains(c.reply(c.begin("list_jobs", nil)).text(), value), false)
+	lacks(t, c.reply(c.begin("list_jobs", nil)).text(), value)
 
 	// Progress shows an unfinished line, but not what may be the start of a secret.
 	o := newOutput(keepBoth, cleanOptions{strip: true, secrets: srv.runner.secrets}, nil)

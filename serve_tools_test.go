@@ -25,7 +25,7 @@ func TestServeReadsRepeatNothing(t *testing.T) {
 	} {
 		res := c.readUntil(id, step.until)
 		equal(t, "stdout", res.Stdout, step.want)
-		equal(t, "running, with no exit code", res.Running && res.ExitCode == nil, true)
+		holds(t, "running, with no exit code", res.Running && res.ExitCode == nil, res)
 		w.touch(step.then)
 	}
 	res := c.readUntil(id, "never")
@@ -62,7 +62,7 @@ func TestServeUntilSeesWhatIsCut(t *testing.T) {
 	id := c.background(w, "child copy - live flooded <whole", args{"truncate_bytes": 1000})
 	w.awaitAlive(t, "flooded")
 	res := c.readUntil(id, `^100000\n100001$`)
-	equal(t, "running, and cut to the job's limit", res.Running && len(res.Stdout) <= 1000, true)
+	holds(t, "running, and cut to the job's limit", res.Running && len(res.Stdout) <= 1000, res)
 	equal(t, "notes", notesOf(res), "The awaited text came, in a line that is not shown: 100001")
 }
 
@@ -78,7 +78,7 @@ func TestServeQuotesTheAwaitedLineOnlyIfItIsCut(t *testing.T) {
 		}))
 	}
 	contains(t, notes("port"), "not shown: 中中", "中 on port 4711. 中")
-	equal(t, "a character is cut", strings.ContainsRune(notes("port "), '\ufffd'), false)
+	holds(t, "no character is cut", !strings.ContainsRune(notes("port "), '\ufffd'), notes("port "))
 	equal(t, "notes", notes("ready"), "")
 }
 
@@ -124,7 +124,7 @@ func TestServeReadHasItsOwnLimit(t *testing.T) {
 	equal(t, "with a larger limit", read("one", 100_000).Stdout, numberedLines(2000)+"one")
 	w.touch("a")
 	res := read("two", 300)
-	equal(t, "cut to a smaller one", res.Truncated && len(res.Stdout) <= 300, true)
+	holds(t, "cut to a smaller one", res.Truncated && len(res.Stdout) <= 300, res)
 }
 
 func TestServeCancelledReadLosesNothing(t *testing.T) {
@@ -173,7 +173,7 @@ func TestServeAdoptedChildEndsByItself(t *testing.T) {
 	w := newWorkplace(t)
 	c := connect(t, w)
 	res := c.result("run_command", args{"command": "child spawn - await a out last"})
-	equal(t, "running at first", res.Running, true)
+	holds(t, "running at first", res.Running, res)
 	w.touch("a")
 	res = c.readUntil(res.JobID, "never")
 	equal(t, "result", fmt.Sprint(res.Stdout, " ", res.Running, *res.ExitCode), "last false 0")
@@ -263,7 +263,7 @@ func TestServeCallSetsItsOwnWait(t *testing.T) {
 		res := c.result("run_command", args{
 			"command": "child live it" + until, "cwd": w, "until": until, "wait_seconds": 0.1,
 		})
-		equal(t, "running", res.Running, true)
+		holds(t, "running", res.Running, res)
 	}
 }
 
@@ -280,7 +280,7 @@ func TestServeListsAndStopsAWaitingCall(t *testing.T) {
 		equal(t, "the list", fmt.Sprint(len(list.Jobs), *list.Jobs[0].ExitCode,
 			list.Jobs[1].ExitCode, list.Jobs[1].Running), "2 4 <nil> true")
 		res := c.result("stop_job", args{"job_id": list.Jobs[1].JobID, "truncate_bytes": 300})
-		equal(t, "within its limit", len(res.Stdout) <= 300, true)
+		holds(t, "within its limit", len(res.Stdout) <= 300, res)
 		contains(t, fmt.Sprint(*res.ExitCode, res.Stdout), "143", "started")
 		contains(t, c.reply(call).text(), "143", "started", "stop_job was called")
 	}
@@ -424,7 +424,7 @@ func TestServeListFitsTheClients(t *testing.T) {
 		srv.jobs.list = append(srv.jobs.list, j)
 	}
 	text := must(srv.newToolCall(nil).listJobs()).text
-	equal(t, fmt.Sprint(len(text), " bytes fit"), len(text) <= wholeReplyJSON, true)
+	holds(t, fmt.Sprint(len(text), " bytes fit"), len(text) <= wholeReplyJSON, text)
 	equal(t, "jobs", strings.Count(text, `"command":"\"é`), maxCommands)
 }
 
@@ -435,7 +435,7 @@ func TestServeOwnTimeoutHoldsForAChild(t *testing.T) {
 	res := c.result("run_command", args{
 		"command": "child spawn - live it", "until": "never", "wait_seconds": 50, "timeout_seconds": 3,
 	})
-	equal(t, "timed out", res.TimedOut, true)
+	holds(t, "timed out", res.TimedOut, res)
 	w.awaitGone(t, "it")
 }
 
@@ -480,7 +480,7 @@ func FuzzServeArguments(f *testing.F) {
 		// A call is refused for an argument, or gets as far as starting or finding its job.
 		said := called.run(c).text
 		cause := regexp.MustCompile(`argument|shutting down|"any"|no job to wait|unknown job_id "[^"]|"jobs"`)
-		equal(t, said+" is short, and gives the cause", len(said) < 2000 && cause.MatchString(said), true)
+		holds(t, said+" is short, and gives the cause", len(said) < 2000 && cause.MatchString(said), said)
 	})
 }
 
@@ -495,7 +495,8 @@ func TestServeConversationOnAnySystemsTerminal(t *testing.T) {
 	contains(t, c.typeUntil(res.JobID, "世界\n", `town\?`).Stdout, `got "世界"`)
 	contains(t, c.typeUntil(res.JobID, "Oslo\n", `Oslo`).Stdout, `got "Oslo"`) // the echo does not count
 	w.awaitAlive(t, "orphan", "plain")
-	equal(t, "running after a stop", c.result("stop_job", args{"job_id": res.JobID}).Running, false)
+	last := c.result("stop_job", args{"job_id": res.JobID})
+	holds(t, "ended after a stop", !last.Running, last)
 	w.awaitGone(t, "orphan", "plain")
 }
 
@@ -535,7 +536,8 @@ func TestServeCtrlCEndsPowerShell(t *testing.T) {
 	id := c.result("run_command", args{
 		"command": "'up'; Start-Sleep 600", "shell": "pwsh", "pty": true, "until": "up",
 	}).JobID
-	equal(t, "running", c.typeUntil(id, "\x03", "never").Running, false)
+	last := c.typeUntil(id, "\x03", "never")
+	holds(t, "ended", !last.Running, last)
 	for end, want := range map[string]int{"": 0, "; exit 3": 3} {
 		res := c.result("run_command", args{
 			"command": "no-such-command; [pscustomobject]@{a='x'; b='last'}" + end, "shell": "pwsh", "pty": true,

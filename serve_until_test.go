@@ -21,6 +21,13 @@ func look(w *watch) bool {
 	return w.poll(context.Background()).matched
 }
 
+// checkMatch checks whether a watch finds what it waits for in the output so far.
+func checkMatch(t *testing.T, what string, w *watch, want bool) {
+	t.Helper()
+	text := w.dialogue.output.snapshot(allRows).texts[stdout]
+	holds(t, fmt.Sprint(what, ": a match is ", want), look(w) == want, string(text.tail(1000)))
+}
+
 // watchUntil returns a watch that waits for j's output to match the pattern source.
 func watchUntil(j *job, source string) *watch {
 	return &watch{dialogue: &j.dialogue, until: must(compilePattern(source))}
@@ -54,10 +61,10 @@ func terminalJob(text string) *job {
 func TestServeUntilSeesNewText(t *testing.T) {
 	o := pipeJob(t, "starting\n")
 	w := watchUntil(o, "ready")
-	equal(t, "a match before", look(w), false)
+	checkMatch(t, "a match before", w, false)
 	// This write does not update the job's clock. On Windows, the clock can stand still for 15 ms.
 	o.output.write(stdout, []byte("ready\n"))
-	equal(t, "a match after", look(w), true)
+	checkMatch(t, "a match after", w, true)
 }
 
 func TestServeUntilSpansPieces(t *testing.T) {
@@ -65,8 +72,8 @@ func TestServeUntilSpansPieces(t *testing.T) {
 	for _, pieces := range []int{1, 4} {
 		filler := strings.Repeat("filler.\n", pieces*matchPiece/8)
 		o := pipeJob(t, filler+filler+"the end\nof it\n"+filler[8:])
-		equal(t, fmt.Sprint("a match before ", pieces, " pieces"), look(watchUntil(o, `^the end\nof it$`)), true)
-		equal(t, "a match of a line's middle", look(watchUntil(o, `^iller|fille$`)), false)
+		checkMatch(t, fmt.Sprint("a match before ", pieces, " pieces"), watchUntil(o, `^the end\nof it$`), true)
+		checkMatch(t, "a match of a line's middle", watchUntil(o, `^iller|fille$`), false)
 	}
 }
 
@@ -76,7 +83,7 @@ func TestServeAnchorsHoldInALongLine(t *testing.T) {
 		`^a`: false, `a$`: false, `^.aa`: true, `^..b`: false, `^b`: true, `c$`: true, `\ba`: false,
 	} {
 		text := strings.Repeat("x\n", matchPiece/3) + line + strings.Repeat("\nx", matchPiece/3)
-		equal(t, source, look(watchUntil(pipeJob(t, text), source)), want)
+		checkMatch(t, source, watchUntil(pipeJob(t, text), source), want)
 	}
 	o := pipeJob(t, line)
 	readRunning(o)
@@ -104,7 +111,7 @@ func TestServeUntilMayBeginInALineThatWasRead(t *testing.T) {
 		readRunning(o)
 		readRunning(o)
 		o.says(c.second)
-		equal(t, fmt.Sprintf("%q, %q, %s", c.first, c.second, c.source), look(watchUntil(o, c.source)), c.want)
+		checkMatch(t, fmt.Sprintf("%q, %q, %s", c.first, c.second, c.source), watchUntil(o, c.source), c.want)
 	}
 }
 
@@ -175,13 +182,13 @@ func TestServeOnlyTheAnswerCounts(t *testing.T) {
 				readRunning(o)
 			}
 			w := typeAndWatch(o, c.input, c.echo, c.pattern)
-			equal(t, c.name+": a match at once", look(w), false)
+			checkMatch(t, c.name+": a match at once", w, false)
 			for _, piece := range bytewise(c.notYet) {
 				o.says(piece)
-				equal(t, c.name+": a match before the answer", look(w), false)
+				checkMatch(t, c.name+": a match before the answer", w, false)
 			}
 			o.says(c.answer)
-			equal(t, c.name+": a match of the answer", look(w), true)
+			checkMatch(t, c.name+": a match of the answer", w, true)
 		}
 	}
 }
@@ -191,13 +198,13 @@ func TestServeCopiesOfEarlierInputAreNoAnswer(t *testing.T) {
 	typeAndWatch(o, "say one\n", terminalEcho, "one")
 	w := typeAndWatch(o, "say two\n", terminalEcho, "one|two")
 	o.says("say one\r\nsay two\r\n")
-	equal(t, "a match of the echoes", look(w), false)
+	checkMatch(t, "a match of the echoes", w, false)
 	readRunning(o)
 	o.says("% say one\r\n% say two\r\n")
-	equal(t, "a later read's match of the second copies", look(watchUntil(o, "one|two")), false)
+	checkMatch(t, "a later read's match of the second copies", watchUntil(o, "one|two"), false)
 	readRunning(o)
 	o.says("they say two\r\n")
-	equal(t, "a match once the program has moved on", look(watchUntil(o, "two")), true)
+	checkMatch(t, "a match once the program has moved on", watchUntil(o, "two"), true)
 }
 
 func TestServeRemembersFewEnteredLines(t *testing.T) {
@@ -209,37 +216,38 @@ func TestServeRemembersFewEnteredLines(t *testing.T) {
 }
 
 func TestServeAPauseNeedsAnAnswer(t *testing.T) {
-	paused := func(w *watch) bool {
+	checkPause := func(t *testing.T, what string, w *watch, want bool) {
+		t.Helper()
 		w.dialogue.pipes.clock.lastWrite -= pause // as if the job had been silent for that long
-		return look(w)
+		checkMatch(t, what, w, want)
 	}
 	o := terminalJob("old\r\n% ")
 	o.terminal = true
-	equal(t, "a plain read", paused(&watch{dialogue: &o.dialogue, forPause: true}), true)
+	checkPause(t, "a plain read", &watch{dialogue: &o.dialogue, forPause: true}, true)
 	o.markInput("sleep 9\n", programEcho)
 	o.says("sleep 9\r\n")
 	w := &watch{dialogue: &o.dialogue, forPause: true}
 	w.awaitAnswer("date\n", terminalEcho)
 	for _, noAnswer := range []string{"", "date\r\n", "% date\r\n", "\r\n"} {
 		o.says(noAnswer)
-		equal(t, fmt.Sprintf("after %q", noAnswer), paused(w), false)
+		checkPause(t, fmt.Sprintf("after %q", noAnswer), w, false)
 	}
 	o.says("Monday")
-	equal(t, "after the answer", paused(w), true)
+	checkPause(t, "after the answer", w, true)
 }
 
 func TestServeACursorBeyondTheTextCountsAsBlanks(t *testing.T) {
 	for _, screen := range []string{"", "\x1b[?1049h"} {
-		equal(t, "the prompt", look(watchUntil(terminalJob(screen+"(gdb)\x1b[1C"), `\(gdb\) $`)), true)
+		checkMatch(t, "the prompt", watchUntil(terminalJob(screen+"(gdb)\x1b[1C"), `\(gdb\) $`), true)
 	}
 	o := terminalJob("(gdb)\x1b[1C")
 	equal(t, "the text", readRunning(o), "(gdb)")
-	equal(t, "the old prompt", look(watchUntil(o, `\(gdb\) $`)), false)
+	checkMatch(t, "the old prompt", watchUntil(o, `\(gdb\) $`), false)
 	w := typeAndWatch(o, "next\n", programEcho, `\(gdb\) `)
 	o.says("next\r\n")
-	equal(t, "the old prompt, with an echo", look(w), false)
+	checkMatch(t, "the old prompt, with an echo", w, false)
 	o.says("(gdb)\x1b[1C")
-	equal(t, "the new prompt", look(w), true)
+	checkMatch(t, "the new prompt", w, true)
 }
 
 // readRunning reads the job's unread output as read_job would, and returns its stdout.
@@ -254,7 +262,7 @@ func TestServeAnAnswerMayEndWithALineThatWasReadAtOnce(t *testing.T) {
 	watch := typeAndWatch(o, "8080\n", terminalEcho, "8080")
 	o.markIfReadAtOnce()
 	o.says("8080\r\n")
-	equal(t, "the echo", look(watch), false)
+	checkMatch(t, "the echo", watch, false)
 	o.says("on 8080\r\n")
-	equal(t, "the answer", look(watch), true)
+	checkMatch(t, "the answer", watch, true)
 }

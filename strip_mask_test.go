@@ -133,8 +133,8 @@ func TestStripMasksAcrossReadsAndStops(t *testing.T) {
 			}
 		}
 		c.end()
-		equal(t, shown.String()+" has the start", strings.Contains(shown.String(), value[:minSecret]), false)
-		equal(t, shown.String()+" has the end", strings.Contains(shown.String(), value[len(value)-4:]), false)
+		lacks(t, shown.String(), value[:minSecret])
+		lacks(t, shown.String(), value[len(value)-4:])
 		equal(t, "markers", strings.Count(shown.String(), "[masked:A_KEY]"), strings.Count(whole, value[:minSecret]))
 	}
 }
