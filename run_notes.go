@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -36,13 +35,19 @@ func explainStart(l launch, err error) error {
 	return fmt.Errorf("cannot start %s: %w; %s", l.path, err, fix)
 }
 
-// seemsToDetach reports whether a command seems to leave a process in the background: it has a
-// single & outside quotes and comments, and no wait after it. We cannot see afterwards which
-// processes the terminal's hang-up killed, so the note for such a command is only a general
-// warning.
+var (
+	// notJobControlPattern matches the parts of a command in which & leaves nothing behind: quotes,
+	// a comment, a here-document, arithmetic, and all that comes before a wait.
+	notJobControlPattern = lazyPattern(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"|(^|\s)#[^\n]*|<<.*|\(\(.*?\)\)|^.*\bwait\b`)
+	// backgroundPattern matches a single & at the end of a command.
+	backgroundPattern = lazyPattern(`[^&|]&(\s|\)|$)`)
+)
+
+// seemsToDetach reports whether a command seems to leave a process in the background. We cannot see
+// afterwards which processes the terminal's hang-up killed, so the note for such a command is only
+// a general warning.
 func seemsToDetach(command string) bool {
-	literal := regexp.MustCompile(`(?s)\\.|'[^']*'|"(\\.|[^"\\])*"|(^|\s)#[^\n]*|<<.*|\(\(.*?\)\)|^.*\bwait\b`)
-	return regexp.MustCompile(`[^&|]&(\s|\)|$)`).MatchString(literal.ReplaceAllString(command, "x"))
+	return backgroundPattern().MatchString(notJobControlPattern().ReplaceAllString(command, "x"))
 }
 
 // note adds a note to the result of the next read. A note that was added before is not added again.

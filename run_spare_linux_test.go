@@ -104,3 +104,11 @@ func TestRunStopRunsATrapThoughAFilterWaits(t *testing.T) {
 		})
 	}
 }
+
+func TestPatternsOfFilters(t *testing.T) {
+	checkExamples(t, []patternExample{
+		{filterPattern, "/usr/bin/tail\x00-40\x00", "sed\x00e\x00"},
+		{sideEffectPattern, "sort\x00-uo\x00data\x00", "sort\x00-k2\x00"},
+		{sideEffectPattern, "uniq\x00-\x00data\x00", "uniq\x00-f\x002\x00"},
+	})
+}

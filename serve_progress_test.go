@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 // These tests cover progress notifications.
@@ -42,4 +43,23 @@ func TestServeLiveLinesAreBounded(t *testing.T) {
 	var skipped int
 	must(fmt.Sscanf(sent, "[... %d bytes skipped", &skipped))
 	equal(t, "the rest", sent[strings.Index(sent, "\n")+1:], numberedLines(50_000)[skipped:])
+}
+
+func TestServeSendsAtMostTenProgressMessagesASecond(t *testing.T) {
+	const wanted = 4
+	sent := make(chan struct{}, 1<<20)
+	c := &toolCall{call: new(call)}
+	c.progress = func(string) {
+		c.unsent.add([]byte("more\n")) // there is always a line to send
+		sent <- struct{}{}
+	}
+	c.unsent.add([]byte("first\n"))
+	began := time.Now()
+	stop := c.reportProgress(nil)
+	for range wanted {
+		<-sent
+	}
+	stop()
+	// A busy machine can only make this longer.
+	holds(t, "four messages take 0.4 s or more", time.Since(began) >= wanted*time.Second/10, time.Since(began))
 }

@@ -571,3 +571,13 @@ func TestServeReadsAnyJob(t *testing.T) {
 	equal(t, "results", got[first]+", "+got[second], "1 3, 2 0")
 	contains(t, c.failure("read_job", args{"job_id": "any"}), "no job to wait for")
 }
+
+// After a failure, lines that explain nothing are left out. After stop_job they may be data.
+func TestServeStoppedJobHasNotFailed(t *testing.T) {
+	t.Parallel()
+	w := newWorkplace(t)
+	c := connect(t, w)
+	id := c.background(w, "child count 9000 live it", args{})
+	w.awaitAlive(t, "it")
+	contains(t, c.result("stop_job", args{"job_id": id, "truncate_bytes": 6000}).Stdout, "\n300\n", "\n8500\n")
+}

@@ -263,6 +263,6 @@ func TestServeAnAnswerMayEndWithALineThatWasReadAtOnce(t *testing.T) {
 	o.markIfReadAtOnce()
 	o.says("8080\r\n")
 	checkMatch(t, "the echo", watch, false)
-	o.says("on 8080\r\n")
+	o.says("port: 8080\r\n") // if the line had been typed ahead, this would be its second copy
 	checkMatch(t, "the answer", watch, true)
 }

@@ -14,6 +14,7 @@ func TestStripRedraws(t *testing.T) {
 	hundred := strings.Repeat("row\n", 99)
 	testCleaning(t, onPipe, []cleanCase{
 		{"CRLF", "a  \r\nb\r\r\nc\r", "a  \nb\nc"},
+		{"CR before a semicolon", "apple;3\r;x\n", "apple;3␍;x\n"},
 		{"CR in a record", "banana,12\r,x\na\r\tb\ncd: build\r: no\n", "banana,12␍,x\na␍\tb\ncd: build␍: no\n"},
 		{"a bar that starts with a separator", "\t10%\r\t99%\n: 1\r: 2\n", "\t99%\n: 2\n"},
 		{"a separator in a row that was overwritten", "1\r2\r,\n", ",\n"},
