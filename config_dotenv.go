@@ -17,6 +17,8 @@ const (
 	maxDotenv = 256 << 10
 	// maxNamedFolders is how many of the folders that a command names are searched.
 	maxNamedFolders = 16
+	// maxListed is how many of a folder's entries are listed. In a larger folder, the usual names are tried too.
+	maxListed = 1000
 )
 
 // secrets returns the secrets in e, and in the .env files of our working directory.
@@ -31,11 +33,14 @@ func (e environment) secrets() *secrets {
 	return s
 }
 
+// shellWord is a pattern for one word of a command, with its quotes.
+const shellWord = `(?:"[^"\n]*"|'[^'\n]*'|\\ |[^\s"'=<>;&|()])+`
+
 // namedFolderPattern matches a folder that a command names. Group 1 is the argument of a cd, and
-// group 2 or 3 is the folder of a .env file.
+// group 2 is the folder of a .env file, which may start with an open quote.
 var namedFolderPattern = lazyPattern(
-	`\b(?:cd|pushd)\s+(?:/d\s+|--\s+)?("[^"]*"|'[^']*'|[^\s;&|)]+)`,
-	`["']([^"'\n]*[/\\])\.env[\w.]*["']|([^\s"'=<>;&|(]*[/\\])\.env`,
+	`\b(?:cd|pushd)\s+(?:/d\s+|--\s+)?(`+shellWord+`)`,
+	`(`+shellWord+`|"[^"\n]*|'[^'\n]*)[/\\]\.env`,
 )
 
 // foldersFor returns the folders whose .env files a command in dir is likely to read: dir itself,
@@ -46,9 +51,10 @@ func (e environment) foldersFor(command, dir string) []string {
 	if !strings.Contains(command, "cd") && !strings.Contains(command, "pushd") && !strings.Contains(command, ".env") {
 		return folders // without compiling the pattern
 	}
+	unquote := strings.NewReplacer(`"`, "", "'", "", `\ `, " ", "$HOME", "~", "${HOME}", "~", "$PWD", ".", "${PWD}", ".")
 	current := dir // where the last cd led; a cd in a subshell does not last, so dir is tried too
 	for _, match := range namedFolderPattern().FindAllStringSubmatch(dropMiddle(command), maxNamedFolders) {
-		named := e.expandHome(strings.Trim(match[1]+match[2]+match[3], `"'`))
+		named := e.expandHome(unquote.Replace(match[1] + match[2]))
 		if strings.HasPrefix(named, `\\`) { // reading a network path could be slow
 			continue
 		}
@@ -56,7 +62,8 @@ func (e environment) foldersFor(command, dir string) []string {
 			folders = append(folders, filepath.Join(dir, named))
 			named = filepath.Join(current, named)
 		}
-		folders = append(folders, named)
+		matching, _ := filepath.Glob(named)
+		folders = slices.Concat(folders, []string{named}, matching[:min(len(matching), maxListed)])
 		if match[1] != "" {
 			current = named
 		}
@@ -68,17 +75,29 @@ func (e environment) foldersFor(command, dir string) []string {
 // whose values are not real.
 func dotenvSecrets(folders ...string) (found []secret) {
 	for _, folder := range slices.Compact(folders) {
-		entries, _ := os.ReadDir(folder)
-		for _, entry := range entries {
-			name := []byte(entry.Name() + ".")
-			if !startsWith(name, ".env.") || slices.ContainsFunc(strings.Split(entry.Name(), "."), isExampleSuffix) {
-				continue
+		for _, name := range namesIn(folder) {
+			if strings.HasPrefix(name+".", ".env.") && !slices.ContainsFunc(strings.Split(name, "."), isExampleSuffix) {
+				path, _ := filepath.Abs(filepath.Join(folder, name))
+				found = append(found, parseDotenv(readRegularFile(path), path)...)
 			}
-			path, _ := filepath.Abs(filepath.Join(folder, entry.Name()))
-			found = append(found, parseDotenv(readRegularFile(path), path)...)
 		}
 	}
 	return found
+}
+
+// namesIn returns the names in a folder that may be those of .env files, in order.
+func namesIn(folder string) []string {
+	dir, err := os.Open(folder + string(filepath.Separator) + ".") // which fails at once for a FIFO
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(maxListed)
+	if len(names) == maxListed {
+		names = append(names, ".env", ".env.local", ".env.development", ".env.production", ".env.test")
+	}
+	slices.Sort(names)
+	return names
 }
 
 func isExampleSuffix(suffix string) bool {
@@ -101,14 +120,20 @@ func readRegularFile(path string) string {
 }
 
 // assignmentPattern matches a variable in a .env file, even if it is commented out. Group 1 is its
-// name. Its value is group 2 or 3 if it is in quotes, which may span lines, and otherwise group 4.
-var assignmentPattern = lazyPattern(`(?m)^[ \t#\x{feff}]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*` +
-	`(?:"((?:\\.|[^"\\])*)"|'([^']*)'|["']?(.*?))(?:[ \t]+#.*|[ \t;]*)$`)
+// name. Its value is group 2 or 3 if it is in quotes, and otherwise group 4. A value may span lines
+// if it is in quotes, or is a PEM key.
+var assignmentPattern = lazyPattern(`(?m)^[ \t#\x{feff}]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*[=:]` +
+	`(?:[ \t]+#.*|[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|["']?(-----BEGIN(?s:.*?)-----END.*|.*?))(?:[ \t]+#.*|[ \t;]*))$`)
 
 // parseDotenv returns the secrets in the text of the .env file at path.
 func parseDotenv(text, path string) (found []secret) {
+	unescape := strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\$`, "$", "\\`", "`")
 	for _, match := range assignmentPattern().FindAllStringSubmatch(strings.ReplaceAll(text, "\r", "\n"), -1) {
-		found = append(found, secretsOf(match[1], match[2]+match[3]+match[4], path)...)
+		// cat shows a value as it is written, and a program shows it unescaped.
+		written := match[2] + match[3] + match[4]
+		for _, value := range slices.Compact([]string{written, unescape.Replace(written)}) {
+			found = append(found, secretsOf(match[1], value, path)...)
+		}
 	}
 	return found
 }

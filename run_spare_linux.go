@@ -23,55 +23,42 @@ var (
 //
 // A filter is spared if its output reaches us alone, through other spared filters, and if SIGTERM
 // will kill its shell. A shell that survived would take the filter's end for success, or would
-// wait for the filter before it ran its trap. A timeout command above a spared filter is spared
-// too, since it would pass SIGTERM on to its whole process group.
-func sparedFilters(members []processInfo, outputs []*os.File) (spared []processInfo) {
+// wait for the filter before it ran its trap.
+//
+// A timeout command is spared too. It would pass SIGTERM on to its whole process group, which
+// would end the filters and interrupt a trap. It exits when its child does.
+func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 	// shellproxy catches SIGTERM. If /proc does not show even that, as in gVisor, it shows no traps.
-	if self, _ := readProcess(os.Getpid()); !self.handlesTerm {
-		return nil
-	}
-	byPID := map[int]processInfo{}
-	readers := map[string][]processInfo{} // by stdin
+	self, _ := readProcess(os.Getpid())
+	hasTrap := map[int]bool{self.pid: true} // so that the shell itself is never taken for a filter
+	readers := map[string][]processInfo{}   // by stdin
 	for _, p := range members {
-		byPID[p.pid] = p
+		hasTrap[p.pid] = p.handlesTerm
 		input := descriptor(p.pid, 0)
 		readers[input] = append(readers[input], p)
 	}
-	var safe []string // the pipes whose data reaches us alone
-	for _, output := range outputs {
-		control(output, func(fd int) error {
-			safe = append(safe, descriptor(os.Getpid(), fd))
-			return nil
-		})
-	}
-	canSpare := func(p processInfo) bool {
+	var mustStop func(p processInfo, stagesBefore int) bool
+	mustStop = func(p processInfo, stagesBefore int) bool {
 		arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid))
-		isFilter := filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments)
-		output := descriptor(p.pid, 1)
-		isSafe := strings.HasPrefix(output, "pipe:") && slices.Contains(safe, output)
-		return isFilter && isSafe && !byPID[p.parent].handlesTerm && p.parent != os.Getpid()
-	}
-	// Each round spares one more stage of each pipeline, from the last stage backwards.
-	for count := -1; count < len(spared); {
-		count = len(spared)
-		for input, stage := range readers {
-			filters := slices.DeleteFunc(slices.Clone(stage), func(p processInfo) bool { return !canSpare(p) })
-			if !strings.HasPrefix(input, "pipe:") || len(filters) == 0 {
-				continue
-			}
-			spared = append(spared, filters...)
-			delete(readers, input)
-			if len(filters) == len(stage) {
-				safe = append(safe, input)
-			}
+		isFilter := filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments) &&
+			strings.HasPrefix(descriptor(p.pid, 0), "pipe:")
+		if !isFilter || !self.handlesTerm || hasTrap[p.parent] || stagesBefore > len(members) { // pipes can form a loop
+			return true
 		}
-	}
-	for _, filter := range spared {
-		for p, ok := byPID[filter.parent]; ok; p, ok = byPID[p.parent] {
-			if p.name == "timeout" {
-				spared = append(spared, p)
-			}
+		next := readers[descriptor(p.pid, 1)]
+		if next == nil {
+			return !writesToOneOf(p, outputs)
 		}
+		return slices.ContainsFunc(next, func(reader processInfo) bool { return mustStop(reader, stagesBefore+1) })
 	}
-	return spared
+	return slices.DeleteFunc(slices.Clone(members), func(p processInfo) bool { return p.name != "timeout" && mustStop(p, 0) })
+}
+
+// writesToOneOf reports whether a process's stdout is one of the pipes.
+func writesToOneOf(p processInfo, pipes []*os.File) bool {
+	written, _ := os.Stat(fmt.Sprintf("/proc/%d/fd/1", p.pid))
+	return slices.ContainsFunc(pipes, func(pipe *os.File) bool {
+		ours, _ := pipe.Stat()
+		return os.SameFile(written, ours)
+	})
 }

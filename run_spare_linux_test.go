@@ -94,6 +94,7 @@ func TestRunStopRunsATrapThoughAFilterWaits(t *testing.T) {
 	for _, command := range []string{
 		"trap 'touch cleaned' EXIT INT TERM; x=$(HUNG | tail -1)",
 		"trap 'touch cleaned' EXIT; HUNG | tail",
+		`timeout 600 bash -c "trap 'sleep .1 && touch cleaned' EXIT; HUNG | tail"`,
 		`sh -c "trap 'touch cleaned' TERM; HUNG | tail" | cat`,
 	} {
 		t.Run(command, func(t *testing.T) {

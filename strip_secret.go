@@ -39,22 +39,19 @@ func secretsOf(name, value, file string) (found []secret) {
 		}
 	}
 	switch secrecy := secrecyOf(name); {
-	case strings.HasPrefix(name, "GPG_KEY") && strings.Trim(value, "0123456789ABCDEF \n") == "": // fingerprints
-	case secrecy == secretName:
-		lines := value
-		if strings.Contains(value, "-----BEGIN") { // a PEM key is often written on one line
-			lines = strings.ReplaceAll(value, `\n`, "\n")
-		}
-		shared := 0
-		for line := range strings.Lines(lines) {
-			add(strings.TrimSpace(line), shared)
-			shared = 0
-			if strings.Contains(line, "-----BEGIN") {
-				shared = pemHeadSize
+	case strings.Contains(value, "KEY-----") && !strings.Contains(value, "PUBLIC KEY-----"):
+		for _, match := range pemPattern().FindAllStringSubmatch(value, -1) {
+			shared := pemHeadSize
+			for line := range strings.FieldsSeq(strings.ReplaceAll(match[1], `\n`, "\n")) {
+				add(line, shared)
+				shared = 0
 			}
 		}
-	case secrecy == suggestiveName && isGenerated(value):
-		add(value, 0)
+	case strings.HasPrefix(name, "GPG_KEY") && strings.Trim(value, "0123456789ABCDEF \n") == "": // fingerprints
+	case secrecy == secretName, secrecy == suggestiveName && isGenerated(value):
+		for line := range strings.Lines(value) {
+			add(strings.TrimSpace(line), 0)
+		}
 	}
 	for _, part := range credentialsIn(value) {
 		add(part, 0)
@@ -88,8 +85,10 @@ func secrecyOf(name string) secrecy {
 		return plainName
 	case has("PASSWORD", "PASSWD", "PASSPHRASE"):
 		return secretName
-	case has("_PUBLI", "_PUB_", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY", "_PROJECT_KEY") && !has("SECRET", "PRIVATE"):
+	case has("_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") && !has("SECRET", "PRIVATE"):
 		return plainName
+	case ends("_PROJECT_KEY", "_PARTITION_KEY", "_SORT_KEY", "_ROUTING_KEY"), has("_NPM_PACKAGE_"): // mostly a name
+		return suggestiveName
 	case isCredentialWord(words[len(words)-1]):
 		return secretName
 	case slices.ContainsFunc(words, isCredentialWord), has("TOKENS", "SECRETS"):
@@ -98,18 +97,15 @@ func secrecyOf(name string) secrecy {
 	return plainName
 }
 
+// camelCasePattern matches two words of a name that only a capital separates, as in authToken.
+var camelCasePattern = lazyPattern(`([a-z])([A-Z])`)
+
 // wordsOfName returns the words of a name in capitals: AUTH and TOKEN for authToken or auth_token_2.
 func wordsOfName(name string) []string {
-	isUpper := func(i int) bool { return name[i]-'A' < 26 }
-	isLower := func(i int) bool { return i < len(name) && name[i]-'a' < 26 }
-	var split []byte
-	for i := range len(name) {
-		if i > 0 && isUpper(i) && (isLower(i-1) || isLower(i+1)) {
-			split = append(split, '_')
-		}
-		split = append(split, name[i])
+	if name != strings.ToUpper(name) {
+		name = strings.ToUpper(camelCasePattern().ReplaceAllString(name, "${1}_$2"))
 	}
-	return strings.FieldsFunc(strings.ToUpper(string(split)), func(r rune) bool { return !unicode.IsLetter(r) })
+	return strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
 // isCredentialWord reports whether a word of a name means a credential, as KEY and APPSECRET do.
@@ -124,8 +120,11 @@ func isCredentialWord(word string) bool {
 }
 
 var (
-	// urlUserPattern matches the credentials in https://user:password@host.
-	urlUserPattern = lazyPattern(`://([^/@\s]+(?:@[^/@\s]+)*)@`)
+	// pemPattern matches a PEM key, whose lines may be separated by a literal \n. Group 1 is its body.
+	pemPattern = lazyPattern(`(?s)BEGIN [A-Z ]*KEY-----(.*?)(?:-----END|$)`)
+	// urlUserPattern matches the credentials in https://user:password@host, as group 1, and in
+	// user:password@tcp(host), as group 2.
+	urlUserPattern = lazyPattern(`://([^/@\s]+(?:@[^/@\s]+)*)@`, `^(\S+)@tcp\(`)
 	// passwordPattern matches the password in a connection string. Group 1 runs to the next
 	// semicolon, as in ODBC, and group 2 to the next space or &, as in PostgreSQL and in a URL.
 	passwordPattern = lazyPattern(`(?i)(?:password|pwd)=(([^;&\s]*)[^;\n]*)`)
@@ -134,17 +133,19 @@ var (
 )
 
 // credentialLabels are the words that label a credential inside a value, as in ?token=.
-const credentialLabels = "token|secret|key|auth|sig|signature|bearer|basic|pass"
+const credentialLabels = "token|secret|key|auth|sig|signature|bearer|basic|pass|passwd|password|passphrase|pwd"
 
 // credentialsIn returns the passwords and keys inside a value, such as a URL or a connection string.
 // Compiling the patterns would slow down every start, so each is used only if it can match.
 func credentialsIn(value string) (found []string) {
 	lower := strings.ToLower(value)
 	has := func(part string) bool { return strings.Contains(lower, part) }
-	if has("://") && has("@") {
+	if has("://") && has("@") || has("@tcp(") {
 		for _, match := range urlUserPattern().FindAllStringSubmatch(value, -1) {
-			user, password, _ := strings.Cut(match[1], ":")
-			found = append(found, password)
+			user, password, _ := strings.Cut(match[1]+match[2], ":")
+			if password != user { // a name is not hidden by being its own password
+				found = append(found, password)
+			}
 			if isOrdinary(password) && isGenerated(user) {
 				found = append(found, user)
 			}
@@ -177,41 +178,46 @@ const (
 // isGenerated reports whether text is one long word in which letters and digits are jumbled, as in
 // a key. It is false for k8s-ec2-prod-2024, and for the name of a host or a file.
 func isGenerated(text string) bool {
-	const minChanges, bytesPerChange = 4, 6
-	if len(text) < minPiece || strings.Trim(text, digits+lowerLetters+upperLetters+"+/=_.%~:-") != "" {
+	const minChanges, bytesPerChange = 4, 8
+	if len(text) < minPiece || strings.ContainsAny(text, " \n\"{") {
 		return false
 	}
-	changes := 0 // between a letter and a digit, or from a small letter to a capital
+	hasExtension := strings.HasSuffix(strings.TrimRight(text, lowerLetters), ".")
+	return countChanges(text) >= max(minChanges, len(text)/bytesPerChange) && !hasExtension
+}
+
+// countChanges counts the changes in text between a letter and a digit, and from a small letter to a capital.
+func countChanges(text string) (changes int) {
 	for i := 1; i < len(text); i++ {
 		a, b := text[i-1], text[i]
 		if isLetter(a) && isDigit(b) || isDigit(a) && isLetter(b) || a-'a' < 26 && b-'A' < 26 {
 			changes++
 		}
 	}
-	hasExtension := strings.HasSuffix(strings.TrimRight(text, lowerLetters), ".")
-	return changes >= max(minChanges, len(text)/bytesPerChange) && !hasExtension
+	return changes
 }
 
 // readsAsWords reports whether text has only words, as "created_at" and "django-insecure-" do.
 func readsAsWords(text string) bool {
-	const maxWord = 12
+	const maxWord, lettersPerCapital = 12, 6
 	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(` _-.,:/"`, r) })
 	return !slices.ContainsFunc(words, func(word string) bool {
-		return len(word) > maxWord || strings.Trim(word, lowerLetters+upperLetters) != ""
+		return len(word) > maxWord || countChanges(word)*lettersPerCapital > len(word) || strings.Trim(word, lowerLetters+upperLetters) != ""
 	})
 }
 
 var (
 	// referencePattern matches a value that only says where a secret is: a URL, an ARN, another
-	// variable or a file. It also matches the lines that frame a PEM key.
+	// variable or a file. It also matches the lines that frame a PEM block.
 	referencePattern = lazyPrefixPattern(
-		`[\w+]+://|arn:|\$\{.*\}$|\$\(.*\)$|\$[A-Z_]+$|-----`,
-		`(~|\.\.?)?/|[A-Za-z]:[\\/]|\\\\|[\w./\\-]+\.(pem|key|crt|p12|pfx|jks|json|ya?ml|gpg|pub|txt)$|[\w.-]+/[\w./-]+\.[a-z]{2,4}$`,
+		`[\w+]+://|arn:|\$\{.*\}$|\$\(.*\)$|\$[A-Z_]+$|\{\{.*\}\}$|%\w+%$|-----`,
+		`(~|\.\.?|\$\{?[A-Z_]+\}?|/[\w .-]+)/|/[a-z._-]+$|[A-Za-z]:[\\/]|\\\\`,
+		`[\w./\\-]+\.(pem|key|crt|p12|pfx|jks|json|ya?ml|gpg|pub|txt)$|[A-Za-z_.-]+\d*/[\w./-]+\.[a-z]{2,8}$`,
 	)
 	// placeholderPattern matches a value that stands in for a secret, or is a well-known default.
 	placeholderPattern = lazyPattern(
-		`(?i)(\b|_)(your|change.?(me|this|it)|replace|insert|example|placeholder|dummy|todo|not.a.real)(\b|_)|xxxx|\*\*\*\*|^<.*>$|\.\.\.$`,
-		`^(p[a@]ssw[o0]rd|pass|postgres|mysql|redis|mongo|admin|root|secret|test|demo|dev|guest|user|qwerty|abc|minio)[-_@]?\d{0,6}!?$`,
+		`(?i)(\b|_)(your|change.?(me|this|it)|replace|insert|example|placeholder|dummy|todo|not.a.real)(\b|_)|^your[a-z]+$|xxxx|\*\*\*\*|^<.*>$|\.\.\.$`,
+		`^(p[a@]ssw[o0]rd|pass|postgres|mysql|redis|mongo|admin|root|secret|test|demo|dev|guest|user|qwerty|abc|minioadmin|mysecretpassword)[-_@]?\d{0,6}!?$`,
 	)
 )
 

@@ -19,6 +19,9 @@ func TestStripFindsSecrets(t *testing.T) {
 		"URL=postgres://app:«p@§»@db/app", "SENTRY_DSN=https://«§»@example.test/4", "DB=Server=db;Password=«a b-4f9a1c»;Port=1",
 		"STORAGE=AccountName=shop;AccountKey=«§»;Suffix=a", "HEADERS=Authorization: Bearer «§»",
 		"METRICS_URL=https://example.test/push?db=a&token=«§»", `DOCKER_AUTH_CONFIG={"a":{"auth":"«§»"}}`,
+		"NPM_PUBLISH_TOKEN=«§»", `CONF={"password":"«§»"}`, "APP_PASSWORD=«kXmPqRzTvLwN»", "APP_PASSWORD=«k9Xm.Q2/z7.ab»",
+		"SECRET_KEY_PROD=«h!x3$k@9(w#z&q_2m^v+8r)p=c5n»", "apiKeyProd=«§»", "DSN=app:«Zx81kLmq0Q»@tcp(db:3306)/shop",
+		`ACCOUNT={"private_key":"-----BEGIN DEMO KEY-----\n«§»\n-----END DEMO KEY-----\n","uri":"https://oauth2.example.test/a"}`,
 		"SLACK_URL=https://hooks.example.test/T01/«§»",
 
 		"KEYBOARD=§", "TOKENIZER_REVISION=§", "A_TOKEN=a1b2c3d", "PWD=§", "GIT_CONFIG_KEY_0=§", "TOKEN_FILE=§",
@@ -28,6 +31,9 @@ func TestStripFindsSecrets(t *testing.T) {
 		"KMS_KEY=arn:aws:kms:us-east-1:1:key/§", "A_KEY=op://dev/stripe/secret-key", "A_PASSWORD=${DB_PASSWORD}",
 		"A_KEY=your-openai-api-key-here", "AUTH0_DOMAIN=dev-§.example.test", "AWS_KEY_PAIR=k8s-ec2-prod-2024",
 		"REPO=ssh://administrator@example.com", "URL=postgres://app:postgres123@db/app", "URL=http://host:8080/a@b.c.d.e",
+		"DEPLOY_KEY=$HOME/.ssh/id_ed25519", "STATE_KEY=prod/network/terraform.tfstate", "A_PASSWORD={{ vault_db_password }}",
+		"URL=postgres://shop_app1:shop_app1@db/shop", "SORT_KEY=createdAt", "clientId=§",
+		"ROUTING_KEY=orders.payment.completed",
 		"PATH=/opt/auth:/nix/store/§/bin",
 	} {
 		variable = strings.ReplaceAll(variable, "§", "5e1f9c03b7a24d68e0c4")

@@ -26,6 +26,8 @@ func checkExamples(t *testing.T, examples []patternExample) {
 func TestPatternsMatchTheirExamples(t *testing.T) {
 	checkExamples(t, []patternExample{
 		{urlUserPattern, "postgres://app:pw@db/app", "http://host:8080/a@b"},
+		{camelCasePattern, "authToken", "AUTH_TOKEN"},
+		{pemPattern, `-----BEGIN DEMO KEY-----\nabc\n-----END`, "-----BEGIN CERTIFICATE-----"},
 		{passwordPattern, "Server=db;Password=a b;Port=1", "PasswordFile=a"},
 		{labelledPattern, "?token=5e1f9c03b7a24d68", "SharedAccessKeyName=RootManageSharedAccess"},
 		{referencePattern, "certs/server.key", "a8F/k29xQ1z"},
