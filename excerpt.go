@@ -43,6 +43,8 @@ const (
 	// minGap is the size up to which text is shown rather than replaced with a gap marker, because
 	// the gap would save too little.
 	minGap = 150
+	// nearGap is the size up to which a gap between two chosen lines is filled at once.
+	nearGap = 90
 	// longLine is the length above which a line may be shown in part.
 	longLine = 512
 	// shownDuplicates is how many lines are shown from a run of identical lines.
@@ -154,7 +156,7 @@ func (e *excerpter) cutWithoutRoutine(o excerptOptions) excerpt {
 		shown = e.choose(o, routine.lines)
 		shown.incomplete = shown.incomplete || routine.incomplete
 	}
-	if !routine.incomplete {
+	if shown.onlyRoutine && !routine.incomplete { // otherwise some of the first copies may be omitted too
 		shown.omittedRepeats = countOmitted(routine.repeats, shown.pieces)
 	}
 	return shown
@@ -195,14 +197,16 @@ func (e *excerpter) cutByRank(o excerptOptions, ranked *ranking, limit int64) []
 }
 
 // withoutScraps drops the pieces that have no letter, such as a lone rule or bracket. It then fills
-// the smallest gaps, as far as limit allows.
+// the small gaps, if limit allows.
 func (e *excerpter) withoutScraps(pieces []span, limit int64) []span {
 	pieces = slices.DeleteFunc(pieces, func(p span) bool {
 		isInner := p.start > 0 && p.end < e.text.Size()
 		return isInner && !hasLetter(readSpan(e.text, p))
 	})
-	tooLarge := sort.Search(minGap, func(gap int) bool { return e.cost(joinSpans(pieces, int64(gap+1))) > limit })
-	return joinSpans(pieces, int64(tooLarge))
+	if joined := joinSpans(pieces, minGap); e.cost(joined) <= limit {
+		return joined
+	}
+	return pieces
 }
 
 // cutByPosition cuts a text that may be data rather than a log. Failures and odd lines get a
@@ -340,10 +344,10 @@ func (e *excerpter) addWhileFits(pieces, candidates []span, limit int64) []span 
 	pieces = joinSpans(pieces, e.markerSize)
 	cost := e.cost(pieces)
 	for _, joined := range candidates {
-		// Join the candidate with the nearby pieces[first:end], because markers would be longer than the gaps.
-		first := searchByEnd(pieces, joined.start-e.markerSize)
+		// Join the candidate with the nearby pieces[first:end], because a marker would save too little.
+		first := searchByEnd(pieces, joined.start-nearGap)
 		end := first
-		for ; end < len(pieces) && pieces[end].start <= joined.end+e.markerSize; end++ {
+		for ; end < len(pieces) && pieces[end].start <= joined.end+nearGap; end++ {
 			joined = span{min(joined.start, pieces[end].start), max(joined.end, pieces[end].end)}
 		}
 		cost += joined.size() - e.cost(pieces[first:end])

@@ -112,70 +112,59 @@ type blockFinder struct {
 	lines  scoredLines
 	blocks []block
 
-	isOpen    bool  // the last block may take more lines
-	unrelated int   // how many unrelated lines have come since the last line of that block
-	unnamed   int   // blocks[unnamed:] have no heading, and may get it from below
-	parents   []int // the lines that the current line is indented under, the outermost first
+	isOpen    bool // the last block may take more lines
+	unrelated int  // how many unrelated lines have come since the last line of that block
+	unnamed   int  // blocks[unnamed:] have no heading, and may get it from below
 }
 
 // findBlocks returns the blocks in lines, in order.
 func findBlocks(lines scoredLines) []block {
 	f := &blockFinder{lines: lines}
-	for i := range lines {
-		if !lines.follows(i) {
-			*f = blockFinder{lines: lines, blocks: f.blocks, unnamed: len(f.blocks)}
+	for i, line := range lines {
+		if !lines.follows(i) || line.role == boundaryRole {
+			f.isOpen = false
+			f.unnamed = len(f.blocks)
 		}
-		f.read(i)
+		switch {
+		case line.role == fillerRole, line.isUnderPass:
+		case line.role == headingRole:
+			f.nameReports(i)
+			f.start(i)
+		case f.isOpen && f.continuesBlock(line):
+			f.extend(i)
+		case line.role >= reportRole && line.role <= messageRole:
+			f.start(i)
+		default:
+			f.isOpen = false
+		}
 	}
 	// Drop a title with no failure under it, and what a passing test has logged.
 	return slices.DeleteFunc(f.blocks, func(b block) bool {
-		isFailure := func(i int) bool { return lines[i].class == failureLine }
-		return !slices.ContainsFunc(b.names, isFailure) && (b.message < 0 || !isFailure(b.message))
+		isFailure := func(i int) bool { return i >= 0 && lines[i].class == failureLine }
+		return !slices.ContainsFunc(b.names, isFailure) && !isFailure(b.message)
 	})
-}
-
-// read adds line i to the open block, starts a new block with it, or ends the open block.
-func (f *blockFinder) read(i int) {
-	line := f.lines[i]
-	if line.role == fillerRole {
-		return
-	}
-	for len(f.parents) > 0 && f.lines[f.parents[len(f.parents)-1]].indent >= line.indent {
-		f.parents = f.parents[:len(f.parents)-1]
-	}
-	switch {
-	case len(f.parents) > 0 && f.lines[f.parents[0]].opensPass: // a passing test has logged it
-	case line.role == headingRole:
-		f.readHeading(i)
-	case line.role == boundaryRole:
-		f.isOpen = false
-		f.unnamed = len(f.blocks)
-	case f.isOpen && f.continuesBlock(line):
-		f.extend(i)
-	case line.role >= reportRole && line.role <= messageRole:
-		f.startUnderParent(i)
-	default:
-		f.isOpen = false
-	}
-	f.parents = append(f.parents, i)
-}
-
-// parent returns the line that the current line is indented under.
-func (f *blockFinder) parent() (index int, ok bool) {
-	if len(f.parents) == 0 {
-		return 0, false
-	}
-	return f.parents[len(f.parents)-1], true
 }
 
 func (f *blockFinder) last() *block {
 	return &f.blocks[len(f.blocks)-1]
 }
 
-// start starts a block at line i.
-func (f *blockFinder) start(b block, i int) {
-	b.start = i
-	b.message = -1
+// start starts a block at line i. The block is named by its heading, by the line that it is
+// indented under (a test, or the file that a linter has checked), and by an announcement just above.
+func (f *blockFinder) start(i int) {
+	b := block{start: i, message: -1}
+	line := f.lines[i]
+	if line.role == headingRole {
+		b.names = append(b.names, i)
+	}
+	if line.parent >= 0 && (line.role != headingRole || f.lines[line.parent].role == headingRole) {
+		b.names = append(b.names, line.parent)
+	}
+	b.isTest = len(b.names) > 0 && f.lines[b.names[0]].role == headingRole
+	if f.lines.follows(i) && f.lines[i-1].mayNameTest && (line.hasLocation || line.role == headingRole) {
+		b.names = append(b.names, i-1)
+		b.isTest = b.isTest || line.role != reportRole // a passing test may log such a line too
+	}
 	f.blocks = append(f.blocks, b)
 	f.isOpen = true
 	f.extend(i)
@@ -199,36 +188,16 @@ func (f *blockFinder) extend(i int) {
 	}
 }
 
-// readHeading starts a block at a heading. The heading also names the reports just above it, since
-// some runners give a test's result after its output.
-func (f *blockFinder) readHeading(i int) {
+// nameReports makes the heading at line i the name of the reports above it, since some runners
+// give a test's result after its output.
+func (f *blockFinder) nameReports(i int) {
 	for n := f.unnamed; n < len(f.blocks) && f.lines[i].class == failureLine; n++ {
 		if b := &f.blocks[n]; f.lines[b.start].role == reportRole && !b.isTest {
 			b.names = append(b.names, i)
 			b.isTest = true
 		}
 	}
-	b := block{names: []int{i}, isTest: true}
-	if parent, ok := f.parent(); ok && f.lines[parent].role == headingRole {
-		b.names = append(b.names, parent)
-	}
-	f.start(b, i)
 	f.unnamed = len(f.blocks)
-}
-
-// startUnderParent starts a block that has no heading of its own. If line i is indented, the line
-// that it is indented under is its name: a test, or the file that a linter has checked.
-func (f *blockFinder) startUnderParent(i int) {
-	var b block
-	switch parent, ok := f.parent(); {
-	case ok:
-		b.names = []int{parent}
-		b.isTest = f.lines[parent].role == headingRole
-	case f.lines[i].hasLocation && f.lines.follows(i) && f.lines[i-1].role == announcementRole:
-		b.names = []int{i - 1}
-		b.isTest = true
-	}
-	f.start(b, i)
 }
 
 // continuesBlock reports whether a line belongs to the open block.
@@ -300,6 +269,8 @@ func (lines scoredLines) failureOf(b block) failure {
 		line := lines[i]
 		isSourceOfFrame := i == f.place+1 && i < f.message // a frame above the message is followed by its source
 		followsHead := i > f.message && distance(i) <= maxContinuation || i-b.start < maxContinuation && b.isTest
+		continuesValue := line.role == unrelatedRole && lines[i-1].role == valueRole ||
+			line.parent >= 0 && lines[line.parent].role == valueRole
 		switch {
 		case i == f.place, i == farthest, isSourceOfFrame:
 			return givesPlace
@@ -307,7 +278,7 @@ func (lines scoredLines) failureOf(b block) failure {
 			return givesFrame
 		case followsHead, line.role == markedSourceRole, lines.follows(i+1) && lines[i+1].role == caretRole:
 			return continuesHead
-		case line.role == valueRole, line.role == messageRole, line.role == unrelatedRole && lines[i-1].role == valueRole:
+		case line.role == valueRole, line.role == messageRole, continuesValue:
 			return givesValue
 		}
 		return isContext

@@ -173,6 +173,10 @@ func (w word) keywordClass() lineClass {
 		if len(w.before) == 0 && w.text[0] == 'E' && startsWith(w.after, "  ") {
 			return failureLine
 		}
+	case "level": // some JSON loggers give the levels error and fatal as numbers
+		if startsWith(w.after, `":50,`, `":60,`) {
+			return failureLine
+		}
 	case "no":
 		if endsWith(w.before, ": ") && startsWith(w.after, " such ") {
 			return minorFailureLine
@@ -211,7 +215,7 @@ func (w word) keywordClass() lineClass {
 	case "ok", "pass", "passed", "success", "successful", "successfully", "finished":
 		standsOut := w.isFirst || w.text[1] < 'a' || isBlank(w.after)
 		isOrdinal := string(w.text) == "Pass" && len(w.after) > 1 && isDigit(w.after[1]) // as in "Pass 2"
-		if standsOut && !isOrdinal && !startsWith(w.after, ", but", " with err") {
+		if standsOut && !isOrdinal && !startsWith(w.after, ", but", " with err", `":`) {
 			return passLine
 		}
 	default:
@@ -233,7 +237,8 @@ func (w word) failureClass() lineClass {
 	// An indented line such as "error handling" is the title of a group of tests.
 	isTitle := isLowerCase && len(w.before) > 0 && isBlank(w.before) || endsWith(w.before, "## ")
 	opensLine := w.isFirst && !isTitle && !startsWith(w.after, `":`)
-	isLevel := endsWith(w.before, "level=", `level":"`, `level": "`, `severity":"`, `severity": "`) // in a structured log
+	isJSONValue := endsWith(w.before, `":"`, `": "`) && startsWith(w.after, `"`)
+	isLevel := isJSONValue || endsWith(w.before, "level=") // in a structured log
 	followsLocation := endsWith(w.before, ": ") && (string(w.text) == "error" || isBlank(w.after))
 	followsBracket := string(w.text) == "Error" && endsWith(w.before, "] ") // as in "make: *** [all] Error 1"
 	if opensLine || isLevel || followsLocation || followsBracket || w.isLabel() {

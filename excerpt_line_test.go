@@ -17,7 +17,7 @@ func TestExcerptClassifiesLines(t *testing.T) {
 			"npm ERR! x", "a.IOException: x", "//shop:cart_test   FAILED in 0.1s", " 2 - parse (Failed)\n", "✘ a",
 			"✖ a", "✕ a", "❌ a", "构建失败", "发生异常", " × a", "  ● a", "! a", "a.sh: line 3: x: command not found",
 			"sh: 1: x: not found", "==71==ERROR: AddressSanitizer: x", "stack traceback:",
-			`{"level": "FATAL"}`, "=> a.ComparisonFailure: x", "  [-] adds",
+			`{"level": "FATAL"}`, `{"ok":true,"lvl":"error"}`, `{"level":50,"msg":"x"}`, "=> a.ComparisonFailure: x", "  [-] adds",
 			`time=1 level=error msg=x`, `{"level":"error","msg":"x"}`, "a.sh line 3: SC1009 (error): x",
 			"make: *** [all] Error 1", "a.go:3:2: undefined: total", "Pass 2: error: x", "GET /a OK, then error: x",
 		},

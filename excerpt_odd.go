@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -15,12 +16,10 @@ import (
 const (
 	// minUniform is how many ordinary lines must surround an odd line.
 	minUniform = 16
-	// maxOddRun is how many adjacent lines can be odd together, such as a message and its hint.
-	maxOddRun = 3
 	// A word is rare if it is in at most one of rareShare lines, and is used at most maxRareCount times.
 	rareShare    = 32
-	maxRareCount = 16
-	// maxOddLines is how many odd lines are shown.
+	maxRareCount = 32
+	// maxOddLines is how many odd lines are shown, and how many can be adjacent.
 	maxOddLines = 8
 )
 
@@ -49,7 +48,7 @@ func visitPlainWords(line []byte, visit func(word uint32)) {
 		switch {
 		case isLetter(b), b >= utf8.RuneSelf:
 			word = mixHash(word, uint32(b))
-		case b <= ' ', b == ',', b == '"', isLast && !isDigit(b):
+		case b <= ' ', strings.IndexByte(`,"=|`, b) >= 0, b == ':' && isPlain, isLast && !isDigit(b):
 			if isPlain && word != 0 {
 				visit(word)
 			}
@@ -89,7 +88,7 @@ func (e *excerpter) findOddLines(parts []span) (odd []span) {
 	var best []oddRun
 	var run oddRun
 	endRun := func() {
-		if len(run.lines) > 0 && len(run.lines) <= maxOddRun && run.uniformity() >= minUniform {
+		if len(run.lines) > 0 && len(run.lines) <= maxOddLines && run.uniformity() >= minUniform {
 			best = append(best, run)
 			slices.SortStableFunc(best, func(a, b oddRun) int { return cmp.Compare(b.strength(), a.strength()) })
 			best = best[:min(len(best), maxOddLines)]
@@ -111,7 +110,7 @@ func (e *excerpter) findOddLines(parts []span) (odd []span) {
 			if run.after > 0 {
 				endRun()
 			}
-			if len(run.lines) <= maxOddRun {
+			if len(run.lines) <= maxOddLines {
 				run.lines = append(run.lines, line)
 			}
 			run.rarity += min(rarity, 1)

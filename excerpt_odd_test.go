@@ -9,7 +9,7 @@ import (
 
 func TestExcerptShowsTheOddRowsOfATable(t *testing.T) {
 	healthy := expand(250, "web-7f9c#@   1/1   Running   0   #d")
-	sick := []string{"web-1a   0/1   CrashLoopBackOff   4   2d\n", "web-2b   0/1   Pending   0   1d\n"}
+	sick := []string{"web-1a   0/1   CrashLoopBackOff   4   2d\n", strings.Repeat("web-2b   0/1   Init:Pending   0   1d\n", 2) + "web-3c state=degraded\nweb-4d   Evicted\n"}
 	contains(t, briefly(t, healthy+healthy+sick[0]+healthy+sick[1]+healthy+healthy, noFailure), sick...)
 }
 

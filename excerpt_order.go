@@ -91,7 +91,7 @@ func messageShape(message []byte) (shape uint32) {
 			shape += lineHash(field, nil)
 		}
 	}
-	return shape
+	return cmp.Or(shape, lineHash(message, nil)) // a JSON record is all in brackets
 }
 
 // quotedValuePattern matches a value or a name that is in quotes or brackets.
@@ -207,7 +207,9 @@ func (o *failureOrder) addGroups(firsts []comparedFailure, mentions []span, line
 		heads = append(heads, f.head...)
 		places = append(places, firstBytes(f.details, 0)...)
 		cores = append(cores, firstBytes(f.details, coreSize)...)
-		wholes = append(wholes, firstBytes(f.details, wholeSize)...)
+		if f.isTest { // a long stack that is only logged must not crowd out the end of the text
+			wholes = append(wholes, firstBytes(f.details, wholeSize)...)
+		}
 		o.rest = append(o.rest, firstBytes(f.body, wholeSize)...)
 	}
 	o.groups = slices.Concat(heads, places, cores, mentions, wholes)

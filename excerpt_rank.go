@@ -18,13 +18,12 @@ import (
 
 // These are the scores that a line gets by itself, before scores spread.
 const (
-	failureScore  = 1
-	mentionScore  = 0.5
-	hintScore     = 0.25
-	locationScore = 0.25 // added if the line names a location in a file
-	newWordScore  = 0.06 // added if the line's words are new to the text
-	oddScore      = 0.9  // for the oddest line in a uniform list
-	endScore      = 0.7  // for the last line of the text or of a step, where tools print a summary
+	failureScore = 1
+	mentionScore = 0.5
+	hintScore    = 0.25
+	newWordScore = 0.06 // added if the line's words are new to the text
+	oddScore     = 0.9  // for the oddest line in a uniform list
+	endScore     = 0.7  // for the last line of the text or of a step, where tools print a summary
 
 	// minScore is the score below which a line is omitted even if there is room.
 	minScore = 0.05
@@ -34,7 +33,7 @@ const (
 // usually follow a failure, so a score decays more slowly downwards than upwards.
 const (
 	decayDown      = 0.94
-	decayInBlock   = 0.97 // into an indented or blank line, a location, a hint or a stack trace
+	decayInBlock   = 0.97 // into an indented or blank line, a location or a value
 	decayUp        = 0.85
 	decayUpFromEnd = 0.93 // upwards from the end, through a summary
 	decayNoise     = 0.7  // into noise, in either direction
@@ -78,19 +77,21 @@ type scoredLine struct {
 	exactHash uint32 // a hash of all its bytes after any timestamp
 	role      lineRole
 	indent    int // -1 if it is blank
+	parent    int // the index of the line that it is indented under, or -1
 
 	score       float32
 	spreadScore float32 // the score that the line spreads to its neighbours
 
-	startsLine bool // false for the continuation of a long line
-	isNoise    bool // see the comment at the top of this file
-	isDistinct bool // no earlier line has its hash
-	isFrame    bool // it is a frame of a stack trace
-	inLibrary  bool // its frame or location is outside the project's own files
-	opensPass  bool // it starts with PASS, so the lines that are indented under it report no failure
-	isSource   bool // it is source code
-	isCount    bool // it counts results, as in "3 passed"
-	isExit     bool // it gives an exit code other than 0
+	startsLine  bool // false for the continuation of a long line
+	isNoise     bool // see the comment at the top of this file
+	isDistinct  bool // no earlier line has its hash
+	isFrame     bool // it is a frame of a stack trace
+	inLibrary   bool // its frame or location is outside the project's own files
+	isUnderPass bool // it starts with PASS, or is indented under such a line, so it reports no failure
+	mayNameTest bool // it announces a test, or is a comment that may do so
+	isSource    bool // it is source code
+	isCount     bool // it counts results, as in "3 passed"
+	isExit      bool // it gives an exit code other than 0
 }
 
 // scoredLines are the lines of some parts of a text, in order.
@@ -113,12 +114,14 @@ func (e *excerpter) rank(how ending) *ranking {
 	parts, r.incomplete = e.aroundFailures(searched)
 	lines := e.score(joinSpans(append(parts, span{searched.end, e.text.Size()}), 0))
 	var failures []span
+	endsInFailure := false
 	for _, line := range lines {
 		if line.isDefiniteFailure() {
 			failures = append(failures, line.span)
+			endsInFailure = e.text.Size()-line.end < minGap && isLetter(e.trimLabel(readSpan(e.text, line.span))[0])
 		}
 	}
-	isDocument := e.isDocument()
+	isDocument := e.isDocument() && !endsInFailure
 	r.reportsFailure = len(failures) > 0 && !isDocument
 	if isDocument && (how == noFailure || len(failures) == 0) {
 		r.isDocument = true
@@ -157,7 +160,7 @@ func (lines scoredLines) byScore() (best []span) {
 var (
 	// quotedPattern matches a line that seems to be quoted from a file: source code, or the output
 	// of grep or diff.
-	quotedPattern = lazyPattern(`^[^\s\d\[:][^\s:]*(:\d+:|\.\w+-\d+-)`, `^< `, `[;{}]\n`)
+	quotedPattern = lazyPattern(`^[^\s\d\[:][^\s:=]*(:\d+:|\.\w+-\d+-)`, `^< `, `[;{}]\n`)
 	// manualPattern matches the title of a manual page, such as LS(1).
 	manualPattern = lazyPattern(`^[-\w.]+\(\d\w*\) `)
 )
@@ -190,7 +193,7 @@ func (e *excerpter) isDocument() bool {
 			quoted++
 		}
 	}
-	looksQuoted := quoted*5 > total && quoted > reports && !e.endsInFailure()
+	looksQuoted := quoted*5 > total && quoted > reports
 	return looksQuoted || manualPattern().Match(readSpan(e.text, span{0, longLine}))
 }
 
@@ -207,16 +210,30 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.isFrame = isFrame(text, line.lineInfo)
 		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
 		line.isSource = isSource(text)
-		line.opensPass = startsWith(text, "PASS ", " PASS ", "--- PASS")
+		line.parent = lines.parentOf(line)
+		line.isUnderPass = startsWith(text, "PASS ", " PASS ", "--- PASS") || line.parent >= 0 && lines[line.parent].isUnderPass
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
 		line.role = roleOf(text, &line)
+		line.mayNameTest = line.role == announcementRole || startsWith(text, "# ")
 		line.scoreWords(text, counts)
 		lines = append(lines, line)
 		startsLine = endsWith(text, "\n")
 	}
 	lines.demoteRepeats()
 	return lines
+}
+
+// parentOf returns the index of the line that the next line is indented under, or -1.
+func (lines scoredLines) parentOf(next scoredLine) int {
+	i := len(lines) - 1
+	if i < 0 || lines[i].end != next.start {
+		return -1
+	}
+	for next.indent >= 0 && next.startsLine && i >= 0 && (lines[i].indent >= next.indent || lines[i].role == fillerRole) {
+		i = lines[i].parent
+	}
+	return i
 }
 
 // scoreWords sets the line's hash and score, and adds its words to counts.
@@ -239,21 +256,7 @@ func (l *scoredLine) scoreWords(text []byte, counts *wordCounts) {
 		minorFailureLine: mentionScore,
 		failureLine:      failureScore,
 	}[l.class]
-	if l.hasLocation {
-		l.score += locationScore
-	}
 	l.score = l.score*(1+novelty)/2 + newWordScore*novelty
-}
-
-// endsInFailure reports whether one of the last few lines certainly reports a failure.
-func (e *excerpter) endsInFailure() bool {
-	const lastLines = 3
-	end := readSpan(e.text, span{max(0, e.text.Size()-maxCutShift), e.text.Size()})
-	lines := slices.Collect(bytes.Lines(end))
-	return slices.ContainsFunc(lines[max(1, len(lines)-lastLines):], func(line []byte) bool {
-		line = e.trimLabel(line)
-		return isLetter(line[0]) && classify(line).class == failureLine
-	})
 }
 
 // follows reports whether line i comes directly after line i-1 in the text.
@@ -343,6 +346,19 @@ func (lines scoredLines) closingCount() (counts []span) {
 // keeps the highest score that reaches it.
 func (lines scoredLines) spread() {
 	var carried float32
+	carry := func(line *scoredLine, isAdjacent bool, decay float32) {
+		switch {
+		case !isAdjacent:
+			carried = 0
+		case line.isFrame, !line.startsLine:
+		case line.isNoise:
+			carried *= decayNoise
+		default:
+			carried *= decay
+		}
+		carried = max(carried, line.spreadScore)
+		line.receive(carried)
+	}
 	for i := range lines {
 		line := &lines[i]
 		// Later lines count up to twice as much, because a command stops soon after the cause of its failure.
@@ -351,35 +367,14 @@ func (lines scoredLines) spread() {
 		if line.class < mentionLine {
 			line.spreadScore *= hintFraction
 		}
-		switch {
-		case !lines.follows(i):
-			carried = 0
-		case line.isFrame, !line.startsLine:
-		case line.isNoise:
-			carried *= decayNoise
-		case line.indent != 0 && !line.isSource, line.hasLocation, line.class == hintLine:
-			carried *= decayInBlock
-		default:
-			carried *= decayDown
+		if line.role == detailRole || line.role == valueRole || line.indent < 0 {
+			carry(line, lines.follows(i), decayInBlock)
+		} else {
+			carry(line, lines.follows(i), decayDown)
 		}
-		carried = max(carried, line.spreadScore)
-		line.receive(carried)
 	}
-	for i := len(lines) - 1; i >= 0; i-- {
-		line := &lines[i]
-		switch {
-		case !lines.follows(i + 1):
-			carried = 0
-		case line.inLibrary, !line.startsLine:
-		case line.isNoise:
-			carried *= decayNoise
-		case line.isFrame:
-			carried *= decayInBlock
-		default:
-			carried *= decayUp
-		}
-		carried = max(carried, line.spreadScore)
-		line.receive(carried)
+	for i := range slices.Backward(lines) {
+		carry(&lines[i], lines.follows(i+1), decayUp)
 	}
 }
 

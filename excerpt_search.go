@@ -30,8 +30,8 @@ func (e *excerpter) tailStart() int64 {
 	return lineStartNear(e.text, span{e.text.Size() - int64(len(end)-start), e.text.Size()})
 }
 
-// aroundFailures returns the context around each failure in a part of the text, for up to
-// maxRepeats repeats of the same message. incomplete reports whether the search stopped at a limit.
+// aroundFailures returns the context around each failure in a part of the text, or after
+// maxRepeats like ones, just its line. incomplete reports whether the search stopped at a limit.
 func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 	filter := newFailureFilter(e.labelLength)
 	repeats := map[uint32]int{}
@@ -46,12 +46,18 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 				return parts, true
 			}
 			hash := lineHash(line, nil)
-			if len(line) == 0 || repeats[hash] == maxRepeats || !classify(e.trimLabel(line)).needsContext() {
+			if next, _, _ := bytes.Cut(chunk[min(len(chunk), int(start-offset)+len(line)+1):], []byte{'\n'}); indentOf(next) > 0 {
+				hash += lineHash(next, nil) // tests with like names may have different messages
+			}
+			if len(line) == 0 || repeats[hash] > maxOrderedAlike || !classify(e.trimLabel(line)).needsContext() {
 				continue
 			}
 			repeats[hash]++
 			end := lineEndNear(e.text, span{start, min(start+contextAfter, part.end)})
 			around := span{max(lastEnd, start-contextBefore), end}
+			if repeats[hash] > maxRepeats {
+				around = span{max(lastEnd, start), min(end, start+int64(len(line))+1)}
+			}
 			if around.start > lastEnd {
 				around.start = lineStartNear(e.text, around)
 			}
@@ -73,7 +79,7 @@ type failureFilter struct {
 
 // failureFragments lists the fragments, separated by commas. There can be at most 64.
 const failureFragments = "err,fai,fat,pan,exc,cri,abo,ceb,seg,ot ,ot:,ned,nno,no ,eni, 50,e  ,\n! , ! ," +
-	"0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,[-],✗,✘,✖,✕,❌,错,失,异,× ,●"
+	`l":,` + "0) ,1) ,2) ,3) ,4) ,5) ,6) ,7) ,8) ,9) ,[-],✗,✘,✖,✕,❌,错,失,异,× ,●"
 
 func newFailureFilter(labelLength int) *failureFilter {
 	filter := &failureFilter{labelLength: labelLength}

@@ -72,3 +72,16 @@ func TestExcerptShowsTheOnlyErrorWhereverItIs(t *testing.T) {
 			countOmitted([]span{line}, shown.pieces), 0)
 	}
 }
+
+func TestExcerptFindsEveryLikeFailureFarFromBothEnds(t *testing.T) {
+	passes := expand(700, "--- PASS: TestA/# (0.00s)")
+	text := passes + expand(40, "--- FAIL: TestB/#\\n"+strings.TrimSpace(passes)) + passes + "done\n"
+	e := excerpterWithLowBounds(text)
+	e.bounds.classifiedBytes = usualBounds.classifiedBytes
+	e.bounds.contextBytes = usualBounds.contextBytes
+	var shown string
+	for _, piece := range e.cut(brief(noFailure)).pieces {
+		shown += text[piece.start:piece.end]
+	}
+	equal(t, "failures", strings.Count(shown, "--- FAIL"), 40)
+}

@@ -22,7 +22,7 @@ var (
 	// quietCommand matches a simple command that prints no routine lines: a shell's keyword, or a
 	// command such as cd or echo that usually goes with a reader.
 	quietCommand = lazyPattern(`^\s*((!|do|then|else|elif|if|while|until|\w+=\S*)(\s+|$))*` +
-		`(for|case|esac|fi|done|read|cd|echo|printf|ls|wc|pwd|test|\[\[?|:|true|false|exit|$)(\s|$)`)
+		`(for|case|esac|fi|done|read|set|export|sleep|mkdir|tr|cd|echo|printf|ls|wc|pwd|test|\[\[?|:|true|false|exit|$)(\s|$)`)
 )
 
 // A purpose says what the commands in a command line do. `git diff; go test -v` does both things.

@@ -26,7 +26,8 @@ func TestRunRecognizesAProgramBesideAReader(t *testing.T) {
 		"grep a b || make": true, "for f in a b; do cat $f; make $f; done": true,
 
 		"cat a": false, "make | tail": false, "make |\n tail": false, "cd . && grep a b; echo done": false,
-		"cat a; false": false, "for f in *; do head ${f}; done # all": false, "cat a | wc -l; ls": false,
+		"set -e; sleep 5; tail a | tr a b": false,
+		"cat a; false":                     false, "for f in *; do head ${f}; done # all": false, "cat a | wc -l; ls": false,
 		"if [ -e a ]; then cat a; fi": false, "sh -c 'cat a'": false, "find . -exec cat {} +": false,
 	} {
 		equal(t, command, purposeOf([]string{command}).runs, want)

@@ -46,7 +46,7 @@ func TestPatternsMatchTheirExamples(t *testing.T) {
 		{reportPattern, "    cart_test.go:19: bad sum", "cart.c:19: error: bad sum"},
 		{placePattern, `File "shop/cart.py", line 28`, "at 12:30"},
 		{quotedValuePattern, "no attribute 'owner'", "it isn't Ada's"},
-		{quotedPattern, "cart.go:12:func total()", "12:30:01: started"},
+		{quotedPattern, "cart.go:12:func total()", "ts=2026-01-01T12:30:01 state=up"},
 		{manualPattern, "LS(1)    User Commands", "total(1)"},
 
 		{edgeIDPattern, `{"jsonrpc":"2.0","id":7,"params":{`, `{"params":{"id":7,"a":[`},
