@@ -226,8 +226,9 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	l.env = env.forCommand(call).with(call.tag + "=1")
 	l.charset = l.env.legacyCharset()
 	if l.charset != "" && strings.ContainsFunc(call.command, func(r rune) bool { return r > unicode.MaxASCII }) {
-		l.notes = append(l.notes, fmt.Sprintf("The locale's charset is %s, but the command was passed as UTF-8. If its text "+
-			"must match files in that charset, convert it: $(printf %%s TEXT | iconv -f UTF-8 -t %[1]s)", l.charset))
+		l.notes = append(l.notes, fmt.Sprintf("The locale's charset is %s, but the command was passed as UTF-8. "+
+			"If its text must match files in that charset, convert it: "+
+			"$(printf %%s TEXT | iconv -f UTF-8 -t %[1]s)", l.charset))
 	}
 	return l, s.prepare(&l, call)
 }

@@ -223,7 +223,9 @@ func (e *excerpter) cutByPosition(o excerptOptions, routine []span, ranked *rank
 	}
 	// withNotable adds failures and odd lines to pieces, up to a total cost of most.
 	withNotable := func(pieces []span, most int64) []span {
-		for _, lines := range [][]span{ranked.counts, ranked.groups, ranked.odd, ranked.rest, ranked.unlike, ranked.alike, ranked.names, ranked.context} {
+		for _, lines := range [][]span{
+			ranked.counts, ranked.groups, ranked.odd, ranked.rest, ranked.unlike, ranked.alike, ranked.names, ranked.context,
+		} {
 			pieces = e.addWhileFits(pieces, lines, most)
 		}
 		return pieces

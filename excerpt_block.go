@@ -45,7 +45,8 @@ const (
 var (
 	// headingPattern matches a failure line that names a test.
 	headingPattern = lazyPattern(
-		`^\s*(--- FAIL|not ok |\d+\) |[✗✘✖✕×●❌] |\[-\] |FAIL\b|FAILED |\[ +FAILED +\]|Failed \S+ \[|ERROR: \w+ \()`,
+		`^\s*(--- FAIL|not ok |\d+\) |[✗✘✖✕×●❌] |\[-\] |FAIL\b|FAILED )`,
+		`^\s*(\[ +FAILED +\]|Failed \S+ \[|ERROR: \w+ \()`,
 		`\sFAILED\b.{0,12}\n|<<< (FAILURE|ERROR)`,
 	)
 	// titlePattern matches a title between two rules.

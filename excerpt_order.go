@@ -138,7 +138,8 @@ func (e *excerpter) orderFailures(blocks []block, lines scoredLines) (o failureO
 		isMention := testHasPlace && !formHasPlace[f.form] || anyHasPlace && f.body == nil
 		o.isCountable = o.isCountable && f.form == all[0].form && !isMention
 		if isMention {
-			if earlier.add(likeness{form: f.form, words: f.words}) == 0 && earlier.add(likeness{form: f.form}) < maxEarlyMentions {
+			isDistinct := earlier.add(likeness{form: f.form, words: f.words}) == 0
+			if isDistinct && earlier.add(likeness{form: f.form}) < maxEarlyMentions {
 				early = append(early, f.head...)
 			}
 			o.names = append(o.names, f.head[0])

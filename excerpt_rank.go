@@ -211,7 +211,8 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
 		line.isSource = isSource(text)
 		line.parent = lines.parentOf(line)
-		line.isUnderPass = startsWith(text, "PASS ", " PASS ", "--- PASS") || line.parent >= 0 && lines[line.parent].isUnderPass
+		line.isUnderPass = startsWith(text, "PASS ", " PASS ", "--- PASS") ||
+			line.parent >= 0 && lines[line.parent].isUnderPass
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
 		line.role = roleOf(text, &line)
@@ -308,8 +309,8 @@ func (lines scoredLines) keepOnlyFailures() {
 // promote raises the scores of the odd lines, which may be the cause of a failure.
 func (lines scoredLines) promote(odd []span) {
 	for rank, s := range odd {
-		i, found := slices.BinarySearchFunc(lines, s, func(l scoredLine, s span) int { return cmp.Compare(l.start, s.start) })
-		if found && lines[i].class < passLine {
+		i := slices.IndexFunc(lines, func(line scoredLine) bool { return line.start == s.start })
+		if i >= 0 && lines[i].class < passLine {
 			lines[i].score = max(lines[i].score, oddScore/float32(rank+1))
 			lines[i].isNoise = false
 		}

@@ -12,7 +12,8 @@ var (
 	// passPattern matches a line that reports a passing test. If the line ends with the test's
 	// name, the match stops before the name.
 	passPattern = lazyPrefixPattern(
-		`\s*(--- PASS: |[✓✔√] |\[\+\] .* [\d.]+m?s\b|ok \d+ |PASS(: \D| \[)|\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
+		`\s*(--- PASS: |[✓✔√] |\[\+\] .* [\d.]+m?s\b|ok \d+ |PASS(: \D| \[))`,
+		`\s*(\[ +OK \] |Passed \S+ \[|(\[\w+\] \[ *\d+%\] )?PASSED \S+::)`,
 		`\S+::.* PASSED( +\[ *\d+%\])?$|(\S+ )?\.+ +\[ *\d+%\]$|test.* \.\.\. ok$`,
 		` *\d+/\d+ Test +#\d+: \S+ \.+ +Passed | +test\S+:\s+\.: \([\d.]+\)$`,
 		`\S+:\d+:\w+:PASS$|\S+#test.* = [\d.]+ s = \.$|\S+ > .* PASSED$|Test Case '.*' passed `,

@@ -38,7 +38,7 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 	var classified, found, lastEnd int64
 	for offset, chunk := range e.chunks(part) {
 		for from := filter.firstLine(chunk, 0); from < len(chunk); {
-			line, _, _ := bytes.Cut(chunk[from:], []byte{'\n'})
+			line, rest, _ := bytes.Cut(chunk[from:], []byte{'\n'})
 			start := offset + int64(from)
 			from = filter.firstLine(chunk, from+len(line)+1)
 			classified += int64(max(len(line), minGap/2))
@@ -46,7 +46,7 @@ func (e *excerpter) aroundFailures(part span) (parts []span, incomplete bool) {
 				return parts, true
 			}
 			hash := lineHash(line, nil)
-			if next, _, _ := bytes.Cut(chunk[min(len(chunk), int(start-offset)+len(line)+1):], []byte{'\n'}); indentOf(next) > 0 {
+			if next, _, _ := bytes.Cut(rest, []byte{'\n'}); indentOf(next) > 0 {
 				hash += lineHash(next, nil) // tests with like names may have different messages
 			}
 			if len(line) == 0 || repeats[hash] > maxOrderedAlike || !classify(e.trimLabel(line)).needsContext() {

@@ -230,7 +230,8 @@ func (r *runner) isOldBash(bash shell) bool {
 func (x *execution) startShell() (err error) {
 	r := x.runner
 	x.shell, err = r.choose(x.Shell)
-	x.needsBashSyntax = x.Shell == autoShell && x.shell.name == "bash" && hasNestedHereDocument(x.command) && r.isOldBash(x.shell)
+	mayReplaceBash := x.Shell == autoShell && x.shell.name == "bash"
+	x.needsBashSyntax = mayReplaceBash && hasNestedHereDocument(x.command) && r.isOldBash(x.shell)
 	if x.needsBashSyntax {
 		x.shell, err = r.inPlaceOfOldBash(x.command)
 	}

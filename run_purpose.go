@@ -22,7 +22,8 @@ var (
 	// quietCommand matches a simple command that prints no routine lines: a shell's keyword, or a
 	// command such as cd or echo that usually goes with a reader.
 	quietCommand = lazyPattern(`^\s*((!|do|then|else|elif|if|while|until|\w+=\S*)(\s+|$))*` +
-		`(for|case|esac|fi|done|read|set|export|sleep|mkdir|tr|cd|echo|printf|ls|wc|pwd|test|\[\[?|:|true|false|exit|$)(\s|$)`)
+		`(for|case|esac|fi|done|read|set|export|sleep|mkdir|tr|` +
+		`cd|echo|printf|ls|wc|pwd|test|\[\[?|:|true|false|exit|$)(\s|$)`)
 )
 
 // A purpose says what the commands in a command line do. `git diff; go test -v` does both things.
@@ -42,7 +43,10 @@ func purposeOf(lines []string) (p purpose) {
 		}
 		return "-" // a placeholder that is not the name of a command
 	})
-	line = strings.NewReplacer(">&", " ", "&>", ">", "-exec ", "|", "||", ";", "|&", "|", "|\n", "|", "${", "$", "{}", "-").Replace(line)
+	line = strings.NewReplacer(
+		">&", " ", "&>", ">", "${", "$", "{}", "-", // these separate no commands
+		"||", ";", "|&", "|", "|\n", "|", "-exec ", "|",
+	).Replace(line)
 	for pipeline := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune(";&(){}`\r\n", r) }) {
 		var isReader bool
 		stages := strings.Split(pipeline, "|")

@@ -51,7 +51,9 @@ func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 		}
 		return slices.ContainsFunc(next, func(reader processInfo) bool { return mustStop(reader, stagesBefore+1) })
 	}
-	return slices.DeleteFunc(slices.Clone(members), func(p processInfo) bool { return p.name != "timeout" && mustStop(p, 0) })
+	return slices.DeleteFunc(slices.Clone(members), func(p processInfo) bool {
+		return p.name != "timeout" && mustStop(p, 0)
+	})
 }
 
 // writesToOneOf reports whether a process's stdout is one of the pipes.

@@ -85,7 +85,8 @@ func secrecyOf(name string) secrecy {
 		return plainName
 	case has("PASSWORD", "PASSWD", "PASSPHRASE"):
 		return secretName
-	case has("_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") && !has("SECRET", "PRIVATE"):
+	case has("_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") &&
+		!has("SECRET", "PRIVATE"):
 		return plainName
 	case ends("_PROJECT_KEY", "_PARTITION_KEY", "_SORT_KEY", "_ROUTING_KEY"), has("_NPM_PACKAGE_"): // mostly a name
 		return suggestiveName
@@ -129,7 +130,8 @@ var (
 	// semicolon, as in ODBC, and group 2 to the next space or &, as in PostgreSQL and in a URL.
 	passwordPattern = lazyPattern(`(?i)(?:password|pwd)=(([^;&\s]*)[^;\n]*)`)
 	// labelledPattern matches a long word after one of credentialLabels, or at the end of a webhook's URL.
-	labelledPattern = lazyPattern(`(?i)(?:(?:` + credentialLabels + `)(?:["']?(?:\s*[=:]\s*|\s+)["']?|%20)|hook\S*/)([\w+/.%=~-]{16,})`)
+	labelledPattern = lazyPattern(`(?i)(?:(?:` + credentialLabels + `)(?:["']?(?:\s*[=:]\s*|\s+)["']?|%20)` +
+		`|hook\S*/)([\w+/.%=~-]{16,})`)
 )
 
 // credentialLabels are the words that label a credential inside a value, as in ?token=.
@@ -202,7 +204,8 @@ func readsAsWords(text string) bool {
 	const maxWord, lettersPerCapital = 12, 6
 	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(` _-.,:/"`, r) })
 	return !slices.ContainsFunc(words, func(word string) bool {
-		return len(word) > maxWord || countChanges(word)*lettersPerCapital > len(word) || strings.Trim(word, lowerLetters+upperLetters) != ""
+		isJumbled := countChanges(word)*lettersPerCapital > len(word)
+		return len(word) > maxWord || isJumbled || strings.Trim(word, lowerLetters+upperLetters) != ""
 	})
 }
 
@@ -216,8 +219,10 @@ var (
 	)
 	// placeholderPattern matches a value that stands in for a secret, or is a well-known default.
 	placeholderPattern = lazyPattern(
-		`(?i)(\b|_)(your|change.?(me|this|it)|replace|insert|example|placeholder|dummy|todo|not.a.real)(\b|_)|^your[a-z]+$|xxxx|\*\*\*\*|^<.*>$|\.\.\.$`,
-		`^(p[a@]ssw[o0]rd|pass|postgres|mysql|redis|mongo|admin|root|secret|test|demo|dev|guest|user|qwerty|abc|minioadmin|mysecretpassword)[-_@]?\d{0,6}!?$`,
+		`(?i)(\b|_)(your|change.?(me|this|it)|replace|insert|example|placeholder|dummy|todo|not.a.real)(\b|_)`,
+		`^your[a-z]+$|xxxx|\*\*\*\*|^<.*>$|\.\.\.$`,
+		`^(p[a@]ssw[o0]rd|pass|postgres|mysql|redis|mongo|admin|root|secret|test|demo|dev|`+
+			`guest|user|qwerty|abc|minioadmin|mysecretpassword)[-_@]?\d{0,6}!?$`,
 	)
 )
 
