@@ -47,7 +47,7 @@ type shell struct {
 
 // posix reports whether the shell uses the syntax of sh.
 func (s shell) posix() bool {
-	return s.name != "cmd" && s.name != "pwsh"
+	return slices.Contains([]string{"bash", "sh", "zsh", "wsl"}, s.name)
 }
 
 // reportedName returns the name of the shell for results and messages. Windows PowerShell is

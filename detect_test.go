@@ -80,6 +80,7 @@ func TestDetectConvertsPathsForTheShell(t *testing.T) {
 		"pwsh": `C:\T\a.txt`,
 		"bash": "/c/T/a.txt",
 		"wsl":  "/mnt/c/T/a.txt",
+		"":     `C:\T\a.txt`, // strip --brief has no shell
 	} {
 		equal(t, name, shell{shellKind: shellKind{name: name}}.pathInShell(`C:\T\a.txt`), want)
 	}
