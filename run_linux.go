@@ -81,45 +81,58 @@ func listProcesses() (all []processInfo, err error) {
 	return all, err
 }
 
+// A procStat is the name of a process or a thread, and the fields that follow it in proc_pid_stat(5).
+type procStat struct {
+	name   string
+	fields []string
+}
+
+// These are indexes into procStat.fields.
+const (
+	statState   = 0
+	statParent  = 1
+	statGroup   = 2
+	statSession = 3
+	statTimes   = 11 // four fields: its user and system time, and those of its ended children
+	statThreads = 17
+	statStarted = 19
+	statIgnored = 30
+	statCaught  = 31
+)
+
+// readStat describes a process or a thread. One that has gone is described as dead.
+func readStat(dir string) procStat {
+	stat, _ := os.ReadFile(dir + "/stat")
+	nameEnd := bytes.LastIndexByte(stat, ')') // the name itself may contain spaces and parentheses
+	fields := strings.Fields(string(stat[nameEnd+1:]))
+	if len(fields) <= statCaught {
+		return procStat{fields: []string{statState: "X", statCaught: ""}}
+	}
+	return procStat{string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), fields}
+}
+
+func (s procStat) number(field int) int {
+	n, _ := strconv.Atoi(s.fields[field])
+	return n
+}
+
+func procDir(pid int) string {
+	return "/proc/" + strconv.Itoa(pid)
+}
+
 // readProcess describes a process, unless it has exited. If we may not read its environment, it has no tags.
 func readProcess(pid int) (p processInfo, alive bool) {
-	// These are indexes of the fields of proc_pid_stat(5), counted from the end of the process
-	// name. The name itself may contain spaces and parentheses.
-	const (
-		state   = 0
-		parent  = 1
-		group   = 2
-		session = 3
-		times   = 11 // four fields: its user and system time, and those of its ended children
-		threads = 17
-		started = 19
-		ignored = 30
-		caught  = 31
-	)
-	dir := "/proc/" + strconv.Itoa(pid)
-	stat, _ := os.ReadFile(dir + "/stat")
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) <= caught {
-		return p, false
-	}
+	stat := readStat(procDir(pid))
 	// A process also shows as a zombie when only its first thread has exited.
-	exited := fields[state] == "X" || fields[state] == "Z" && fields[threads] == "1"
-	if exited {
+	if state := stat.fields[statState]; state == "X" || state == "Z" && stat.number(statThreads) == 1 {
 		return p, false
 	}
-	p.identity = identity{pid, fields[started]}
-	p.name = string(stat[bytes.IndexByte(stat, '(')+1 : bytes.LastIndexByte(stat, ')')])
-	number := func(field int) int {
-		n, _ := strconv.Atoi(fields[field])
-		return n
-	}
-	p.handlesTerm = (number(ignored)|number(caught))&(1<<(syscall.SIGTERM-1)) != 0
-	const tick = 10 * time.Millisecond // USER_HZ is 100 on every supported processor
-	p.used = time.Duration(number(times)+number(times+1)+number(times+2)+number(times+3)) * tick
-	p.parent = number(parent)
-	p.group = number(group)
-	p.session = number(session)
-	variables, _ := os.ReadFile(dir + "/environ")
+	p.identity = identity{pid, stat.fields[statStarted]}
+	p.handlesTerm = (stat.number(statIgnored)|stat.number(statCaught))&(1<<(syscall.SIGTERM-1)) != 0
+	p.parent = stat.number(statParent)
+	p.group = stat.number(statGroup)
+	p.session = stat.number(statSession)
+	variables, _ := os.ReadFile(procDir(pid) + "/environ")
 	for entry := range bytes.SplitSeq(variables, []byte{0}) {
 		if name, _, _ := bytes.Cut(entry, []byte{'='}); bytes.HasPrefix(name, []byte(tagPrefix)) {
 			p.tags = append(p.tags, string(name))
@@ -132,12 +145,15 @@ func readProcess(pid int) (p processInfo, alive bool) {
 func (p *process) sampleCPU() (sample []cpuUse) {
 	all, _ := p.manager.lister.list()
 	for _, member := range p.currentTree().members(all, nil) {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", member.pid))
-		isRunnable := slices.ContainsFunc(threads, func(path string) bool {
-			stat, _ := os.ReadFile(path)
-			return startsWith(stat[bytes.LastIndexByte(stat, ')')+1:], " R")
-		})
-		sample = append(sample, cpuUse{member.pid, member.parent, member.name, member.used, isRunnable})
+		const tick = 10 * time.Millisecond // USER_HZ is 100 on every supported processor
+		stat := readStat(procDir(member.pid))
+		use := cpuUse{pid: member.pid, parent: member.parent, name: stat.name}
+		for i := range 4 {
+			use.used += time.Duration(stat.number(statTimes+i)) * tick
+		}
+		threads, _ := filepath.Glob(procDir(member.pid) + "/task/*")
+		use.isRunnable = slices.ContainsFunc(threads, func(dir string) bool { return readStat(dir).fields[statState] == "R" })
+		sample = append(sample, use)
 	}
 	return sample
 }

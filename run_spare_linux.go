@@ -52,7 +52,7 @@ func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 		return slices.ContainsFunc(next, func(reader processInfo) bool { return mustStop(reader, stagesBefore+1) })
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(p processInfo) bool {
-		return p.name != "timeout" && mustStop(p, 0)
+		return readStat(procDir(p.pid)).name != "timeout" && mustStop(p, 0)
 	})
 }
 

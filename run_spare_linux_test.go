@@ -30,7 +30,7 @@ func stopOnceWaiting(t *testing.T, w workplace, command string, programs ...stri
 			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
 			dir, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", p.pid))
 			if _, rest, ok := strings.Cut(string(stat), ") "); ok && dir == string(w) {
-				words = append(words, p.name+":"+rest[:1])
+				words = append(words, readStat(procDir(p.pid)).name+":"+rest[:1])
 			}
 		}
 		return words

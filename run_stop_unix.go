@@ -43,12 +43,8 @@ type identity struct {
 type processInfo struct {
 	identity
 	parent, group, session int
-	handlesTerm            bool // it catches or ignores SIGTERM, or that is not known
-
-	// Only Linux gives the remaining fields.
-	name string
-	used time.Duration // its time on the CPU, with that of its children that have ended
-	tags []string
+	handlesTerm            bool     // it catches or ignores SIGTERM, or that is not known
+	tags                   []string // only Linux gives these
 }
 
 // A processLister lists the machine's processes. Trees that are stopped at the
