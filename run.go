@@ -10,12 +10,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -478,20 +476,7 @@ func (x *execution) stopAtTimeout(cpuNote string) error {
 	closesWithin(inspected, maxInspectTime)
 	x.stopTree()
 	<-inspected
-	x.note("The command timed out after %v and was stopped. %s", x.Timeout.duration(), cmp.Or(waiting, x.advice.forTime))
-	if waiting == "" && cpuNote != "" {
-		x.note("%s", cpuNote)
-	}
-	switch {
-	case x.terminal && x.pipes.input.keyboard.midLine.Load():
-		x.note("The input did not end with a newline, so the command may have been waiting for Enter.")
-	case x.pipes.isConsole() && !x.interactive:
-		x.note("It may have been waiting for input, since a Windows terminal cannot end that without answering a prompt. " +
-			"Give it all its answers in stdin, run it without pty, or talk to it as a background job.")
-	case runtime.GOOS == "windows" && !x.terminal && x.wsl == nil:
-		x.note("A prompt on the console, as for a password, is not shown and waits until the timeout. " +
-			"If that may be the cause, run the command with pty.")
-	}
+	x.explainTimeout(waiting, cpuNote)
 	return errTimeout
 }
 
@@ -594,34 +579,6 @@ func (x *execution) read(rows rowFilter) *reading {
 	r.commands = []string{x.command}
 	r.isJoined = x.joined
 	r.charset = x.charset
-	for _, note := range r.notesOnText() {
-		x.note("%s", note)
-	}
-	// Terminals and Windows programs end every line with CRLF, so there the CR is not data.
-	if x.shell.posix() && !x.terminal && r.anyTextStream(func(stats decodeStats) bool { return stats.crlf }) {
-		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
-	}
-	if r.ExitCode != nil && r.stopped == nil && (x.shell.posix() || !x.runner.windows()) {
-		if signal, ok := crashSignals[syscall.Signal(*r.ExitCode-statusSignal)]; ok {
-			x.note("Exit code %d usually means that a program was ended by %s.", *r.ExitCode, signal)
-		}
-	}
-	// A file that is not executable also gives "Permission denied".
-	notExecutable := r.ExitCode != nil && *r.ExitCode == statusNotExecutable
-	if x.sawDeniedWrite.Load() && !notExecutable {
-		x.note("%s, by shellproxy's setting writable, which may be why a write or a link was refused. "+
-			"Work there, or ask the user to add a folder.", x.runner.writeLimit)
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	r.Notes = slices.Clone(x.notes[x.notesRead:])
-	x.notesRead = len(x.notes)
-	if s := r.selection; s != nil && (r.Running || r.TimedOut) {
-		note := fmt.Sprintf("The cursor is on row %d of the screen, in column %d.", s.row, s.column)
-		if len(s.reversed) > 0 {
-			note += ` Highlighted: "` + strings.Join(s.reversed, `", "`) + `".`
-		}
-		r.Notes = append(r.Notes, note)
-	}
+	x.addNotes(r)
 	return r
 }
