@@ -9,7 +9,10 @@ import (
 
 func TestExcerptShowsTheOddRowsOfATable(t *testing.T) {
 	healthy := expand(250, "web-7f9c#@   1/1   Running   0   #d")
-	sick := []string{"web-1a   0/1   CrashLoopBackOff   4   2d\n", strings.Repeat("web-2b   0/1   Init:Pending   0   1d\n", 2) + "web-3c state=degraded\nweb-4d   Evicted\n"}
+	sick := []string{
+		"web-1a   0/1   CrashLoopBackOff   4   2d\n",
+		strings.Repeat("web-2b   0/1   Init:Pending   0   1d\n", 2) + "web-3c state=degraded\nweb-4d   Evicted\n",
+	}
 	contains(t, briefly(t, healthy+healthy+sick[0]+healthy+sick[1]+healthy+healthy, noFailure), sick...)
 }
 
@@ -25,6 +28,10 @@ func TestExcerptShowsTheErrorsOfAStructuredLog(t *testing.T) {
 
 func TestExcerptTakesNoLogThatEndsInAFailureForADocument(t *testing.T) {
 	statements := expand(1500, "insert into t values (#);")
-	got := briefly(t, statements+"a.c:1: error: no total\n"+statements+"make: *** [all] Error 1\n", noFailure)
-	contains(t, got, "no total")
+	for _, end := range []string{
+		"make: *** [all] Error 1\n",
+		"FAILED test_cart.py::test_total\n===== 1 failed, 30 passed in 0.48s =====\n",
+	} {
+		contains(t, briefly(t, statements+"a.c:1: error: no total\n"+statements+end, noFailure), "no total")
+	}
 }

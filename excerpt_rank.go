@@ -118,7 +118,8 @@ func (e *excerpter) rank(how ending) *ranking {
 	for _, line := range lines {
 		if line.isDefiniteFailure() {
 			failures = append(failures, line.span)
-			endsInFailure = e.text.Size()-line.end < minGap && isLetter(e.trimLabel(readSpan(e.text, line.span))[0])
+			isNearEnd := e.text.Size()-line.end < minGap
+			endsInFailure = endsInFailure || isNearEnd && isLetter(e.trimLabel(readSpan(e.text, line.span))[0])
 		}
 	}
 	isDocument := e.isDocument() && !endsInFailure
