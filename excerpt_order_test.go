@@ -61,7 +61,8 @@ func TestExcerptDistinguishesFailuresByNameAndByFile(t *testing.T) {
 }
 
 func TestExcerptGrowsOnlyForFailedTestsThatDiffer(t *testing.T) {
-	const failure = `✖ adds @\n  AssertionError: expected #, got 5 in a cart that has been restored\n      at test (test/cart.js:%s:1)`
+	const failure = `✖ adds @\n  AssertionError: expected #, got 5 in a cart that has been restored\n` +
+		`      at test (test/cart.js:%s:1)`
 	differing := briefly(t, expand(110, fmt.Sprintf(failure, "#")), failed)
 	equal(t, "failures at different places", strings.Count(differing, "AssertionError"), 110)
 	alike := briefly(t, expand(110, fmt.Sprintf(failure, "9")), failed)

@@ -83,5 +83,6 @@ func TestExcerptKeepsEveryFailureAmongVeryManyPasses(t *testing.T) {
 func TestExcerptClaimsNothingAboutLinesThatItDidNotExamine(t *testing.T) {
 	e := excerpterWithLowBounds(expand(3000, "a.c:#: warning: x is never used"))
 	shown := e.cut(brief(noFailure))
-	equal(t, "only routine, repeats, incomplete", fmt.Sprint(shown.onlyRoutine, shown.omittedRepeats, shown.incomplete), "false 0 true")
+	equal(t, "only routine, repeats, incomplete",
+		fmt.Sprint(shown.onlyRoutine, shown.omittedRepeats, shown.incomplete), "false 0 true")
 }

@@ -224,7 +224,8 @@ func TestExcerptCutsNoShortLineBesideARun(t *testing.T) {
 	for limit := minExcerpt; limit < minExcerpt+rounds(600); limit++ {
 		got, _ := cutText(t, whole, within(int64(limit), noFailure), 0)
 		for line := range strings.Lines(got) {
-			holds(t, fmt.Sprintf("at %d, %q is a whole line", limit, line), markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), got)
+			holds(t, fmt.Sprintf("at %d, %q is a whole line", limit, line),
+				markerPattern.MatchString(line) || strings.Contains("\n"+whole, "\n"+line), got)
 		}
 	}
 }

@@ -125,7 +125,8 @@ func TestRunSignalsParentsFirstAndLaterStagesFirst(t *testing.T) {
 	process := func(pid, parent int) processInfo { return processInfo{identity: identity{pid: pid}, parent: parent} }
 	var pids []int
 	// The shell 900 runs 901 | 902 | 7, in which the pids have wrapped around, and 902 has a child.
-	for _, p := range inSignalOrder([]processInfo{process(7, 900), process(900, 5), process(901, 900), process(902, 900), process(903, 902)}) {
+	members := []processInfo{process(7, 900), process(900, 5), process(901, 900), process(902, 900), process(903, 902)}
+	for _, p := range inSignalOrder(members) {
 		pids = append(pids, p.pid)
 	}
 	equal(t, "order", fmt.Sprint(pids), "[900 7 902 903 901]")

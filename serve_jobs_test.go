@@ -144,7 +144,11 @@ func TestServeKeepsTheLastBytesOfAJobThatEndedUnseen(t *testing.T) {
 	srv := testServer(w)
 	srv.runner.secrets = findSecrets([]string{"API_KEY=made-up-4f9a1c77"})
 	c := connectInProcess(t, srv)
-	for i, last := range []struct{ written, shown string }{{"made-up-4f", "made-up-4f"}, {`\u4e2d`, "中"}, {`\344\270`, `\xe4\xb8`}} {
+	for i, last := range []struct{ written, shown string }{
+		{"made-up-4f", "made-up-4f"},
+		{`\u4e2d`, "中"},
+		{`\344\270`, `\xe4\xb8`},
+	} {
 		if onWindows && i == 2 { // the code page would decode those bytes
 			continue
 		}

@@ -24,7 +24,8 @@ func findSecrets(variables []string) *secrets {
 // In testSecrets, A_KEY is a prefix of B_KEY, C_KEY overlaps itself, D_KEY is not ASCII, and
 // E_KEY is long enough to have many pieces.
 var testSecrets = []string{
-	"A_KEY=tok-12345678", "B_KEY=tok-12345678-9abc", "C_KEY=a1a1a1a1a2", "D_KEY=密码-0123", "E_KEY=Jw83hT0pRz5Kd7Ve2YqB6nLs4f9a1c77",
+	"A_KEY=tok-12345678", "B_KEY=tok-12345678-9abc", "C_KEY=a1a1a1a1a2",
+	"D_KEY=密码-0123", "E_KEY=Jw83hT0pRz5Kd7Ve2YqB6nLs4f9a1c77",
 }
 
 // maskSlowly is a simple reference for the masker. At each offset, it looks for the longest text
