@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 )
 
 // This file divides a log into blocks, so that a failure is shown whole or not at all. A block is
@@ -99,6 +100,23 @@ func roleOf(text []byte, line *scoredLine) lineRole {
 	}
 	return unrelatedRole
 }
+
+// unwrapTestEvent returns the line that an event of go test -json carries, or a blank line if it
+// carries none. It returns any other line unchanged. The event may have been cut short.
+func unwrapTestEvent(line []byte) []byte {
+	if !startsWith(line, `{"Time":"`) || !testEventPattern().Match(line) {
+		return line
+	}
+	_, output, _ := bytes.Cut(line, []byte(`,"Output":"`))
+	output, _, _ = bytes.Cut(output, []byte(`\n"`))
+	return []byte(eventEscapes.Replace(string(output)) + "\n")
+}
+
+var (
+	// testEventPattern matches the start of an event of go test -json.
+	testEventPattern = lazyPattern(`^\{"Time":"[^"]+","Action":"(start|run|pause|cont|output|pass|fail|skip)","Package":`)
+	eventEscapes     = strings.NewReplacer(`\t`, "\t", `\"`, `"`, `\\`, `\`)
+)
 
 // A block is one failure. Its fields are indexes of lines.
 type block struct {

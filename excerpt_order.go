@@ -51,7 +51,7 @@ type likeness struct {
 
 // likenessOf returns the likeness of a failure.
 func (e *excerpter) likenessOf(f failure, lines scoredLines) (l likeness) {
-	textOf := func(i int) []byte { return e.trimLabel(readSpan(e.text, lines[i].span)) }
+	textOf := func(i int) []byte { return unwrapTestEvent(e.trimLabel(readSpan(e.text, lines[i].span))) }
 	l.form = uint32(lines[f.start].indent)
 	if first := lines[f.start]; !first.hasLocation || first.role == headingRole { // else it may start with a file
 		for word := range bytes.FieldsSeq(textOf(f.start)) {

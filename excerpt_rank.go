@@ -203,10 +203,13 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 	counts := new(wordCounts)
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
-		if startsLine {
-			text = e.trimLabel(text)
+		line := scoredLine{span: s, startsLine: startsLine}
+		startsLine = endsWith(text, "\n")
+		if line.startsLine {
+			text = unwrapTestEvent(e.trimLabel(text))
 		}
-		line := scoredLine{span: s, lineInfo: classifyExactly(text), indent: indentOf(text), startsLine: startsLine}
+		line.lineInfo = classifyExactly(text)
+		line.indent = indentOf(text)
 		line.exactHash = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
 		line.isFrame = isFrame(text, line.lineInfo)
 		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
@@ -220,7 +223,6 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.mayNameTest = line.role == announcementRole || startsWith(text, "# ")
 		line.scoreWords(text, counts)
 		lines = append(lines, line)
-		startsLine = endsWith(text, "\n")
 	}
 	lines.demoteRepeats()
 	return lines

@@ -45,6 +45,7 @@ func TestPatternsMatchTheirExamples(t *testing.T) {
 		{titlePattern, "____ test_total ____\n", "_ _ _ _ _ _\n"},
 		{reportPattern, "    cart_test.go:19: bad sum", "cart.c:19: error: bad sum"},
 		{placePattern, `File "shop/cart.py", line 28`, "at 12:30"},
+		{testEventPattern, `{"Time":"12:30","Action":"run","Package":"cart"}`, `{"Time":"12:30","Action":"fail","User":"ada"}`},
 		{quotedValuePattern, "no attribute 'owner'", "it isn't Ada's"},
 		{quotedPattern, "cart.go:12:func total()", "ts=2026-01-01T12:30:01 state=up"},
 		{manualPattern, "LS(1)    User Commands", "total(1)"},
