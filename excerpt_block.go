@@ -118,6 +118,22 @@ var (
 	eventEscapes     = strings.NewReplacer(`\t`, "\t", `\"`, `"`, `\\`, `\`)
 )
 
+// listedFailures holds the names that AVA has listed as failed. It later gives each report a title
+// that is only the test's name.
+type listedFailures map[string]bool
+
+// isTitle reports whether a line is a listed name. If the line lists a name, it is added.
+func (listed listedFailures) isTitle(line []byte) bool {
+	line = bytes.TrimSpace(line)
+	if name, ok := bytes.CutPrefix(line, []byte("✘ [fail]: ")); ok {
+		// A message may follow the name, so the name can end at any space.
+		for end := len(name); end > 0; end = bytes.LastIndexByte(name[:end], ' ') {
+			listed[string(name[:end])] = true
+		}
+	}
+	return listed[string(line)]
+}
+
 // A block is one failure. Its fields are indexes of lines.
 type block struct {
 	names      []int // the lines that name its test or its file; they may be outside the block

@@ -27,3 +27,14 @@ func TestExcerptShowsTheFailuresInGoTestEvents(t *testing.T) {
 	}
 	contains(t, briefly(t, text.String(), failed), "cart_test.go:19: the total is 0", "cart_test.go:44: the label")
 }
+
+func TestExcerptShowsEachKindOfAVAReport(t *testing.T) {
+	report := func(name, actual, expected string) string {
+		return "  " + name + "\n\n  cart.js:#\n\n  Difference (- actual, + expected):\n\n" +
+			"  - " + actual + "\n  + " + expected + "\n\n  › cart.js:#:4\n\n"
+	}
+	totals := expand(150, report("total #", "#1", "#0"))
+	list := expand(150, "  ✘ [fail]: total #") + "  ✘ [fail]: total 7.5 Rejected promise\n  ─\n\n"
+	whole := list + totals + expand(1, report("total 7.5", "'a_b'", "'a-b'")) + totals + "  301 tests failed\n"
+	contains(t, briefly(t, whole, failed), "\n  total 7.5\n", "- 'a_b'", "+ 'a-b'")
+}

@@ -201,6 +201,7 @@ func (e *excerpter) isDocument() bool {
 // score reads the lines in parts, and gives each line its own score, before any score spreads.
 func (e *excerpter) score(parts []span) (lines scoredLines) {
 	counts := new(wordCounts)
+	listed := listedFailures{}
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
 		line := scoredLine{span: s, startsLine: startsLine}
@@ -220,6 +221,10 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
 		line.role = roleOf(text, &line)
+		if listed.isTitle(text) {
+			line.role = headingRole
+			line.class = failureLine
+		}
 		line.mayNameTest = line.role == announcementRole || startsWith(text, "# ")
 		line.scoreWords(text, counts)
 		lines = append(lines, line)
