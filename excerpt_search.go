@@ -128,5 +128,5 @@ func (filter *failureFilter) mayReportFailure(text []byte, at int) bool {
 	after = after[:cmp.Or(bytes.IndexByte(after, '\n')+1, len(after))]
 	w := word{before: before, text: text[start:end], after: after, isFirst: !slices.ContainsFunc(before, isLetter)}
 	hasColour := slices.Contains(before, escape) // a colour code ends in a letter, which is no part of the word
-	return end == at || hasColour || lineInfo{class: w.class()}.needsContext()
+	return end == at || hasColour || lineInfo{class: w.keywordClass()}.needsContext() && !w.isPartOfName()
 }
