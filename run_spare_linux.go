@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -39,7 +38,7 @@ func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 	}
 	var mustStop func(p processInfo, stagesBefore int) bool
 	mustStop = func(p processInfo, stagesBefore int) bool {
-		arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid))
+		arguments, _ := os.ReadFile(procDir(p.pid) + "/cmdline")
 		isFilter := filterPattern().Match(arguments) && !sideEffectPattern().Match(arguments) &&
 			strings.HasPrefix(descriptor(p.pid, 0), "pipe:")
 		if !isFilter || !self.handlesTerm || hasTrap[p.parent] || stagesBefore > len(members) { // pipes can form a loop
@@ -58,7 +57,7 @@ func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 
 // writesToOneOf reports whether a process's stdout is one of the pipes.
 func writesToOneOf(p processInfo, pipes []*os.File) bool {
-	written, _ := os.Stat(fmt.Sprintf("/proc/%d/fd/1", p.pid))
+	written, _ := os.Stat(procDir(p.pid) + "/fd/1")
 	return slices.ContainsFunc(pipes, func(pipe *os.File) bool {
 		ours, _ := pipe.Stat()
 		return os.SameFile(written, ours)
