@@ -299,14 +299,12 @@ func (x *execution) openOutput() {
 	clean := cleanOptions{
 		raw:      x.raw,
 		strip:    x.StripANSI,
-		terminal: x.terminal,
 		stopping: x.stopping.Load,
 		oem:      r.oem,
 		secrets:  r.secrets,
 	}
 	if x.terminal {
-		clean.answer = x.pipes.pty.answer
-		clean.cursorKeys = x.pipes.input.keyboard.applicationKeys.Store
+		clean.terminal = &terminalInput{x.pipes.pty.answer, x.pipes.input.keyboard.applicationKeys.Store}
 	}
 	options := x.outputOptions
 	options.tee = func(s stream, text []byte) {

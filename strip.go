@@ -17,14 +17,18 @@ import (
 
 // cleanOptions say what a cleaner does to its bytes. The zero value only decodes.
 type cleanOptions struct {
-	raw        bool                   // pass the bytes on unchanged; decode them only to fill decodeStats
-	strip      bool                   // remove escape sequences, and keep only the result of redraws
-	terminal   bool                   // the bytes come from a pseudo-terminal, not a pipe
-	stopping   func() bool            // reports whether the program is being stopped; may be nil
-	answer     func(string)           // sends a terminal's reply to a query; may be nil; must not block
-	cursorKeys func(application bool) // called when the program sets the cursor key mode; may be nil
-	secrets    *secrets               // the values to mask; nil for none
-	oem        codePage               // decodes lines that are not UTF-8; nil outside Windows
+	raw      bool           // pass the bytes on unchanged; decode them only to fill decodeStats
+	strip    bool           // remove escape sequences, and keep only the result of redraws
+	terminal *terminalInput // nil if the bytes come from a pipe, and not from a pseudo-terminal
+	stopping func() bool    // reports whether the program is being stopped; may be nil
+	secrets  *secrets       // the values to mask; nil for none
+	oem      codePage       // decodes lines that are not UTF-8; nil outside Windows
+}
+
+// A terminalInput is how a screen acts on the input of its pseudo-terminal.
+type terminalInput struct {
+	answer     func(string)           // sends the reply to a query; must not block
+	cursorKeys func(application bool) // called when the program sets the cursor key mode
 }
 
 // A cleaner turns a program's bytes into the text that a person would have seen. Its stages are
@@ -41,6 +45,7 @@ type cleaner struct {
 	// If stripping is off on a terminal, screen stays empty and display belongs to a second
 	// cleaner.
 	display *screen
+	secrets *secrets  // nil if masking is off
 	maskers []*masker // one for each writer; none if masking is off
 }
 
@@ -49,7 +54,7 @@ type cleaner struct {
 // newline arrives, and once more if the line is redrawn. The caller must call end when the stream
 // ends, or the text that is still held back is lost.
 func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
-	c := new(cleaner)
+	c := &cleaner{secrets: options.secrets}
 	for i, next := range writers {
 		if options.secrets != nil {
 			c.maskers = append(c.maskers, &masker{secrets: options.secrets, next: next, stopping: options.stopping})
@@ -70,15 +75,10 @@ func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
 		c.decoder.next = io.Discard
 		c.decoder.countOnly = true
 	}
-	if options.answer != nil {
+	if options.terminal != nil {
 		// Stripping is off, but the program's terminal queries still need answers, so a second
 		// cleaner parses the same bytes.
-		second := newCleaner(cleanOptions{
-			strip:      true,
-			terminal:   true,
-			answer:     options.answer,
-			cursorKeys: options.cursorKeys,
-		}, io.Discard)
+		second := newCleaner(cleanOptions{strip: true, terminal: options.terminal}, io.Discard)
 		c.Writer = io.MultiWriter(c.Writer, second)
 		c.display = second.screen
 	}
@@ -133,15 +133,6 @@ func (c *cleaner) maskedSecrets() (masked []secret) {
 	return masked
 }
 
-// selection returns the cursor position and the highlighted text of a terminal's alternate screen,
-// or nil if that screen is not shown.
-func (c *cleaner) selection() *selection {
-	// Quoting a highlighted part of a secret would reveal that part, so rows with secrets are left out.
-	return c.screen.selection(func(row []byte) bool {
-		return c.maskers != nil && c.maskers[0].secrets.mask(string(row)) != string(row)
-	})
-}
-
 // A screenState describes a screen, apart from the text that it has printed.
 type screenState struct {
 	cursorRow     string // the text of the cursor's row, such as a prompt
@@ -172,19 +163,21 @@ func (c *cleaner) markAlternateRowsOld() {
 // Flushed text is passed on a second time only if the program redraws it.
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
-	c.screen.flush()
-	for _, m := range c.maskers {
-		m.flush()
-	}
+	c.passOn(atRead)
 }
 
 // end is like flush, but for a stream that has ended. It also passes on the bytes that were waiting
 // for more input, such as an incomplete character.
 func (c *cleaner) end() {
 	c.decoder.end()
+	c.passOn(atEnd)
+}
+
+// passOn makes the screen and the maskers pass on the text that they hold back.
+func (c *cleaner) passOn(why occasion) {
 	c.screen.flush()
 	for _, m := range c.maskers {
-		m.end()
+		m.pass(m.held, why)
 	}
 }
 

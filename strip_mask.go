@@ -196,12 +196,6 @@ func (m *masker) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// flush is called when a stream is read before it has ended.
-func (m *masker) flush() { m.pass(m.held, atRead) }
-
-// end passes on what is held back, since nothing more will come.
-func (m *masker) end() { m.pass(m.held, atEnd) }
-
 // pass masks text, which begins with m.held, and passes on as much as the occasion allows.
 func (m *masker) pass(text []byte, why occasion) {
 	var matches []match
@@ -254,7 +248,7 @@ func (m *masker) writeMarker(found secret) {
 	}
 }
 
-// preview returns what the masker would pass on after Write(more) and flush. It does not change the
+// preview returns what the masker would pass on after Write(more) and a read. It does not change the
 // masker.
 func (m *masker) preview(more []byte) []byte {
 	var masked bytes.Buffer

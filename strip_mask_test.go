@@ -78,7 +78,9 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 	for round := 0; round < rounds(300) && !t.Failed(); round++ {
 		text := randomTextWithSecrets(random)
 		clean := cleanOptions{strip: random.IntN(3) > 0, secrets: findSecrets(testSecrets)}
-		clean.terminal = clean.strip && round%5 == 0
+		if clean.strip && round%5 == 0 {
+			clean.terminal = onTerminal.terminal
+		}
 		clean.raw = !clean.strip && round%2 == 0
 		var texts [3]strings.Builder
 		options := outputOptions{
@@ -88,7 +90,7 @@ func TestRunMasksHoweverTheBytesAreSplit(t *testing.T) {
 		}
 		o := newOutput(options, clean, files)
 		raw := text
-		if clean.terminal {
+		if clean.terminal != nil {
 			raw = strings.ReplaceAll(raw, "\n", "\r\n")
 		}
 		if clean.strip {
@@ -141,7 +143,7 @@ func TestStripMasksAcrossReadsAndStops(t *testing.T) {
 }
 
 func TestStripQuotesNoHighlightOnASecret(t *testing.T) {
-	c := newCleaner(cleanOptions{strip: true, terminal: true, secrets: findSecrets(testSecrets)}, io.Discard)
+	c := newCleaner(cleanOptions{strip: true, terminal: onTerminal.terminal, secrets: findSecrets(testSecrets)}, io.Discard)
 	io.WriteString(c, "\x1b[?1049h\x1b[Htok-\x1b[7m12345678\r\nmenu")
 	equal(t, "highlights", fmt.Sprint(c.selection().reversed), "[menu]")
 }

@@ -72,15 +72,11 @@ func newScreen(options cleanOptions, writers []io.Writer) *screen {
 	for i, next := range writers {
 		s.printers = append(s.printers, &printer{next: next, index: i})
 	}
-	if options.terminal {
-		s.tty = newTerminal(options.answer, options.cursorKeys)
+	if options.terminal != nil {
+		s.tty = newTerminal(options.terminal)
 	}
 	s.rows = s.blankPage()
 	return s
-}
-
-func (s *screen) isStopping() bool {
-	return s.stopping != nil && s.stopping()
 }
 
 // blankPage returns the rows of an empty screen: one row on a pipe, and terminalRows on a terminal.

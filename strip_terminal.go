@@ -28,8 +28,7 @@ type terminal struct {
 	// savedCharsets is saved with the cursor, and normalCharsets on entering the alternate screen.
 	savedCharsets, normalCharsets charsets
 
-	answer     func(string) // see cleanOptions
-	cursorKeys func(bool)
+	*terminalInput
 }
 
 // A video says whether text is in reverse video, with its foreground and background colours
@@ -82,14 +81,15 @@ type selection struct {
 const maxReversedRows = 3
 
 // selection returns the current selection, or nil if the alternate screen is not shown. It leaves
-// out the rows for which isPrivate returns true.
-func (s *screen) selection(isPrivate func(row []byte) bool) *selection {
+// out the rows that have a secret, since quoting a highlighted part of a secret would reveal that part.
+func (c *cleaner) selection() *selection {
+	s := c.screen
 	if !s.onAlternate() {
 		return nil
 	}
 	var rows []int
 	for y, r := range s.rows {
-		if r.reversedText() != "" && !isPrivate(r.text) {
+		if r.reversedText() != "" && c.secrets.mask(string(r.text)) == string(r.text) {
 			rows = append(rows, y)
 		}
 	}
@@ -122,18 +122,11 @@ func (c charsets) drawsLines() bool {
 	return c.lineDrawing[0]
 }
 
-// newTerminal returns a terminal in its reset state, and calls cursorKeys with the initial mode.
-// Either function may be nil.
-func newTerminal(answer func(string), cursorKeys func(bool)) *terminal {
-	if answer == nil {
-		answer = func(string) {}
-	}
-	if cursorKeys == nil {
-		cursorKeys = func(bool) {}
-	}
+// newTerminal returns a terminal in its reset state, and calls input.cursorKeys with the initial mode.
+func newTerminal(input *terminalInput) *terminal {
 	const applicationKeys = false // a terminal starts with the ordinary cursor keys
-	cursorKeys(applicationKeys)
-	return &terminal{bottom: terminalRows - 1, wraps: true, answer: answer, cursorKeys: cursorKeys}
+	input.cursorKeys(applicationKeys)
+	return &terminal{bottom: terminalRows - 1, wraps: true, terminalInput: input}
 }
 
 // onAlternate reports whether the alternate screen is shown. A pipe has none.
@@ -159,8 +152,8 @@ func (s *screen) leaveAlternate() {
 	if !s.onAlternate() {
 		return
 	}
-	for _, p := range s.printers {
-		if s.isStopping() { // the program is leaving because we stop it; this screen was its output
+	if s.stopping != nil && s.stopping() { // the program is leaving because we stop it; this screen was its output
+		for _, p := range s.printers {
 			s.printNew(p)
 		}
 	}
@@ -357,7 +350,7 @@ func (s *screen) escape(seq *sequence) {
 	case 'c': // reset
 		if s.tty != nil {
 			s.leaveAlternate()
-			s.tty = newTerminal(s.tty.answer, s.tty.cursorKeys)
+			s.tty = newTerminal(s.tty.terminalInput)
 		}
 		s.clear()
 		s.moveTo(0, 0)

@@ -30,7 +30,7 @@ func TestStripTerminal(t *testing.T) {
 func TestStripAnswersQueries(t *testing.T) {
 	var answers string
 	options := onTerminal
-	options.answer = func(reply string) { answers += reply }
+	options.terminal = &terminalInput{func(reply string) { answers += reply }, func(bool) {}}
 	clean(options, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
 	if want := "\x1b[2;3R\x1b[?1;2c\x1b[>0;0;0c"; answers != want {
 		t.Errorf("got %q, want %q", answers, want)

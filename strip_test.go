@@ -16,7 +16,7 @@ import (
 
 var (
 	onPipe     = cleanOptions{strip: true}
-	onTerminal = cleanOptions{strip: true, terminal: true}
+	onTerminal = cleanOptions{strip: true, terminal: &terminalInput{func(string) {}, func(bool) {}}}
 )
 
 // clean writes the pieces to a cleaner one by one, and returns the cleaned text.
