@@ -480,7 +480,7 @@ type parser struct {
 	screen *screen
 	state  parserState
 	seq    sequence
-	text   []byte // a buffer that joins the runs of text between colour codes
+	text   []byte // an empty buffer for joinText
 }
 
 // eraseToEndCode erases from the cursor to the end of the row. Progress bars send it with each
@@ -493,7 +493,7 @@ func (p *parser) Write(b []byte) (int, error) {
 	for rest := b; len(rest) > 0; {
 		if p.state == inText {
 			rest = p.readText(rest)
-			if len(rest) >= len(eraseToEndCode) && string(rest[:len(eraseToEndCode)]) == eraseToEndCode {
+			if startsWith(rest, eraseToEndCode) {
 				p.screen.eraseRestOfRow()
 				rest = rest[len(eraseToEndCode):]
 			} else if len(rest) > 0 {
@@ -510,49 +510,32 @@ func (p *parser) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// readText writes the text at the start of b to the screen, and returns the rest of b. It skips
-// colour codes, and on a pipe it skips the CR of a CRLF once the screen has recorded a first CRLF.
-// Neither changes the text, and skipping them lets the screen take many lines in one call.
+// readText writes the text at the start of b to the screen, and returns the rest of b. It reads on
+// past colour codes and CRs that change no text, so that the screen can take many lines in one call.
 func (p *parser) readText(b []byte) []byte {
-	if p.screen.onAlternate() { // colour codes matter here: reverse video shows what is selected
-		n := textLength(b)
-		p.screen.write(b[:n])
-		return b[n:]
+	n := textLength(b)
+	text, rest := b[:n], b[n:]
+	// Colour codes matter on the alternate screen, where reverse video shows what is selected.
+	if colourLength(rest) > 0 && !p.screen.onAlternate() || p.skipsCR(rest) {
+		text, rest = p.joinText(b)
 	}
-	text := p.text[:0]
-	for {
-		n := textLength(b)
-		skip := colourLength(b[n:])
-		if skip == 0 && startsWithCRLF(b[n:]) && p.screen.ignoresCRLF() {
-			skip = 1
-		}
-		if skip == 0 && len(text) == 0 {
-			p.screen.write(b[:n])
-			return b[n:]
-		}
-		text = append(text, b[:n]...)
-		b = b[n+skip:]
-		if skip == 0 {
-			p.text = text
-			p.screen.write(text)
-			return b
-		}
-		text, b = appendUncoloured(text, b)
-	}
+	p.screen.write(text)
+	return rest
 }
 
-func startsWithCRLF(b []byte) bool {
-	return len(b) >= 2 && b[0] == '\r' && b[1] == '\n'
+// skipsCR reports whether b starts with a CRLF that has the same effect as a plain newline. That is
+// true on a pipe, once the screen has recorded a first CRLF.
+func (p *parser) skipsCR(b []byte) bool {
+	return len(b) >= 2 && b[0] == '\r' && b[1] == '\n' && p.screen.tty == nil && p.screen.sawCRLF
 }
 
-// appendUncoloured appends the start of b to text, without its colour codes, and returns the
-// extended text and the rest of b. It stops at any other control character except tab and newline,
-// or near the end of b. The runs of text between codes are short, so it copies eight bytes at a
-// time and then steps back to the start of the code.
-func appendUncoloured(text, b []byte) (extended, rest []byte) {
-	to := len(text)
-	from := 0
-	text = slices.Grow(text, len(b))[:to+len(b)]
+// joinText returns the text at the start of b without colour codes and skipped CRs. It also returns
+// the rest of b, which is empty or starts with a control character. The runs of text between codes
+// are short, so it copies eight bytes at a time and then steps back to the start of the code.
+func (p *parser) joinText(b []byte) (text, rest []byte) {
+	p.text = slices.Grow(p.text, len(b))
+	text = p.text[:len(b)]
+	var from, to int
 	for from+8 <= len(b) {
 		word := binary.LittleEndian.Uint64(b[from:])
 		binary.LittleEndian.PutUint64(text[to:], word)
@@ -563,14 +546,18 @@ func appendUncoloured(text, b []byte) (extended, rest []byte) {
 			continue
 		}
 		n := bits.TrailingZeros64(found) / 8
-		skip := colourLength(b[from+n:])
 		to += n
-		from += n + skip
-		if skip == 0 {
+		from += n
+		if skip := colourLength(b[from:]); skip > 0 {
+			from += skip
+		} else if p.skipsCR(b[from:]) {
+			from++
+		} else {
 			break
 		}
 	}
-	return text[:to], b[from:]
+	end := from + textLength(b[from:])
+	return append(text[:to], b[from:end]...), b[end:]
 }
 
 // These masks help to test the eight bytes of a uint64 at once. Multiplying a byte by eachByte

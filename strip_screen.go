@@ -167,12 +167,6 @@ func (s *screen) keepCRAsData(next byte) {
 	}
 }
 
-// ignoresCRLF reports whether a CRLF now has the same effect as a plain newline. That is true on a
-// pipe, once sawCRLF is set.
-func (s *screen) ignoresCRLF() bool {
-	return s.tty == nil && s.sawCRLF
-}
-
 // passThrough is the fast path for many plain lines. Only the last pipeRows rows can ever be
 // redrawn, so it prints the earlier lines without making rows of them, and returns the rest of
 // text. The cursor must be at the start of a new last row.
