@@ -464,14 +464,16 @@ const (
 // cannot overflow. No row is long enough to need a larger count or column.
 const maxSequenceParam = maxRowBytes
 
+// maxParams is how many parameters of a sequence are kept. No function that the screen supports needs more.
+const maxParams = 16
+
 // A sequence is a parsed escape or control sequence. Its size is fixed, however long the input was.
-// Extra parameters are dropped, because no function that the screen supports needs more.
 type sequence struct {
-	params       [16]int // an omitted parameter is 0
-	last         int     // index of the parameter being read
-	private      byte    // '?' in ESC [ ? 25 h
-	intermediate byte    // '(' in ESC ( B
-	final        byte    // 'h' in ESC [ ? 25 h
+	params       [maxParams + 1]int // an omitted parameter is 0; the last element takes the extra ones
+	last         int                // index of the parameter being read
+	private      byte               // '?' in ESC [ ? 25 h
+	intermediate byte               // '(' in ESC ( B
+	final        byte               // 'h' in ESC [ ? 25 h
 }
 
 // A parser splits whole UTF-8 characters into text and ECMA-48 control
@@ -629,6 +631,7 @@ func (p *parser) control(b byte) {
 // cannot swallow the next line.
 func (p *parser) readSequence(b byte) bool {
 	isString := p.state == inString
+	param := &p.seq.params[p.seq.last]
 	switch {
 	case b == '\n' || b >= utf8.RuneSelf && !isString:
 		if isString {
@@ -648,17 +651,13 @@ func (p *parser) readSequence(b byte) bool {
 	case p.state == inEscape:
 		p.endEscape(b)
 	case b <= '9':
-		if i := p.seq.last; i < len(p.seq.params) {
-			p.seq.params[i] = min(p.seq.params[i]*10+int(b-'0'), maxSequenceParam)
-		}
+		*param = min(*param*10+int(b-'0'), maxSequenceParam)
 	case b == ':':
 		// Colons join the parts of one parameter, as in the colour 38:2::10:20:7. The screen uses
 		// no such parameter, so give it a value that has no meaning in a colour code.
-		if i := p.seq.last; i < len(p.seq.params) {
-			p.seq.params[i] = maxSequenceParam
-		}
+		*param = maxSequenceParam
 	case b == ';':
-		p.seq.last = min(p.seq.last+1, len(p.seq.params))
+		p.seq.last = min(p.seq.last+1, maxParams)
 	case b <= '?':
 		p.seq.private = b
 	default:

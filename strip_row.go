@@ -218,13 +218,13 @@ func (r *row) shift(x, remove, insert int) {
 	}
 }
 
-// setVideo records whether the cells from column x up to end are in reverse video.
-func (r *row) setVideo(x, end int, v video) {
-	if v == reverseVideo && len(r.reversed) < end {
+// setReversed records whether the cells from column x up to end are in reverse video.
+func (r *row) setReversed(x, end int, isReversed bool) {
+	if isReversed && len(r.reversed) < end {
 		r.reversed = append(r.reversed, make([]bool, end-len(r.reversed))...)
 	}
 	for ; x < min(end, len(r.reversed)); x++ {
-		r.reversed[x] = v == reverseVideo
+		r.reversed[x] = isReversed
 	}
 }
 

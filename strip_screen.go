@@ -171,7 +171,7 @@ func (s *screen) keepCRAsData(next byte) {
 // redrawn, so it prints the earlier lines without making rows of them, and returns the rest of
 // text. The cursor must be at the start of a new last row.
 func (s *screen) passThrough(text []byte) []byte {
-	if len(text) < pipeRows || bytes.Count(text, []byte{'\n'}) < pipeRows {
+	if len(text) < pipeRows || countNewlines(text) < pipeRows {
 		return text
 	}
 	if len(s.printers) > 1 && len(s.preview(s.printers[1], allRows).held) > 0 {
@@ -291,27 +291,26 @@ func (s *screen) lineFeed() {
 	s.moveDown(1)
 }
 
-// moveDown moves the cursor down, and on a pipe adds the rows that it needs.
+// moveDown moves the cursor down n rows. On a terminal it stops at the bottom of the scroll region,
+// and on a pipe it adds the rows that it needs.
 func (s *screen) moveDown(n int) {
-	if s.tty != nil {
-		s.moveWithinRegion(n)
-		return
-	}
 	y := min(s.y+n, len(s.rows)-1+maxNewRows)
-	for len(s.rows) <= y {
+	if s.tty != nil && s.y <= s.tty.bottom {
+		y = min(y, s.tty.bottom)
+	}
+	for s.tty == nil && len(s.rows) <= y {
 		s.rows = append(s.rows, s.blankRow())
 	}
 	s.moveTo(s.x, y)
-	s.scrollOut(len(s.rows) - pipeRows)
+	s.scrollOut(len(s.rows) - pipeRows) // a terminal never has so many
 }
 
-// moveUp moves the cursor up n rows, or as far as it can go.
+// moveUp moves the cursor up n rows. On a terminal it stops at the top of the scroll region.
 func (s *screen) moveUp(n int) {
-	if s.tty != nil {
-		s.moveWithinRegion(-n)
-	} else {
-		s.moveTo(s.x, s.y-n)
+	if s.tty != nil && s.y >= s.tty.top {
+		n = min(n, s.y-s.tty.top)
 	}
+	s.moveTo(s.x, s.y-n)
 }
 
 // moveAbsolute moves the cursor to an absolute position. On a pipe, row numbers refer to no real

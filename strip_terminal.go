@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -19,10 +22,10 @@ const (
 // A terminal is the state that a screen has only on a pseudo-terminal. On such a screen the
 // cursor's column may equal terminalColumns, which means that the next character will wrap.
 type terminal struct {
-	top, bottom int   // the scroll region, both rows included
-	wraps       bool  // auto-wrap mode: text continues on the next row at the right edge
-	inserting   bool  // insert mode: new text moves the rest of the row to the right
-	video       video // tracked only on the alternate screen
+	top, bottom int  // the scroll region, both rows included
+	wraps       bool // auto-wrap mode: text continues on the next row at the right edge
+	inserting   bool // insert mode: new text moves the rest of the row to the right
+	reversing   bool // new text is in reverse video; tracked only on the alternate screen
 	charsets
 	normalPage *page // the normal screen, saved while the alternate screen is shown; otherwise nil
 	// savedCharsets is saved with the cursor, and normalCharsets on entering the alternate screen.
@@ -31,17 +34,9 @@ type terminal struct {
 	*terminalInput
 }
 
-// A video says whether text is in reverse video, with its foreground and background colours
-// swapped. Menus use that to show the selected item. No other text attribute is tracked.
-type video uint8
-
-const (
-	normalVideo video = iota
-	reverseVideo
-)
-
-// after returns the video that is in effect after the colour code seq.
-func (v video) after(seq *sequence) video {
+// setVideo applies the colour code seq. Of all text attributes, only reverse video is tracked:
+// menus swap the foreground and background colours to show the selected item.
+func (t *terminal) setVideo(seq *sequence) {
 	const (
 		reset      = 0
 		reverse    = 7
@@ -52,13 +47,13 @@ func (v video) after(seq *sequence) video {
 		background = 48
 		underline  = 58
 	)
-	params := seq.params[:min(seq.last+1, len(seq.params))]
+	params := seq.params[:min(seq.last+1, maxParams)]
 	for i := 0; i < len(params); i++ {
 		switch params[i] {
 		case reset, notReverse:
-			v = normalVideo
+			t.reversing = false
 		case reverse:
-			v = reverseVideo
+			t.reversing = true
 		case foreground, background, underline:
 			if i+1 < len(params) && params[i+1] == 2 {
 				i += 2
@@ -66,7 +61,6 @@ func (v video) after(seq *sequence) video {
 			i += 2
 		}
 	}
-	return v
 }
 
 // A selection is the cursor position and the highlighted text on the alternate screen. Together
@@ -111,15 +105,7 @@ func (c *cleaner) selection() *selection {
 // letters as line-drawing characters.
 type charsets struct {
 	lineDrawing [2]bool // for the character sets G0 and G1
-	shifted     bool    // G1 is in use
-}
-
-// drawsLines reports whether the character set in use is the one that draws lines.
-func (c charsets) drawsLines() bool {
-	if c.shifted {
-		return c.lineDrawing[1]
-	}
-	return c.lineDrawing[0]
+	inUse       byte    // 0 for G0, and 1 for G1
 }
 
 // newTerminal returns a terminal in its reset state, and calls input.cursorKeys with the initial mode.
@@ -161,14 +147,14 @@ func (s *screen) leaveAlternate() {
 	s.page = *s.tty.normalPage
 	s.tty.charsets = s.tty.normalCharsets
 	s.tty.normalPage = nil
-	s.tty.video = normalVideo
+	s.tty.reversing = false
 }
 
 // putWrapping is put for a terminal, where text wraps at the right edge.
 func (s *screen) putWrapping(text []byte) {
 	t := s.tty
 	s.hasShownText = s.hasShownText || !isBlank(text)
-	if t.drawsLines() {
+	if t.lineDrawing[t.inUse] {
 		text = drawLines(text)
 	}
 	for len(text) > 0 {
@@ -190,7 +176,7 @@ func (s *screen) putWrapping(text []byte) {
 			if t.inserting && end > s.x {
 				s.insertCells(end - s.x)
 			}
-			r.setVideo(s.x, end, t.video)
+			r.setReversed(s.x, end, t.reversing)
 			s.x = r.write(s.x, piece[:n])
 			text = text[n:]
 		case t.wraps:
@@ -230,19 +216,6 @@ func (s *screen) index() {
 	}
 }
 
-// moveWithinRegion moves the cursor down n rows, or up if n is negative. It stops at the edge of
-// the scroll region.
-func (s *screen) moveWithinRegion(n int) {
-	y := s.y + n
-	if s.y >= s.tty.top {
-		y = max(y, s.tty.top)
-	}
-	if s.y <= s.tty.bottom {
-		y = min(y, s.tty.bottom)
-	}
-	s.moveTo(s.x, y)
-}
-
 // scrollUp scrolls the scroll region up n rows. Rows that leave by the top of the normal screen are
 // printed, just as a real terminal keeps them in its scrollback.
 func (s *screen) scrollUp(n int) {
@@ -277,15 +250,12 @@ func (s *screen) shiftRegion(first, n int) {
 // drawLines converts text from the DEC special graphics set to UTF-8. For example, lqk becomes ┌─┐.
 func drawLines(text []byte) []byte {
 	graphics := []rune(" ◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·") // for '_' to '~'
-	var out []byte
-	for _, b := range text {
-		if '_' <= b && b <= '~' {
-			out = utf8.AppendRune(out, graphics[b-'_'])
-		} else {
-			out = append(out, b)
+	return bytes.Map(func(char rune) rune {
+		if '_' <= char && char <= '~' {
+			return graphics[char-'_']
 		}
-	}
-	return out
+		return char
+	}, text)
 }
 
 // control applies a control character. A character that has no effect on a screen is kept as text,
@@ -295,7 +265,7 @@ func (s *screen) control(b byte) {
 	case bell, deleteByte:
 	case shiftOut, shiftIn:
 		if s.tty != nil {
-			s.tty.shifted = b == shiftOut
+			s.tty.inUse = shiftIn - b // shiftOut is the byte before shiftIn
 		}
 	case '\r':
 		if s.previous != didReturn {
@@ -372,7 +342,7 @@ func (s *screen) saveCursor() {
 func (s *screen) csi(seq *sequence) {
 	if seq.final == 'm' {
 		if s.onAlternate() && seq.private == 0 && seq.intermediate == 0 {
-			s.tty.video = s.tty.video.after(seq)
+			s.tty.setVideo(seq)
 		}
 		return // leave s.previous unchanged, to agree with the parser's fast path, which skips colour codes
 	}
@@ -496,48 +466,41 @@ const (
 // terminalCSI applies the control sequences that work only on a terminal: scrolling, modes and
 // queries.
 func (s *screen) terminalCSI(seq *sequence) {
-	if seq.intermediate != 0 {
-		return
-	}
 	t := s.tty
 	first := seq.params[0]
 	n := max(first, 1)
-	type function struct{ private, final byte }
-	switch (function{seq.private, seq.final}) {
-	case function{0, 'r'}: // set the scroll region
-		bottom := min(seq.params[1], terminalRows)
-		if bottom == 0 {
-			bottom = terminalRows
-		}
+	// The name of ESC [ ? 25 h is "?h". A sequence with an intermediate byte matches no case.
+	switch strings.TrimLeft(string([]byte{seq.intermediate, seq.private, seq.final}), "\x00") {
+	case "r": // set the scroll region
+		bottom := min(cmp.Or(seq.params[1], terminalRows), terminalRows)
 		if n < bottom {
 			t.top = n - 1
 			t.bottom = bottom - 1
 			s.moveTo(0, 0)
 		}
-	case function{0, 'S'}: // scroll up
+	case "S": // scroll up
 		s.scrollUp(n)
-	case function{0, 'T'}: // scroll down
+	case "T": // scroll down
 		s.shiftRegion(t.top, n)
-	case function{0, 'h'}, function{0, 'l'}: // set or reset an ANSI mode
+	case "h", "l": // set or reset an ANSI mode
 		if first == ansiInsertMode {
 			t.inserting = seq.final == 'h'
 		}
-	case function{'?', 'h'}, function{'?', 'l'}: // set or reset DEC private modes
-		on := seq.final == 'h'
-		for _, mode := range seq.params {
-			s.setMode(mode, on)
+	case "?h", "?l": // set or reset DEC private modes
+		for _, mode := range seq.params[:maxParams] {
+			s.setMode(mode, seq.final == 'h')
 		}
-	case function{0, 'n'}: // status query
+	case "n": // status query
 		if first == queryDeviceStatus {
 			t.answer("\x1b[0n") // in working order
 		} else if first == queryCursorPosition {
 			t.answer(fmt.Sprintf("\x1b[%d;%dR", s.y+1, min(s.x+1, terminalColumns)))
 		}
-	case function{0, 'c'}: // query for the terminal's type
+	case "c": // query for the terminal's type
 		if first == 0 {
 			t.answer("\x1b[?1;2c") // a VT100
 		}
-	case function{'>', 'c'}: // query for the terminal's version
+	case ">c": // query for the terminal's version
 		if first == 0 && seq.last == 0 { // not the echo of our own answer
 			t.answer("\x1b[>0;0;0c") // version 0, so that the program asks nothing more
 		}
