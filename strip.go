@@ -144,10 +144,10 @@ type screenState struct {
 func (c *cleaner) screenState() screenState {
 	s := c.screen
 	return screenState{
-		cursorRow:     string(c.display.rows[c.display.y].text),
+		cursorRow:     string(c.display.cursorRow().text),
 		onAlternate:   s.onAlternate(),
 		hasShownText:  c.display.hasShownText,
-		wantsTerminal: s.wantsAlternate || s.jumpedDown && s.rows[s.y].number > 0,
+		wantsTerminal: s.wantsAlternate || s.jumpedDown && s.cursorRow().number > 0,
 	}
 }
 

@@ -134,11 +134,7 @@ func (r *row) write(x int, text []byte) int {
 	if r.offset > start {
 		r.markEdit(start)
 	}
-	if r.offset == len(r.text) {
-		r.text = append(r.text[:start], text...)
-	} else {
-		r.text = slices.Replace(r.text, start, r.offset, text...)
-	}
+	r.text = slices.Replace(r.text, start, r.offset, text...)
 	r.setPosition(start+len(text), end)
 	return end
 }

@@ -29,6 +29,10 @@ type page struct {
 	x, y int
 }
 
+func (g *page) cursorRow() *row {
+	return g.rows[g.y]
+}
+
 // A screen holds the rows that a program can still change, and prints each row when it scrolls out
 // of the cursor's reach.
 //
@@ -127,7 +131,7 @@ func (s *screen) write(text []byte) {
 	}
 	if s.previous == didBackspace {
 		s.overstrike(text)
-	} else if s.previous == didReturn && !s.rows[s.y].overwritten {
+	} else if s.previous == didReturn && !s.cursorRow().overwritten {
 		s.sawCRLF = s.sawCRLF || text[0] == '\n'
 		s.keepCRAsData(text[0])
 	}
@@ -138,7 +142,7 @@ func (s *screen) write(text []byte) {
 			s.put(text)
 			return
 		}
-		r := s.rows[s.y]
+		r := s.cursorRow()
 		atEmptyPipeRow := s.tty == nil && s.x == 0 && len(r.text) == 0 && !r.tooLong
 		if atEmptyPipeRow && end <= maxRowBytes {
 			r.text = append(r.text, text[:end]...) // a whole line: no need to measure it
@@ -159,7 +163,7 @@ func (s *screen) write(text []byte) {
 // adds a column to a CRLF file. The exception is a row that starts with the same separator, which
 // is being redrawn.
 func (s *screen) keepCRAsData(next byte) {
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	isSeparator := next == ',' || next == ';' || next == ':' || next == '\t'
 	if isSeparator && s.tty == nil && len(r.text) > 0 && r.text[0] != next && r.seek(s.columnBeforeCR) {
 		s.x = s.columnBeforeCR
@@ -193,7 +197,7 @@ func (s *screen) passThrough(text []byte) []byte {
 // the character again. The backspace moves back over only one of the character's two cells, so
 // overstrike moves the cursor to the first cell.
 func (s *screen) overstrike(text []byte) {
-	char, column := s.rows[s.y].characterBefore(s.x + 1)
+	char, column := s.cursorRow().characterBefore(s.x + 1)
 	if column == s.x-1 && char[0] != '\t' && bytes.HasPrefix(text, char) {
 		s.x = column
 	}
@@ -205,12 +209,12 @@ func (s *screen) put(text []byte) {
 		s.putWrapping(text)
 		return
 	}
-	if s.x == 0 && s.rows[s.y].redraw(text) {
+	if s.x == 0 && s.cursorRow().redraw(text) {
 		s.x = len(text)
 		return
 	}
 	for len(text) > 0 && !s.streaming {
-		r := s.rows[s.y]
+		r := s.cursorRow()
 		piece := text
 		if r.seek(s.x) {
 			if r.split(s.x)+len(text) > maxRowBytes {
@@ -235,7 +239,7 @@ func (s *screen) put(text []byte) {
 	for _, p := range s.printers {
 		if len(text) > 0 {
 			p.write(text)
-			p.openRow = s.rows[s.y]
+			p.openRow = s.cursorRow()
 		}
 	}
 }
@@ -269,7 +273,7 @@ func (s *screen) moveTo(x, y int) {
 	s.y = max(0, min(y, len(s.rows)-1))
 	if s.tty != nil {
 		x = min(x, terminalColumns-1)
-	} else if r := s.rows[s.y]; x > maxGap && r.seek(x) {
+	} else if r := s.cursorRow(); x > maxGap && r.seek(x) {
 		x = max(maxGap, r.column)
 	}
 	s.x = max(0, x)
@@ -277,7 +281,7 @@ func (s *screen) moveTo(x, y int) {
 
 // lineFeed ends the cursor's row and moves down. On a pipe it also goes to the first column.
 func (s *screen) lineFeed() {
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	r.ended = true
 	r.wrapped = false
 	if len(s.printers) > 1 {
@@ -320,9 +324,9 @@ func (s *screen) moveAbsolute(x, y int) {
 		s.moveTo(x, y)
 		return
 	}
-	if number := y + 1; s.rows[s.y].number != number {
+	if number := y + 1; s.cursorRow().number != number {
 		s.moveToNewLine()
-		s.rows[s.y].number = number
+		s.cursorRow().number = number
 		s.jumpedDown = s.jumpedDown || y > 0
 	}
 	s.moveTo(x, s.y)
@@ -444,7 +448,7 @@ func (s *screen) deleteRows(n int) {
 
 // insertCells inserts n blank cells at the cursor.
 func (s *screen) insertCells(n int) {
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	r.shift(s.x, 0, min(n, maxGap))
 	if s.tty != nil {
 		r.eraseFrom(terminalColumns)
@@ -455,7 +459,7 @@ func (s *screen) insertCells(n int) {
 
 // repeat writes the character before the cursor n more times.
 func (s *screen) repeat(n int) {
-	char, _ := s.rows[s.y].characterBefore(s.x)
+	char, _ := s.cursorRow().characterBefore(s.x)
 	s.put(bytes.Repeat(char, min(n, maxGap)))
 }
 
@@ -672,7 +676,7 @@ func (s *screen) preview(source *printer, rows rowFilter) preview {
 	trial.filter = rows
 	s.printNew(&trial)
 	held := preview{held: trial.batch, startsNewLine: trial.startedNewLine}
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	isOnUnfinishedLine := s.tty != nil && !s.onAlternate() && s.y == s.usedRows()-1 && !r.ended
 	if isOnUnfinishedLine {
 		held.blanks = s.blanksAfter(r.visible())

@@ -158,10 +158,10 @@ func (s *screen) putWrapping(text []byte) {
 		text = drawLines(text)
 	}
 	for len(text) > 0 {
-		r := s.rows[s.y]
+		r := s.cursorRow()
 		if len(r.text) > maxRowBytes { // full of combining marks, which fill no cells
 			s.wrap()
-			if s.rows[s.y] == r {
+			if s.cursorRow() == r {
 				r.eraseFrom(0)
 			}
 			continue
@@ -190,7 +190,7 @@ func (s *screen) putWrapping(text []byte) {
 // tab moves to the next tab stop. At the end of a row it is also kept as a tab
 // in the text.
 func (s *screen) tab() {
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	stop := nextTab(s.x)
 	if stop < terminalColumns && r.seek(s.x) {
 		r.write(s.x, []byte{'\t'})
@@ -200,7 +200,7 @@ func (s *screen) tab() {
 
 // wrap continues the cursor's line at the start of the next row.
 func (s *screen) wrap() {
-	s.rows[s.y].wrapped = true
+	s.cursorRow().wrapped = true
 	s.x = 0
 	s.index()
 }
@@ -356,7 +356,7 @@ func (s *screen) csi(seq *sequence) {
 	if seq.private != 0 || seq.intermediate != 0 {
 		return
 	}
-	r := s.rows[s.y]
+	r := s.cursorRow()
 	mode := seq.params[0]
 	n := max(seq.params[0], 1) // as a count or a position, the parameter is 1 if left out
 	switch seq.final {
@@ -424,7 +424,7 @@ func (s *screen) eraseInLine(mode int) {
 	case eraseAfter:
 		s.eraseToEnd(s.x, s.y)
 	case eraseBefore:
-		s.rows[s.y].erase(0, s.x+1)
+		s.cursorRow().erase(0, s.x+1)
 	case eraseAll:
 		s.eraseToEnd(0, s.y)
 	}
@@ -440,7 +440,7 @@ func (s *screen) eraseInDisplay(mode int, previous lastAction) {
 		s.clear()
 	case mode == eraseAfter:
 		s.eraseInLine(mode)
-		s.rows[s.y].ended = false
+		s.cursorRow().ended = false
 		s.eraseRows(s.y+1, len(s.rows))
 	case mode == eraseBefore && s.tty != nil:
 		s.eraseInLine(mode)
