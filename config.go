@@ -319,7 +319,7 @@ func (c *config) readJSON(data []byte) error {
 	err := json.Unmarshal(data, &values)
 	var syntax *json.SyntaxError
 	if errors.As(err, &syntax) {
-		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte{'\n'})
+		line := 1 + countNewlines(data[:max(syntax.Offset-1, 0)])
 		return fmt.Errorf("line %d: %w; the file must be plain JSON in UTF-8", line, err)
 	}
 	if values == nil {

@@ -48,7 +48,7 @@ var namedFolderPattern = lazyPattern(
 func (e environment) foldersFor(command, dir string) []string {
 	dir = filepath.Clean(e.expandHome(dir))
 	folders := []string{dir}
-	if !strings.Contains(command, "cd") && !strings.Contains(command, "pushd") && !strings.Contains(command, ".env") {
+	if !includes([]byte(command), "cd", "pushd", ".env") {
 		return folders // without compiling the pattern
 	}
 	unquote := strings.NewReplacer(`"`, "", "'", "", `\ `, " ", "$HOME", "~", "${HOME}", "~", "$PWD", ".", "${PWD}", ".")

@@ -43,7 +43,7 @@ func hasNestedHereDocument(command string) bool {
 // inPlaceOfOldBash returns the shell for a command that an old bash would misread.
 func (m machine) inPlaceOfOldBash(command string) (shell, error) {
 	zsh, err := m.find("zsh")
-	if strings.Contains(command, "PIPESTATUS") || strings.Contains(command, "BASH_") {
+	if includes([]byte(command), "PIPESTATUS", "BASH_") {
 		err = errors.New("it would leave PIPESTATUS and the BASH_ variables empty")
 	}
 	if err != nil {

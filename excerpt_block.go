@@ -95,7 +95,7 @@ func roleOf(text []byte, line *scoredLine) lineRole {
 		return sourceRole
 	case line.class == hintLine && !line.hasLocation, startsWith(body, "left:", "right:"):
 		return valueRole
-	case len(body) < len(text), line.hasLocation, bytes.Contains(text, []byte(" = ")):
+	case len(body) < len(text), line.hasLocation, includes(text, " = "):
 		return detailRole
 	}
 	return unrelatedRole

@@ -92,7 +92,7 @@ func classify(line []byte) (info lineInfo) {
 // after "file.c:", "file.ts(" and " line ".
 func precedesLineNumber(text []byte) bool {
 	const longestExtension = 8
-	hasExtension := bytes.IndexByte(text[max(0, len(text)-longestExtension):], '.') >= 0
+	hasExtension := includes(text[max(0, len(text)-longestExtension):], ".")
 	return hasExtension && endsWith(text, ":", "(") || endsWith(text, " line ")
 }
 
@@ -182,7 +182,7 @@ func (w word) keywordClass() lineClass {
 			return minorFailureLine
 		}
 	case "get", "post", "put", "patch", "delete": // a request in a server's log, if the word is in capitals
-		if w.text[1] < 'a' && bytes.Contains(w.after, []byte(" 50")) && serverErrorPattern().Match(w.after) {
+		if w.text[1] < 'a' && includes(w.after, " 50") && serverErrorPattern().Match(w.after) {
 			return minorFailureLine
 		}
 	case "cannot", "denied":
@@ -323,12 +323,12 @@ func isSource(line []byte) bool {
 	}
 	opensBlock := startsWith(code, "if ", "elif ", "for ", "while ", "with ") && endsWith(code, ":", "{", ")")
 	isStatement := line[0] <= ' ' && endsWith(code, ");", ") {", "),", `")`)
-	return opensBlock || isStatement && !bytes.Contains(code, []byte("rror: "))
+	return opensBlock || isStatement && !includes(code, "rror: ")
 }
 
 // isFrame reports whether a line is a frame of a stack trace.
 func isFrame(line []byte, info lineInfo) bool {
-	if info.hasLocation && info.class != failureLine && bytes.Contains(line, []byte(":in ")) {
+	if info.hasLocation && info.class != failureLine && includes(line, ":in ") {
 		return true
 	}
 	text := bytes.TrimLeft(line, " \t│|")
@@ -339,7 +339,7 @@ func isFrame(line []byte, info lineInfo) bool {
 		return info.hasLocation || bytes.ContainsAny(text, "(/")
 	}
 	isNumbered := len(text) > 1 && text[0] == '#' && isDigit(text[1])
-	isCall := info.hasLocation && endsWith(text, ")\n") && !bytes.Contains(text, []byte{' '}) // Cart.add(Cart.java:9)
+	isCall := info.hasLocation && endsWith(text, ")\n") && !includes(text, " ") // Cart.add(Cart.java:9)
 	return isNumbered || isCall || info.hasLocation && (line[0] == '\t' || startsWith(text, `File "`, "from ", "❯ "))
 }
 
@@ -350,11 +350,6 @@ var libraryMarkers = []string{
 	"/rustc/", "/.cargo/", "/sysdeps/", ".so.", ".so+", ".so)",
 	"at java", "java.base/", "at jdk.", "at sun.", "junit.", "org.gradle.",
 	"org.springframework.", "org.apache.maven.", "com.google.", "at System.", "at Microsoft.",
-}
-
-// isLibraryFrame reports whether a frame is outside the project's own files.
-func isLibraryFrame(frame []byte) bool {
-	return slices.ContainsFunc(libraryMarkers, func(s string) bool { return bytes.Contains(frame, []byte(s)) })
 }
 
 // reportsExit reports whether a line gives an exit code other than 0, as in "exit status 1" or

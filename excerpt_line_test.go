@@ -56,6 +56,6 @@ func TestExcerptRecognizesLibraryFrames(t *testing.T) {
 		"at a (/usr/src/app/cart.js:9:1)": false, "at a (/app/cart.socket.js:9:1)": false,
 		"at a (/app/node_modules/b/c.js:9:1)": true, "#3 0x1 in main (/lib/libc.so.6+0x2)": true,
 	} {
-		equal(t, frame, isLibraryFrame([]byte(frame)), want)
+		equal(t, frame, includes([]byte(frame), libraryMarkers...), want)
 	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"math"
 	"slices"
@@ -103,7 +102,7 @@ func (e *excerpter) findOddLines(parts []span) (odd []span) {
 			}
 		})
 		switch {
-		case bytes.Equal(text, []byte{'\n'}):
+		case string(text) == "\n":
 		case rarity == 0, len(text) > longLine, isSource(text):
 			run.after++
 		default:

@@ -213,7 +213,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 		line.indent = indentOf(text)
 		line.exactHash = crc32.ChecksumIEEE(bytes.TrimLeft(text, timestampBytes))
 		line.isFrame = isFrame(text, line.lineInfo)
-		line.inLibrary = (line.isFrame || line.hasLocation) && isLibraryFrame(text)
+		line.inLibrary = (line.isFrame || line.hasLocation) && includes(text, libraryMarkers...)
 		line.isSource = isSource(text)
 		line.parent = lines.parentOf(line)
 		line.isUnderPass = startsWith(text, "PASS ", " PASS ", "--- PASS") ||

@@ -139,11 +139,11 @@ var otherDenialPattern = lazyPattern(`(^|[^\w/.-])/(proc|sys)/`, `denied \(publi
 // caused. It ignores source code, errors in /proc and /sys, and failed SSH logins.
 func reportsDeniedWrite(text []byte) bool {
 	for _, message := range deniedWriteMessages {
-		if !bytes.Contains(text, []byte(message)) {
+		if !includes(text, message) {
 			continue
 		}
 		for line := range bytes.Lines(text) {
-			if bytes.Contains(line, []byte(message)) && !otherDenialPattern().Match(line) && !isSource(line) {
+			if includes(line, message) && !otherDenialPattern().Match(line) && !isSource(line) {
 				return true
 			}
 		}

@@ -66,7 +66,7 @@ func compilePattern(source string) (*pattern, error) {
 // find returns the first match in text that starts at offset from or later.
 // It gives up as soon as ctx ends, however slow the pattern is.
 func (p *pattern) find(ctx context.Context, text []byte, from int) (match span, found bool) {
-	if prefix, _ := p.fromStart.LiteralPrefix(); !bytes.Contains(text[from:], []byte(prefix)) {
+	if prefix, _ := p.fromStart.LiteralPrefix(); !includes(text[from:], prefix) {
 		return span{}, false
 	}
 	re := p.fromStart

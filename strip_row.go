@@ -200,7 +200,7 @@ func (r *row) shift(x, remove, insert int) {
 		return
 	}
 	// The text that moves must keep its width, but a tab's width depends on its column.
-	if bytes.IndexByte(r.text, '\t') >= 0 {
+	if includes(r.text, "\t") {
 		r.text = expandTabs(r.text)
 		r.setPosition(0, 0)
 	}

@@ -71,28 +71,25 @@ const (
 // secrecyOf returns the secrecy of a name, in any letter case or style.
 func secrecyOf(name string) secrecy {
 	words := wordsOfName(name)
-	joined := "_" + strings.Join(words, "_")
-	has := func(parts ...string) bool {
-		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(joined, part) })
-	}
-	ends := func(suffixes ...string) bool { return endsWith([]byte(joined), suffixes...) }
+	joined := []byte("_" + strings.Join(words, "_"))
 	switch {
-	case len(words) == 0, name == "PWD", name == "OLDPWD", ends("_GIT_CONFIG_KEY"):
+	case len(words) == 0, name == "PWD", name == "OLDPWD", endsWith(joined, "_GIT_CONFIG_KEY"):
 		return plainName
-	case ends("_SECRET_ID"):
+	case endsWith(joined, "_SECRET_ID"):
 		return secretName
-	case ends("_ID", "NAME", "URL", "_URI", "_FILE", "PATH", "_DIR"):
+	case endsWith(joined, "_ID", "NAME", "URL", "_URI", "_FILE", "PATH", "_DIR"):
 		return plainName
-	case has("PASSWORD", "PASSWD", "PASSPHRASE"):
+	case includes(joined, "PASSWORD", "PASSWD", "PASSPHRASE"):
 		return secretName
-	case has("_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") &&
-		!has("SECRET", "PRIVATE"):
+	case includes(joined, "_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") &&
+		!includes(joined, "SECRET", "PRIVATE"):
 		return plainName
-	case ends("_PROJECT_KEY", "_PARTITION_KEY", "_SORT_KEY", "_ROUTING_KEY"), has("_NPM_PACKAGE_"): // mostly a name
+	case endsWith(joined, "_PROJECT_KEY", "_PARTITION_KEY", "_SORT_KEY", "_ROUTING_KEY"),
+		includes(joined, "_NPM_PACKAGE_"): // mostly a name
 		return suggestiveName
 	case isCredentialWord(words[len(words)-1]):
 		return secretName
-	case slices.ContainsFunc(words, isCredentialWord), has("TOKENS", "SECRETS"):
+	case slices.ContainsFunc(words, isCredentialWord), includes(joined, "TOKENS", "SECRETS"):
 		return suggestiveName
 	}
 	return plainName
@@ -140,9 +137,8 @@ const credentialLabels = "token|secret|key|auth|sig|signature|bearer|basic|pass|
 // credentialsIn returns the passwords and keys inside a value, such as a URL or a connection string.
 // Compiling the patterns would slow down every start, so each is used only if it can match.
 func credentialsIn(value string) (found []string) {
-	lower := strings.ToLower(value)
-	has := func(part string) bool { return strings.Contains(lower, part) }
-	if has("://") && has("@") || has("@tcp(") {
+	lower := []byte(strings.ToLower(value))
+	if includes(lower, "@") && includes(lower, "://", "@tcp(") {
 		for _, match := range urlUserPattern().FindAllStringSubmatch(value, -1) {
 			user, password, _ := strings.Cut(match[1]+match[2], ":")
 			if password != user { // a name is not hidden by being its own password
@@ -153,7 +149,7 @@ func credentialsIn(value string) (found []string) {
 			}
 		}
 	}
-	if has("password=") || has("pwd=") {
+	if includes(lower, "password=", "pwd=") {
 		for _, match := range passwordPattern().FindAllStringSubmatch(value, -1) {
 			found = append(found, match[2])
 			if !strings.Contains(match[1][len(match[2]):], "=") {
@@ -161,7 +157,7 @@ func credentialsIn(value string) (found []string) {
 			}
 		}
 	}
-	if slices.ContainsFunc(strings.Split(credentialLabels+"|hook", "|"), has) && !strings.HasPrefix(value, "/") {
+	if includes(lower, strings.Split(credentialLabels+"|hook", "|")...) && !strings.HasPrefix(value, "/") {
 		for _, match := range labelledPattern().FindAllStringSubmatch(value, -1) {
 			if isGenerated(match[1]) {
 				found = append(found, match[1])

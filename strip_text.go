@@ -44,6 +44,11 @@ func endsWith(text []byte, suffixes ...string) bool {
 	return false
 }
 
+// includes reports whether text contains any of the parts.
+func includes(text []byte, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return bytes.Contains(text, []byte(part)) })
+}
+
 func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
 func isDigit(b byte) bool  { return b-'0' < 10 }
 
