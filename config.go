@@ -376,7 +376,12 @@ func withoutPath(err error) error {
 // modify an environment; they return a modified copy.
 type environment struct {
 	goos string
-	vars []string // NAME=value, or a bare NAME that unsets the variable; a later entry wins
+	vars map[string]string // NAME=value entries, by nameOf
+}
+
+// newEnvironment returns an environment with the entries, as with describes them.
+func newEnvironment(goos string, entries []string) environment {
+	return environment{goos, map[string]string{}}.with(entries...)
 }
 
 func (e environment) windows() bool {
@@ -396,39 +401,23 @@ func (e environment) nameOf(entry string) string {
 	return entry
 }
 
-// lookup returns a variable's value, and whether it is set.
-func (e environment) lookup(name string) (value string, ok bool) {
-	for _, entry := range slices.Backward(e.vars) {
-		if e.nameOf(entry) == e.nameOf(name) {
-			_, value, ok = strings.Cut(entry, "=")
-			break
-		}
-	}
-	return value, ok
-}
-
 // get returns a variable's value, or "" if it is not set.
 func (e environment) get(name string) string {
-	value, _ := e.lookup(name)
+	_, value, _ := strings.Cut(e.vars[e.nameOf(name)], "=")
 	return value
 }
 
-// with returns a copy of e with the entries added. They override earlier entries of the same name.
+// with returns a copy of e with the entries applied in order. NAME=value sets a variable, and a
+// bare NAME removes it.
 func (e environment) with(entries ...string) environment {
-	e.vars = slices.Concat(e.vars, entries)
-	return e
-}
-
-// without returns a copy of e without the named variables. A name that ends in * matches every
-// variable with that prefix.
-func (e environment) without(names ...string) environment {
-	e.vars = slices.DeleteFunc(slices.Clone(e.vars), func(entry string) bool {
-		entryName := e.nameOf(entry)
-		return slices.ContainsFunc(names, func(name string) bool {
-			prefix, isPrefix := strings.CutSuffix(name, "*")
-			return entryName == name || isPrefix && strings.HasPrefix(entryName, prefix)
-		})
-	})
+	e.vars = maps.Clone(e.vars)
+	for _, entry := range entries {
+		if strings.Contains(entry, "=") {
+			e.vars[e.nameOf(entry)] = entry
+		} else {
+			delete(e.vars, e.nameOf(entry))
+		}
+	}
 	return e
 }
 
@@ -441,22 +430,12 @@ func (e environment) withDefault(name, value string) environment {
 	return e.with(name + "=" + value)
 }
 
-// list returns the variables as NAME=value entries for a new process. Each name appears once.
-func (e environment) list() []string {
-	seen := make(map[string]bool, len(e.vars))
-	list := make([]string, 0, len(e.vars))
-	for _, entry := range slices.Backward(e.vars) {
-		name := e.nameOf(entry)
-		if seen[name] {
-			continue
-		}
-		seen[name] = true
-		if strings.Contains(entry, "=") { // a bare name removes the variable
-			list = append(list, entry)
-		}
+// list returns the NAME=value entries for a new process. They are sorted by name, as Windows requires.
+func (e environment) list() (entries []string) {
+	for _, name := range slices.Sorted(maps.Keys(e.vars)) {
+		entries = append(entries, e.vars[name])
 	}
-	slices.Reverse(list)
-	return list
+	return entries
 }
 
 // home returns the user's home directory, or "" if the variable for it is not set.

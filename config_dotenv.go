@@ -24,7 +24,7 @@ const (
 // secrets returns the secrets in e, and in the .env files of our working directory.
 func (e environment) secrets() *secrets {
 	var found []secret
-	for _, variable := range slices.Sorted(slices.Values(e.list())) {
+	for _, variable := range e.list() {
 		name, value, _ := strings.Cut(variable, "=")
 		found = append(found, secretsOf(name, value, "")...)
 	}

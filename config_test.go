@@ -16,7 +16,7 @@ import (
 func loadFile(t *testing.T, text string, vars ...string) (config, error) {
 	path := filepath.Join(t.TempDir(), "settings.json")
 	check(os.WriteFile(path, []byte(text), 0o600))
-	return loadConfig(environment{runtime.GOOS, append(vars, configVariable+"="+path)})
+	return loadConfig(newEnvironment(runtime.GOOS, append(vars, configVariable+"="+path)))
 }
 
 // sameSettings checks that the settings are equal. It compares them as JSON, which distinguishes a
@@ -101,7 +101,7 @@ func TestConfigVariablesOverrideTheFile(t *testing.T) {
 
 func TestConfigBlankVariableIsUnset(t *testing.T) {
 	want := must(loadFile(t, sampleSettings))
-	equal(t, "the file", must(loadConfig(environment{vars: []string{configVariable + "= "}})).file, "")
+	equal(t, "the file", must(loadConfig(newEnvironment("linux", []string{configVariable + "= "}))).file, "")
 	for _, s := range new(settings).table() {
 		t.Run(s.variable, func(t *testing.T) {
 			for _, blanks := range []string{"  ", "\t"} {

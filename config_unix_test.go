@@ -12,7 +12,7 @@ import (
 func TestConfigInAnUnreadableHomeIsMissing(t *testing.T) {
 	w := newWorkplace(t)
 	check(os.Mkdir(w.path("home"), 0))
-	conf, err := loadConfig(environment{vars: []string{"HOME=" + w.path("home")}})
+	conf, err := loadConfig(newEnvironment("linux", []string{"HOME=" + w.path("home")}))
 	equal(t, "error", err, nil)
 	sameSettings(t, conf.settings, defaultSettings())
 }

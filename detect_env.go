@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -108,6 +109,13 @@ func (e environment) path() []string {
 	return []string{"/usr/bin", "/bin"}
 }
 
+// notInherited lists the variables that are removed from a command's environment.
+var notInherited = []string{
+	"BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", // bash obeys these even with --norc
+	"GPG_TTY", "ELECTRON_RUN_AS_NODE", // these apply only to the program that started shellproxy
+	"GIT_EDITOR", "GIT_SEQUENCE_EDITOR", // these would override gitEditor
+}
+
 // unattended lists the variables that keep programs from waiting for a person. CI, NO_COLOR and
 // TERM are left out on purpose, because they change what builds and test suites do.
 var unattended = []string{
@@ -184,14 +192,12 @@ func hasUTF8Locale(folder string) bool {
 // forCommand returns the environment in which a command runs. The caller's entries in call.env
 // override every change that shellproxy makes.
 func (e environment) forCommand(call invocation) environment {
-	// bash obeys these variables even with --norc.
-	e = e.without("BASH_ENV", "SHELLOPTS", "BASHOPTS", "CDPATH", "BASH_FUNC_*")
-	// These variables apply only to the program that started shellproxy.
-	e = e.without("GPG_TTY", "ELECTRON_RUN_AS_NODE")
-	e = e.without("GIT_EDITOR", "GIT_SEQUENCE_EDITOR").with(unattended...)
+	e = e.with(notInherited...).with(unattended...)
+	// bash takes exported functions even with --norc.
+	maps.DeleteFunc(e.vars, func(name, _ string) bool { return strings.HasPrefix(name, "BASH_FUNC_") })
 	e = e.with(editorVariable + "=" + gitEditor + "; " + gitSequenceEditor)
 	if call.terminal {
-		e = e.without("COLUMNS", "LINES").with("TERM=xterm-256color")
+		e = e.with("TERM=xterm-256color", "COLUMNS", "LINES") // the bare names are removed
 	}
 	merged := e.with(call.env...)
 	switch {
@@ -219,11 +225,10 @@ func (e environment) forCommand(call invocation) environment {
 		e = e.with("LC_CTYPE=C.UTF-8")
 	}
 	inherited := e.get(gitParameters)
-	given, isSet := e.with(gitParameters + "=").with(call.env...).lookup(gitParameters)
-	e = e.with(call.env...)
-	if !isSet { // the caller has removed it
+	e = e.with(gitParameters + "=").with(call.env...)
+	if e.vars[gitParameters] == "" { // the caller has removed it
 		return e
 	}
-	parameters := slices.Concat([]string{inherited}, gitSettings(call.env), []string{given})
+	parameters := slices.Concat([]string{inherited}, gitSettings(call.env), []string{e.get(gitParameters)})
 	return e.with(gitParameters + "=" + strings.TrimSpace(strings.Join(parameters, " ")))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -42,9 +43,9 @@ func TestDetectEnvironment(t *testing.T) {
 		{"windows", `ProgramFiles=E:\P`, "", "ProgramW6432", `E:\P`},
 		{"windows", `SystemRoot=D:\W`, "", "WINDIR", `D:\W`},
 	} {
-		env := environment{c.goos, strings.Fields(c.inherited)}.forCommand(invocation{env: strings.Fields(c.callerEnv)})
-		got, ok := environment{c.goos, env.list()}.lookup(c.name)
-		if !ok {
+		env := newEnvironment(c.goos, strings.Fields(c.inherited)).forCommand(invocation{env: strings.Fields(c.callerEnv)})
+		got := env.get(c.name)
+		if !slices.ContainsFunc(env.list(), func(entry string) bool { return env.nameOf(entry) == env.nameOf(c.name) }) {
 			got = unset
 		}
 		equal(t, c.goos+" "+c.inherited+" "+c.callerEnv+" "+c.name, got, c.want)
@@ -52,7 +53,7 @@ func TestDetectEnvironment(t *testing.T) {
 }
 
 func TestDetectOrdersGitSettings(t *testing.T) {
-	env := environment{"linux", []string{gitParameters + "='a.b=inherited'"}}
+	env := newEnvironment("linux", []string{gitParameters + "='a.b=inherited'"})
 	got := env.forCommand(invocation{env: []string{gitParameters + "='a.b=given'"}}).get(gitParameters)
 	isOrdered := strings.HasPrefix(got, "'a.b=inherited' 'core.editor=") && strings.HasSuffix(got, "false' 'a.b=given'")
 	holds(t, "ours after the inherited and before the caller's", isOrdered, got)
@@ -74,7 +75,7 @@ func TestDetectUsualPath(t *testing.T) {
 		check(os.MkdirAll(filepath.Join(home, dir), 0o700))
 	}
 	pathFrom := func(path string) string {
-		path = environment{"linux", []string{"HOME=" + home, "PATH=" + path}}.withUsualPath().withUsualPath().get("PATH")
+		path = newEnvironment("linux", []string{"HOME=" + home, "PATH=" + path}).withUsualPath().withUsualPath().get("PATH")
 		return strings.ReplaceAll(path, home, "~")
 	}
 	chosen := pathFrom("/first:/usr/bin")

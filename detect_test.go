@@ -20,7 +20,7 @@ func fakeWindows(t *testing.T, d distribution, programs ...string) (m machine, r
 		check(os.WriteFile(path, nil, 0o600))
 	}
 	path := filepath.Join(root, "System32") + string(filepath.ListSeparator) + filepath.Join(root, "Git", "cmd")
-	env := environment{"windows", []string{"SystemRoot=" + root, "Path=" + path}}
+	env := newEnvironment("windows", []string{"SystemRoot=" + root, "Path=" + path})
 	return machine{env, func() (distribution, error) { return d, nil }}, root
 }
 

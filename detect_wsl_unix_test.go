@@ -35,7 +35,7 @@ func wslRunner(t *testing.T, w workplace) *runner {
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
 	debian := func() (distribution, error) { return distribution{"Debian", true}, nil }
-	r.machine = machine{environment{"windows", vars}, debian}
+	r.machine = machine{newEnvironment("windows", vars), debian}
 	return r
 }
 

@@ -36,7 +36,7 @@ func main() {
 		stdin:  os.Stdin,
 		stdout: os.Stdout,
 		stderr: os.Stderr,
-		env:    environment{runtime.GOOS, os.Environ()},
+		env:    newEnvironment(runtime.GOOS, os.Environ()),
 	}
 	os.Exit(h.main(os.Args[1:]))
 }

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -449,10 +448,7 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 	}
 	shellLine := cmp.Or(l.commandLine, commandLineOf(l.args))
 	line := commandLineOf([]string{programName, consoleCommand, l.path, shellLine})
-	variables := l.env.list()
-	byName := func(a, b string) int { return strings.Compare(l.env.nameOf(a), l.env.nameOf(b)) }
-	slices.SortFunc(variables, byName) // Windows requires a sorted environment
-	environmentBlock := wideText(strings.Join(variables, "\x00") + "\x00")
+	environmentBlock := wideText(strings.Join(l.env.list(), "\x00") + "\x00")
 	var started syscall.ProcessInformation
 	err = syscall.CreateProcess(wideText(self), wideText(line), nil, nil, inheritHandles, creationFlags,
 		environmentBlock, dir, &startup.StartupInfo, &started)
@@ -492,7 +488,7 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	var shell syscall.Handle
 	err = cmp.Or(inErr, outErr)
 	if err == nil {
-		l := launch{path: args[1], commandLine: args[2], env: environment{runtime.GOOS, os.Environ()}}
+		l := launch{path: args[1], commandLine: args[2], env: newEnvironment(runtime.GOOS, os.Environ())}
 		shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {

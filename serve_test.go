@@ -310,7 +310,7 @@ func connectTo(t testing.TB, cmd *exec.Cmd) *client {
 // testServer returns a server with no timeout and practically no limit on waits,
 // so that a test of what ends a wait does not depend on timing.
 func testServer(w workplace) *server {
-	r := must(newRunner(environment{runtime.GOOS, testVariables(string(w))}, settings{}))
+	r := must(newRunner(newEnvironment(runtime.GOOS, testVariables(string(w))), settings{}))
 	r.store = newStore(string(w))
 	s := defaultSettings()
 	s.Timeout = 0
