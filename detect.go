@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,32 +18,31 @@ import (
 
 // A shellKind describes one of the supported shells, whether or not it is installed.
 type shellKind struct {
-	name    string
 	find    func(m machine, name string) (path string, err error)
 	prepare func(*launch, invocation) error // fills in how the command is passed to the shell
 }
 
-// shellTable has every supported shell, in the order in which messages list them.
-var shellTable = []shellKind{
-	{"cmd", findCmd, prepareCmd},
-	{"bash", findPOSIX, preparePOSIX},
-	{"wsl", findWSL, prepareWSL},
-	{"pwsh", findPowerShell, preparePowerShell},
-	{"sh", findPOSIX, preparePOSIX},
-	{"zsh", findPOSIX, preparePOSIX},
+// shellTable has every supported shell, by name.
+var shellTable = map[string]shellKind{
+	"cmd":  {findCmd, prepareCmd},
+	"bash": {findPOSIX, preparePOSIX},
+	"wsl":  {findWSL, prepareWSL},
+	"pwsh": {findPowerShell, preparePowerShell},
+	"sh":   {findPOSIX, preparePOSIX},
+	"zsh":  {findPOSIX, preparePOSIX},
 }
 
 // A machine holds everything that the choice of a shell depends on, except the file system.
 type machine struct {
 	environment
-	distribution func() (distribution, error) // returns WSL's default distribution
+	distribution func() distribution // returns WSL's default distribution, which has no name if there is none
 }
 
 // A shell is a supported shell that is installed.
 type shell struct {
-	shellKind
+	name   string
 	path   string
-	reason string // why the setting "auto" chose this shell; empty if it was asked for by name
+	reason string // why choose picked this shell
 }
 
 // posix reports whether the shell uses the syntax of sh.
@@ -62,62 +62,44 @@ func (s shell) reportedName() string {
 // find returns the shell with the given name, which must be in shellTable. If the shell is not
 // installed, the error says why.
 func (m machine) find(name string) (shell, error) {
-	i := slices.IndexFunc(shellTable, func(kind shellKind) bool { return kind.name == name })
-	kind := shellTable[i]
-	path, err := kind.find(m, name)
-	return shell{shellKind: kind, path: path}, err
+	path, err := shellTable[name].find(m, name)
+	return shell{name: name, path: path}, err
 }
 
 // choose returns the shell to use for name, which must be in shellChoices. It starts no program, so
 // it cannot hang.
 func (m machine) choose(name string) (shell, error) {
-	if name != autoShell {
-		s, err := m.find(name)
-		if err != nil {
-			return s, fmt.Errorf("the shell %s is missing (%w); %s", name, err, m.describeInstalled())
+	candidates := []string{name}
+	if name == autoShell && m.windows() {
+		candidates = []string{"wsl", "cmd"}
+	} else if name == autoShell {
+		candidates = []string{"bash", "sh"}
+	}
+	var missing []string
+	for _, candidate := range candidates {
+		s, err := m.find(candidate)
+		if err == nil {
+			s.reason = cmp.Or(strings.Join(missing, ""), candidate+" is the first choice, and is installed")
+			return s, nil
 		}
-		return s, nil
+		missing = append(missing, fmt.Sprintf("%s is missing (%v)", candidate, err))
 	}
-	first := "bash"
-	second := "sh"
-	if m.windows() {
-		first = "wsl"
-		second = "cmd"
+	advice := "no shell was found, so check PATH"
+	if present := slices.Sorted(maps.Keys(m.installed())); present != nil {
+		advice = "use one of those present: " + strings.Join(present, ", ")
 	}
-	s, firstErr := m.find(first)
-	if firstErr == nil {
-		s.reason = first + " is the first choice, and is installed"
-		return s, nil
-	}
-	s, err := m.find(second)
-	if err != nil {
-		return s, fmt.Errorf("there is neither %s (%w) nor %s (%w); %s",
-			first, firstErr, second, err, m.describeInstalled())
-	}
-	s.reason = fmt.Sprintf("%s is missing (%v)", first, firstErr)
-	return s, nil
+	return shell{}, fmt.Errorf("the shell %s; %s", strings.Join(missing, ", and "), advice)
 }
 
-// installed returns the shells that the machine has, in the order of shellTable.
-func (m machine) installed() (shells []shell) {
-	for _, kind := range shellTable {
-		if s, err := m.find(kind.name); err == nil {
-			shells = append(shells, s)
+// installed returns the path of each shell that the machine has, by name.
+func (m machine) installed() map[string]string {
+	paths := map[string]string{}
+	for name, kind := range shellTable {
+		if path, err := kind.find(m, name); err == nil {
+			paths[name] = path
 		}
 	}
-	return shells
-}
-
-// describeInstalled returns the advice that ends an error about a missing shell.
-func (m machine) describeInstalled() string {
-	var names []string
-	for _, s := range m.installed() {
-		names = append(names, s.name)
-	}
-	if names == nil {
-		return "no shell was found, so check PATH"
-	}
-	return "use one of those present: " + strings.Join(names, ", ")
+	return paths
 }
 
 // onPath returns the path that the program would have in each folder of PATH, whether or not it
@@ -159,7 +141,7 @@ func findPOSIX(m machine, name string) (string, error) {
 	}
 	var roots, paths []string
 	for _, git := range m.onPath("git") { // git.exe is in cmd, bin or mingw64\bin under Git's folder
-		if _, err := os.Stat(git); err == nil {
+		if fileExists(git) {
 			roots = append(roots, filepath.Join(git, "..", ".."), filepath.Join(git, "..", "..", ".."))
 		}
 	}
@@ -190,8 +172,7 @@ type invocation struct {
 
 // A launch describes how to start a shell for an invocation.
 type launch struct {
-	shellName   string
-	path        string
+	shell
 	args        []string // including the program's name
 	commandLine string   // on Windows, if not empty, used verbatim instead of args
 	env         environment
@@ -211,7 +192,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 	if strings.Contains(call.command+strings.Join(call.env, ""), "\x00") {
 		return launch{}, errors.New("a command or a variable cannot hold a NUL character; pass such data on stdin")
 	}
-	l := launch{shellName: s.name, path: s.path}
+	l := launch{shell: s}
 	dirIsInWSL := s.name == "wsl" && isLinuxPath(call.dir) // only wslWrapper can check such a directory
 	if call.dir != "" && !dirIsInWSL {
 		dir, err := existingDir(env.expandHome(call.dir))
@@ -230,7 +211,7 @@ func (s shell) launch(env environment, call invocation) (launch, error) {
 			"If its text must match files in that charset, convert it: "+
 			"$(printf %%s TEXT | iconv -f UTF-8 -t %[1]s)", l.charset))
 	}
-	return l, s.prepare(&l, call)
+	return l, shellTable[s.name].prepare(&l, call)
 }
 
 // existingDir returns dir as an absolute path, or an error if it is not a directory.
@@ -257,16 +238,16 @@ const maxArgument = 120 << 10
 // preparePOSIX sets the arguments of bash, sh or zsh. The last argument is the command, or the path of a
 // script file that contains the command.
 func preparePOSIX(l *launch, call invocation) error {
-	args := []string{l.shellName}
+	args := []string{l.name}
 	switch {
-	case l.shellName == "bash":
+	case l.name == "bash":
 		args = append(args, "--norc", "--noprofile")
-	case l.shellName == "zsh" && call.needsBashSyntax: // under emulation, -f would turn globbing off
+	case l.name == "zsh" && call.needsBashSyntax: // under emulation, -f would turn globbing off
 		args = append(args, "--emulate", "sh", "--no-rcs", "--no-ignore-braces")
-	case l.shellName == "zsh":
+	case l.name == "zsh":
 		args = append(args, "--no-rcs", "--no-bg-nice")
 	}
-	if temporary := l.env.get("TMPDIR"); l.shellName == "zsh" && temporary != "" {
+	if temporary := l.env.get("TMPDIR"); l.name == "zsh" && temporary != "" {
 		l.env = l.env.withDefault("TMPPREFIX", filepath.Join(temporary, "zsh")) // for here-documents, in place of /tmp
 	}
 	// Git Bash truncates an argument at about 8 KB, and turns each pair of backslashes into one.

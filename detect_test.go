@@ -2,8 +2,11 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -21,7 +24,7 @@ func fakeWindows(t *testing.T, d distribution, programs ...string) (m machine, r
 	}
 	path := filepath.Join(root, "System32") + string(filepath.ListSeparator) + filepath.Join(root, "Git", "cmd")
 	env := newEnvironment("windows", []string{"SystemRoot=" + root, "Path=" + path})
-	return machine{env, func() (distribution, error) { return d, nil }}, root
+	return machine{env, func() distribution { return d }}, root
 }
 
 func TestDetectAutoOnWindows(t *testing.T) {
@@ -82,14 +85,12 @@ func TestDetectConvertsPathsForTheShell(t *testing.T) {
 		"wsl":  "/mnt/c/T/a.txt",
 		"":     `C:\T\a.txt`, // strip --brief has no shell
 	} {
-		equal(t, name, shell{shellKind: shellKind{name: name}}.pathInShell(`C:\T\a.txt`), want)
+		equal(t, name, shell{name: name}.pathInShell(`C:\T\a.txt`), want)
 	}
 }
 
 func TestDetectEveryChoiceIsAShell(t *testing.T) {
-	names := []string{autoShell}
-	for _, kind := range shellTable {
-		names = append(names, kind.name)
-	}
-	equal(t, "choices", strings.Join(shellChoices, " "), strings.Join(names, " "))
+	names := slices.AppendSeq([]string{autoShell}, maps.Keys(shellTable))
+	slices.Sort(names)
+	equal(t, "choices", fmt.Sprint(slices.Sorted(slices.Values(shellChoices))), fmt.Sprint(names))
 }

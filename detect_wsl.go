@@ -24,8 +24,8 @@ func findWSL(m machine, _ string) (string, error) {
 	if !m.windows() {
 		return "", errors.New("it runs on Windows only")
 	}
-	switch d, err := m.distribution(); {
-	case err != nil || d.name == "":
+	switch d := m.distribution(); {
+	case d.name == "":
 		return "", errors.New("WSL has no default distribution")
 	case !d.installed:
 		return "", fmt.Errorf("WSL's default distribution, %s, is not fully installed", d.name)
@@ -63,14 +63,16 @@ func isLinuxPath(path string) bool {
 // sends a report through each cat, and waits until shellproxy has seen them and closed the
 // lifeline. After a stop the lifeline is closed already, so it also gives each cat a moment to end.
 //
+// WSL relays the two streams independently, so to keep their order the wrapper must join them first.
+//
 // The wrapper reports its state to shellproxy in its output: see wslReports.
 //
 // The script has no double quote or backslash, which argument quoting could damage. Instead, IFS is
 // empty and globbing is off, so that an unquoted $name is one literal word.
 const wslWrapper = `IFS=; set -f
-tag=$1 system=$2 given=$3 input=$4 outputs=$5 command=$6 wrapper=$$ dir=$3
+tag=$1 system=$2 given=$3 hasInput=$4 joined=$5 command=$6 wrapper=$$ dir=$3
 printf %s ` + reportPrefix + `${tag}S >&2
-[[ $outputs == joined ]] && exec 2>&1
+[[ $joined == true ]] && exec 2>&1
 [[ $dir == '~'* ]] && dir=$HOME${dir:1}
 [[ $system == linux ]] || dir=$(wslpath -u $given 2>/dev/null) || dir=
 [[ $dir ]] && cd -- $dir 2>/dev/null || {
@@ -82,7 +84,7 @@ for folder in ` + toolFolders + ` /usr/bin /bin; do
 done
 PATH=$linux$windows
 exec 3<&0 4>/dev/null 5</dev/null </dev/null
-if [[ $input == input ]]; then
+if [[ $hasInput == true ]]; then
   spool=$(mktemp) && exec 4>$spool 5<$spool && rm $spool || exit 125
   exec < <(exec 2>/dev/null 3<&-
     line=
@@ -92,7 +94,7 @@ if [[ $input == input ]]; then
     done)
 fi
 exec 7> >(exec cat 3<&-); copier[7]=$!
-if [[ $outputs == joined ]]; then exec 8>&7; else exec 8> >(exec cat >&2 3<&- 7>&-); fi; copier[8]=$!
+if [[ $joined == true ]]; then exec 8>&7; else exec 8> >(exec cat >&2 3<&- 7>&-); fi; copier[8]=$!
 (trap - INT QUIT; setsid=$(type -P setsid)
   for name in ${!` + wslEntryPrefix + `@}; do
     entry=${!name}; unset $name; if [[ $entry == *=* ]]; then export $entry; else unset $entry; fi
@@ -111,7 +113,7 @@ wait $shell; code=$?
 kill $watcher; trap '' PIPE
 kill -0 -- -$shell && printf %s ` + reportPrefix + `${tag}C >&6
 end=` + reportPrefix + `${tag}E
-printf %s $end >&7 && { [[ $outputs == joined ]] || printf %s $end >&8; } && exec 7>&- 8>&- && cat <&3
+printf %s $end >&7 && { [[ $joined == true ]] || printf %s $end >&8; } && exec 7>&- 8>&- && cat <&3
 for ((waits = 0; waits < 25; waits++)); do
   kill -0 ${copier[7]} || kill -0 ${copier[8]} || break
   sleep 0.02
@@ -222,14 +224,6 @@ func prepareWSL(l *launch, call invocation) error {
 		system = "windows"
 		dir = absolute
 	}
-	input := "none"
-	if call.hasInput {
-		input = "input"
-	}
-	outputs := "apart"
-	if call.joined { // WSL relays the two streams independently, so the wrapper must join them first
-		outputs = "joined"
-	}
 	env := l.env
 	var forwarded []string // the entries of WSLENV; a variable reaches Linux only if WSLENV names it
 	for _, entry := range slices.Concat(unattended, []string{editorVariable + "=", gitParameters + "="}, call.env) {
@@ -258,7 +252,7 @@ func prepareWSL(l *launch, call invocation) error {
 	// Without --exec, the user's login shell would expand the arguments first.
 	l.args = []string{
 		l.path, "--exec", "bash", "--norc", "--noprofile", "-c", wslWrapper,
-		"shellproxy", call.tag, system, dir, input, outputs, command, // the wrapper's $0 to $6
+		"shellproxy", call.tag, system, dir, fmt.Sprint(call.hasInput), fmt.Sprint(call.joined), command, // its $0 to $6
 	}
 	prefix := []byte(reportPrefix + call.tag)
 	l.wsl = &[2]wslReports{{prefix: prefix, started: !call.joined}, {prefix: prefix}} // report S comes on stderr

@@ -12,7 +12,7 @@ import (
 func TestDetectWSLLaunch(t *testing.T) {
 	l, _, _ := launchOnWindows(t, "wsl", invocation{command: "echo $A", dir: "/srv", env: []string{"A=1", "HOME=/h"}})
 	equal(t, "start", strings.Join(l.args[1:6], " "), "--exec bash --norc --noprofile -c")
-	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv none apart echo $A")
+	equal(t, "end", strings.Join(l.args[8:], " "), "MARK linux /srv false false echo $A")
 	equal(t, "Windows directory", l.dir, "")
 	contains(t, ":"+l.env.get("WSLENV")+":", ":OLD/p:", ":A/u:", ":SHELLPROXY_ENTRY_HOME/u:", ":GIT_PAGER/u:",
 		":GIT_CONFIG_PARAMETERS/u:")

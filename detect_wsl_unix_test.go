@@ -34,7 +34,7 @@ func wslRunner(t *testing.T, w workplace) *runner {
 	}
 	vars := append(testVariables(string(w)), "PATH="+string(w)+":"+os.Getenv("PATH"))
 	r := &runner{store: newStore(string(w)), processes: newProcessManager()}
-	debian := func() (distribution, error) { return distribution{"Debian", true}, nil }
+	debian := func() distribution { return distribution{"Debian", true} }
 	r.machine = machine{newEnvironment("windows", vars), debian}
 	return r
 }

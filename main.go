@@ -155,16 +155,13 @@ func (h host) detect(conf config) error {
 		Settings   settings          `json:"settings"`
 		ConfigFile string            `json:"config_file"`
 		Dir        string            `json:"cwd"`
-	}{Shells: map[string]string{}, Settings: conf.settings, ConfigFile: conf.file}
+	}{Shells: m.installed(), Settings: conf.settings, ConfigFile: conf.file}
 	report.Dir, _ = os.Getwd()
 	if s, err := m.choose(autoShell); err == nil {
 		report.Shell = s.name
 		report.Reason = s.reason
 	} else {
 		report.Reason = err.Error()
-	}
-	for _, s := range m.installed() {
-		report.Shells[s.name] = s.path
 	}
 	return h.print(encodeJSON(report, "  "))
 }

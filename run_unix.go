@@ -344,10 +344,8 @@ func keepOwner(file *os.File, old fs.FileInfo) {
 	file.Chown(int(stat.Uid), unchanged)
 }
 
-// defaultDistribution always fails: only Windows has WSL.
-func defaultDistribution() (distribution, error) {
-	return distribution{}, errors.ErrUnsupported
-}
+// defaultDistribution returns none: only Windows has WSL.
+func defaultDistribution() distribution { return distribution{} }
 
 // Unix has no code pages, so these functions return zero values.
 func systemCodePage() codePage { return nil }

@@ -284,22 +284,15 @@ var (
 
 const wslRegistryKey = `Software\Microsoft\Windows\CurrentVersion\Lxss`
 
-// defaultDistribution returns the user's default WSL distribution. It reads the registry, to avoid
-// starting a process.
-func defaultDistribution() (distribution, error) {
-	id, err := registryValue(wslRegistryKey, "DefaultDistribution")
-	if err != nil {
-		return distribution{}, err
-	}
-	key := wslRegistryKey + `\` + syscall.UTF16ToString(id)
-	name, err := registryValue(key, "DistributionName")
-	if err != nil {
-		return distribution{}, err
-	}
-	state, err := registryValue(key, "State")
+// defaultDistribution returns the user's default WSL distribution, which has no name if there is
+// none. It reads the registry, to avoid starting a process.
+func defaultDistribution() distribution {
 	const stateInstalled = 1
-	installed := err == nil && state[0] == stateInstalled
-	return distribution{name: syscall.UTF16ToString(name), installed: installed}, nil
+	key := wslRegistryKey + `\` + syscall.UTF16ToString(registryValue(wslRegistryKey, "DefaultDistribution"))
+	return distribution{
+		name:      syscall.UTF16ToString(registryValue(key, "DistributionName")),
+		installed: registryValue(key, "State")[0] == stateInstalled,
+	}
 }
 
 // wideText returns text as a NUL-terminated UTF-16 string. Unlike syscall.UTF16PtrFromString, it
@@ -308,16 +301,17 @@ func wideText(text string) *uint16 {
 	return &utf16.Encode([]rune(text + "\x00"))[0]
 }
 
-// registryValue reads a short string or a number from a key under HKEY_CURRENT_USER.
-func registryValue(path, name string) ([]uint16, error) {
-	var key syscall.Handle
-	if err := syscall.RegOpenKeyEx(syscall.HKEY_CURRENT_USER, wideText(path), 0, syscall.KEY_READ, &key); err != nil {
-		return nil, err
-	}
-	defer syscall.RegCloseKey(key)
+// registryValue reads a short string or a number from a key under HKEY_CURRENT_USER. A value that
+// is missing reads as zeros.
+func registryValue(path, name string) []uint16 {
 	value := make([]uint16, syscall.MAX_PATH)
-	size := uint32(2 * len(value))
-	return value, syscall.RegQueryValueEx(key, wideText(name), nil, nil, (*byte)(unsafe.Pointer(&value[0])), &size)
+	var key syscall.Handle
+	if syscall.RegOpenKeyEx(syscall.HKEY_CURRENT_USER, wideText(path), 0, syscall.KEY_READ, &key) == nil {
+		defer syscall.RegCloseKey(key)
+		size := uint32(2 * len(value))
+		syscall.RegQueryValueEx(key, wideText(name), nil, nil, (*byte)(unsafe.Pointer(&value[0])), &size)
+	}
+	return value
 }
 
 // systemCodePage returns a decoder for the OEM code page, which console programs use when they write to a pipe.
@@ -485,17 +479,17 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C is for the command, not for us
 	in, inErr := os.OpenFile("CONIN$", os.O_RDWR, 0)
 	out, outErr := os.OpenFile("CONOUT$", os.O_RDWR, 0)
-	var shell syscall.Handle
+	var started process
 	err = cmp.Or(inErr, outErr)
 	if err == nil {
-		l := launch{path: args[1], commandLine: args[2], env: newEnvironment(runtime.GOOS, os.Environ())}
-		shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
+		l := launch{shell: shell{path: args[1]}, commandLine: args[2], env: newEnvironment(runtime.GOOS, os.Environ())}
+		started.shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {
 		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr
 		return statusFailed, true, nil
 	}
-	return (&process{shell: shell}).wait().code, true, nil
+	return started.wait().code, true, nil
 }
 
 // shellExited closes the console, since the console's output does not end by itself. It may be

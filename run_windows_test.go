@@ -58,9 +58,9 @@ func TestDetectWSLFromTheRegistry(t *testing.T) {
 	defer reg("delete", key)
 	reg("add", key+`\{1}`, "/v", "DistributionName", "/d", "Ubuntu")
 	reg("add", key+`\{1}`, "/v", "State", "/t", "REG_DWORD", "/d", "3")
-	equal(t, "while installing", must(defaultDistribution()), distribution{"Ubuntu", false})
+	equal(t, "while installing", defaultDistribution(), distribution{"Ubuntu", false})
 	reg("add", key+`\{1}`, "/v", "State", "/t", "REG_DWORD", "/d", "1")
-	equal(t, "once installed", must(defaultDistribution()), distribution{"Ubuntu", true})
+	equal(t, "once installed", defaultDistribution(), distribution{"Ubuntu", true})
 
 	w := newWorkplace(t)
 	check(os.WriteFile(w.path("wsl.exe"), must(os.ReadFile(must(os.Executable()))), 0o700))
