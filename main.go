@@ -72,8 +72,8 @@ func (h host) dispatch(args []string) (int, error) {
 		_, err := io.Copy(io.Discard, h.stdin)
 		return 0, err
 	}
-	if status, isHelper, err := runHelper(args, h.stdin); isHelper {
-		return status, err
+	if status, isHelper := runHelper(args, h.stdin); isHelper {
+		return status, nil
 	}
 	conf, configErr := loadConfig(h.env) // help and version work even if this fails
 	line := &commandLine{config: conf}

@@ -526,7 +526,7 @@ func (x *execution) handOverPipes() {
 		if pipe.ended {
 			continue
 		}
-		if err := x.runner.processes.startDrain(pipe.file); err != nil {
+		if err := x.runner.processes.startHelper(drainCommand, pipe.file); err != nil {
 			x.note("What is left in the background may die when it next writes, "+
 				"since no reader could be started for it (%v).", err)
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"syscall"
 	"unsafe"
@@ -28,9 +27,6 @@ func pollOne(request *pollRequest, mode pollMode) {
 	}
 	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, uintptr(timeout))
 }
-
-// widenPipe does nothing: macOS has no call to set the size of a pipe.
-func widenPipe(*os.File) {}
 
 // unlockSlave lets the command's side of a pseudo-terminal be opened, and returns its
 // path. It does what Apple's grantpt, unlockpt and ptsname do.
@@ -82,15 +78,8 @@ func listProcesses() ([]processInfo, error) {
 	}
 }
 
-func (*processManager) limitWrites([]string) error {
-	return errors.New("it needs Linux's Landlock, which macOS lacks")
-}
-
 // sparedFilters spares nothing. Without /proc, we cannot check where a filter's output goes.
 func sparedFilters([]processInfo, []*os.File) []processInfo { return nil }
 
 // isFedByPipeline is always false. Without /proc, we cannot see who holds the other end of a pipe.
 func isFedByPipeline() bool { return false }
-
-// sampleCPU returns nothing, so there is no note on the use of the CPU.
-func (*process) sampleCPU() []cpuUse { return nil }

@@ -162,12 +162,12 @@ func (p *process) stop(outputs []*os.File) (survivors []int, listErr error) {
 }
 
 // runHelper runs the guard if args is guardCommand. isHelper reports whether it did.
-func runHelper(args []string, stdin *os.File) (status int, isHelper bool, err error) {
-	if !slices.Equal(args, []string{guardCommand}) {
-		return 0, false, nil
+func runHelper(args []string, stdin *os.File) (status int, isHelper bool) {
+	isHelper = slices.Equal(args, []string{guardCommand})
+	if isHelper {
+		runGuard(stdin)
 	}
-	runGuard(stdin)
-	return 0, true, nil
+	return 0, isHelper
 }
 
 // runGuard is the main function of the guard. It reads the states of trees until updates ends, and

@@ -293,28 +293,3 @@ func interruptibly(ctx context.Context, file *os.File, use func()) {
 		<-restored
 	}
 }
-
-// A blockingFile wraps one of our own standard streams, and waits when a read or write returns
-// EAGAIN. Another process that shares the stream may make it non-blocking at any time, as Node
-// does.
-type blockingFile struct{ file *os.File }
-
-func (f blockingFile) Read(p []byte) (int, error) {
-	for {
-		if n, err := f.file.Read(p); !errors.Is(err, syscall.EAGAIN) {
-			return n, err
-		}
-		waitUntilReadable(f.file)
-	}
-}
-
-func (f blockingFile) Write(p []byte) (written int, err error) {
-	for {
-		n, err := f.file.Write(p[written:])
-		written += n
-		if !errors.Is(err, syscall.EAGAIN) {
-			return written, err
-		}
-		waitUntilWritable(f.file)
-	}
-}

@@ -211,11 +211,6 @@ func descriptorsEnd() (end int) {
 	return end
 }
 
-// startDrain starts a helper process that reads a pipe to its end, and discards the data.
-func (m *processManager) startDrain(pipe *os.File) error {
-	return m.startHelper(drainCommand, pipe)
-}
-
 // interruptUntil makes reads and writes of file fail until done is closed.
 func interruptUntil(done <-chan struct{}, file *os.File) {
 	longAgo := time.Unix(1, 0)
@@ -290,8 +285,30 @@ func poll(file *os.File, wanted int16, mode pollMode) int16 {
 	return request.events
 }
 
-func waitUntilReadable(file *os.File) { poll(file, pollIn, waitForEvent) }
-func waitUntilWritable(file *os.File) { poll(file, pollOut, waitForEvent) }
+// A blockingFile wraps one of our own standard streams, and waits when a read or write returns
+// EAGAIN. Another process that shares the stream may make it non-blocking at any time, as Node
+// does.
+type blockingFile struct{ file *os.File }
+
+func (f blockingFile) Read(p []byte) (int, error) {
+	for {
+		if n, err := f.file.Read(p); !errors.Is(err, syscall.EAGAIN) {
+			return n, err
+		}
+		poll(f.file, pollIn, waitForEvent)
+	}
+}
+
+func (f blockingFile) Write(p []byte) (written int, err error) {
+	for {
+		n, err := f.file.Write(p[written:])
+		written += n
+		if !errors.Is(err, syscall.EAGAIN) {
+			return written, err
+		}
+		poll(f.file, pollOut, waitForEvent)
+	}
+}
 
 // hasLostReader reports whether the reading end of file has been closed.
 func hasLostReader(file *os.File) bool {

@@ -20,15 +20,23 @@ import (
 
 // This file has the system calls of Windows: Job Objects, pipes, the registry, code pages and pseudo-consoles.
 
+// Windows always loads these two DLLs from System32, never from the search path.
 var (
-	createJobObject           = kernel32.NewProc("CreateJobObjectW")
-	setInformationJobObject   = kernel32.NewProc("SetInformationJobObject")
-	queryInformationJobObject = kernel32.NewProc("QueryInformationJobObject")
-	assignProcessToJobObject  = kernel32.NewProc("AssignProcessToJobObject")
-	terminateJobObject        = kernel32.NewProc("TerminateJobObject")
-	peekNamedPipe             = kernel32.NewProc("PeekNamedPipe")
-	ntResumeProcess           = ntdll.NewProc("NtResumeProcess")
+	kernel32 = syscall.NewLazyDLL("kernel32.dll")
+	ntdll    = syscall.NewLazyDLL("ntdll.dll")
 )
+
+// win32 calls a function of kernel32. It returns an error if the result is 0, which is how most
+// of them fail. The directive keeps alive any memory that an argument points to.
+//
+//go:uintptrescapes
+func win32(function string, args ...uintptr) (uintptr, error) {
+	result, _, err := kernel32.NewProc(function).Call(args...)
+	if result == 0 {
+		return 0, os.NewSyscallError(function, err)
+	}
+	return result, nil
+}
 
 const (
 	createSuspended = 0x00000004
@@ -56,9 +64,9 @@ type process struct {
 // start starts a shell in a new Job Object. The shell is suspended until it is in the Job Object,
 // so that none of its children can start outside it.
 func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error) {
-	tree, _, err := createJobObject.Call(0, 0)
-	if tree == 0 {
-		return nil, fmt.Errorf("no Job Object: %w", err)
+	tree, err := win32("CreateJobObjectW", 0, 0)
+	if err != nil {
+		return nil, err
 	}
 	p := &process{tree: syscall.Handle(tree)}
 	if pipes.pty != nil {
@@ -97,10 +105,10 @@ func (p *process) confineAndResume() error {
 	if err := p.setLimits(killOnJobClose); err != nil { // so that the tree is killed if shellproxy dies
 		return err
 	}
-	if ok, _, err := assignProcessToJobObject.Call(uintptr(p.tree), uintptr(p.shell)); ok == 0 {
-		return fmt.Errorf("it cannot join a Job Object: %w", err)
+	if _, err := win32("AssignProcessToJobObject", uintptr(p.tree), uintptr(p.shell)); err != nil {
+		return err
 	}
-	if status, _, _ := ntResumeProcess.Call(uintptr(p.shell)); uint32(status) != 0 {
+	if status, _, _ := ntdll.NewProc("NtResumeProcess").Call(uintptr(p.shell)); uint32(status) != 0 {
 		return fmt.Errorf("it cannot be resumed: status %#x", uint32(status))
 	}
 	return nil
@@ -114,12 +122,9 @@ func (p *process) setLimits(flags uint32) error {
 		flags uint32
 		_     [124]byte
 	}{flags: flags}
-	ok, _, err := setInformationJobObject.Call(uintptr(p.tree), extendedLimitInformation,
+	_, err := win32("SetInformationJobObject", uintptr(p.tree), extendedLimitInformation,
 		uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits))
-	if ok == 0 {
-		return fmt.Errorf("its Job Object cannot be set up: %w", err)
-	}
-	return nil
+	return err
 }
 
 // members returns the pids of some of the tree's processes, if it has any.
@@ -129,7 +134,7 @@ func (p *process) members() (pids []int) {
 		assigned, listed uint32
 		pids             [maxListedMembers]uintptr
 	}
-	queryInformationJobObject.Call(uintptr(p.tree), basicProcessIDList,
+	win32("QueryInformationJobObject", uintptr(p.tree), basicProcessIDList,
 		uintptr(unsafe.Pointer(&list)), unsafe.Sizeof(list), 0)
 	for _, pid := range list.pids[:min(int(list.listed), len(list.pids))] {
 		pids = append(pids, int(pid))
@@ -143,10 +148,6 @@ type processManager struct{}
 
 func newProcessManager() *processManager { return new(processManager) }
 func (*processManager) close()           {}
-
-func (*processManager) limitWrites([]string) error {
-	return errors.New("it needs Linux's Landlock, which Windows lacks")
-}
 
 // startGuard has nothing to start: the Job Object kills p's tree if shellproxy dies.
 // Call release once the command has ended.
@@ -178,7 +179,7 @@ func (p *process) hasExited() bool {
 
 // stop ends p's tree at once, since Windows has no SIGTERM. It returns the pids of any survivors.
 func (p *process) stop([]*os.File) (survivors []int, listErr error) {
-	terminateJobObject.Call(uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
+	win32("TerminateJobObject", uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	end := time.Now().Add(stopGrace)
 	for len(p.members()) > 0 && time.Now().Before(end) {
 		time.Sleep(retryInterval)
@@ -186,19 +187,15 @@ func (p *process) stop([]*os.File) (survivors []int, listErr error) {
 	return p.members(), nil
 }
 
-// sampleCPU returns nothing, so there is no note on the use of the CPU.
-func (*process) sampleCPU() []cpuUse { return nil }
-
-// startDrain starts a helper process that reads a pipe to its end, and discards the data. The
-// helper is a copy of this program that can outlive us, and holds none of our caller's streams or
-// directories.
-func (*processManager) startDrain(pipe *os.File) error {
+// startHelper starts a copy of this program with a hidden subcommand. The copy can outlive us, and
+// holds none of our caller's streams or directories.
+func (*processManager) startHelper(command string, stdin *os.File) error {
 	path, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	helper := &exec.Cmd{
-		Path: path, Args: []string{programName, drainCommand}, Dir: os.Getenv("SYSTEMROOT"), Stdin: pipe,
+		Path: path, Args: []string{programName, command}, Dir: os.Getenv("SYSTEMROOT"), Stdin: stdin,
 		SysProcAttr: &syscall.SysProcAttr{CreationFlags: detachedProcess},
 	}
 	return helper.Start()
@@ -218,14 +215,10 @@ func interruptUntil(done <-chan struct{}, file *os.File) {
 // readAvailable reads from a pipe without waiting, and reports whether the pipe has ended.
 func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
 	var waiting uint32
-	ok, _, _ := peekNamedPipe.Call(file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
-	if ok == 0 {
-		return 0, true
+	_, err := win32("PeekNamedPipe", file.Fd(), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
+	if waiting > 0 {
+		n, err = file.Read(buffer)
 	}
-	if waiting == 0 {
-		return 0, false
-	}
-	n, err := file.Read(buffer)
 	return n, err != nil
 }
 
@@ -263,24 +256,14 @@ func isBrokenPipe(err error) bool {
 	return errors.Is(err, syscall.ERROR_BROKEN_PIPE) || errors.Is(err, noData) || errors.Is(err, notConnected)
 }
 
-// These functions are needed only on Unix.
-func widenPipe(*os.File)         {}
-func waitUntilReadable(*os.File) {}
-func waitUntilWritable(*os.File) {}
-func reserveThreads()            {}
+// reserveThreads has nothing to do: Windows has no limit on processes that counts threads.
+func reserveThreads() {}
+
+// A blockingFile is one of our own standard streams. On Windows they always block.
+type blockingFile struct{ *os.File }
 
 // keepOwner has nothing to do: a new file inherits its permissions from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}
-
-// Windows always loads these two DLLs from System32, never from the search path.
-var (
-	kernel32 = syscall.NewLazyDLL("kernel32.dll")
-	ntdll    = syscall.NewLazyDLL("ntdll.dll")
-
-	getOEMCP            = kernel32.NewProc("GetOEMCP")
-	wideCharToMultiByte = kernel32.NewProc("WideCharToMultiByte")
-	multiByteToWideChar = kernel32.NewProc("MultiByteToWideChar")
-)
 
 const wslRegistryKey = `Software\Microsoft\Windows\CurrentVersion\Lxss`
 
@@ -316,7 +299,8 @@ func registryValue(path, name string) []uint16 {
 
 // systemCodePage returns a decoder for the OEM code page, which console programs use when they write to a pipe.
 func systemCodePage() codePage {
-	page, _, _ := getOEMCP.Call()
+	page, _ := win32("GetOEMCP")
+	multiByteToWideChar := kernel32.NewProc("MultiByteToWideChar") // looked up once, and not for each line
 	return func(line []byte) ([]byte, bool) {
 		const failOnInvalid = 8 // MB_ERR_INVALID_CHARS
 		if len(line) == 0 {
@@ -332,10 +316,10 @@ func systemCodePage() codePage {
 
 // systemOEMPage returns the number of the OEM code page, and an encoder for it.
 func systemOEMPage() oemPage {
-	page, _, _ := getOEMCP.Call()
+	page, _ := win32("GetOEMCP")
 	return oemPage{int(page), func(text string) (string, bool) {
 		encoded := make([]byte, 2*len(text))
-		n, _, _ := wideCharToMultiByte.Call(page, 0,
+		n, _ := win32("WideCharToMultiByte", page, 0,
 			uintptr(unsafe.Pointer(wideText(text))), uintptr(windowsLength(text)),
 			uintptr(unsafe.Pointer(&encoded[0])), uintptr(len(encoded)), 0, 0)
 		encoded = encoded[:int32(n)]
@@ -345,17 +329,6 @@ func systemOEMPage() oemPage {
 		return string(encoded), string(decoded) == text
 	}}
 }
-
-var (
-	createPseudoConsole     = kernel32.NewProc("CreatePseudoConsole")
-	closePseudoConsole      = kernel32.NewProc("ClosePseudoConsole")
-	initializeAttributeList = kernel32.NewProc("InitializeProcThreadAttributeList")
-	updateAttribute         = kernel32.NewProc("UpdateProcThreadAttribute")
-	deleteAttributeList     = kernel32.NewProc("DeleteProcThreadAttributeList")
-	setConsoleCP            = kernel32.NewProc("SetConsoleCP")
-	setConsoleOutputCP      = kernel32.NewProc("SetConsoleOutputCP")
-	setConsoleCtrlHandler   = kernel32.NewProc("SetConsoleCtrlHandler")
-)
 
 const (
 	// consoleCommand is the hidden subcommand of a pseudo-console's first process.
@@ -373,7 +346,7 @@ type pty struct {
 
 // openPTY opens a new pseudo-console, with a pipe for each direction.
 func openPTY() (*pty, error) {
-	if createPseudoConsole.Find() != nil {
+	if kernel32.NewProc("CreatePseudoConsole").Find() != nil {
 		return nil, errors.New("this Windows has no pseudo-console, which came with Windows 10 version 1809")
 	}
 	theirInput, keyboard, err := os.Pipe()
@@ -389,7 +362,7 @@ func openPTY() (*pty, error) {
 	defer theirOutput.Close()
 	p := &pty{master: master, keyboard: keyboard}
 	const size = terminalColumns | terminalRows<<16 // a COORD
-	status, _, _ := createPseudoConsole.Call(size, theirInput.Fd(), theirOutput.Fd(), 0,
+	status, _ := win32("CreatePseudoConsole", size, theirInput.Fd(), theirOutput.Fd(), 0,
 		uintptr(unsafe.Pointer(&p.console)))
 	if uint32(status) != 0 {
 		keyboard.Close()
@@ -414,17 +387,17 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 		return 0, err
 	}
 	var size uintptr
-	initializeAttributeList.Call(0, 1, 0, uintptr(unsafe.Pointer(&size))) // this only asks for the size
+	win32("InitializeProcThreadAttributeList", 0, 1, 0, uintptr(unsafe.Pointer(&size))) // this only asks for the size
 	attributes := &make([]uintptr, size/unsafe.Sizeof(size)+1)[0]
-	ok, _, err := initializeAttributeList.Call(uintptr(unsafe.Pointer(attributes)), 1, 0,
+	_, err = win32("InitializeProcThreadAttributeList", uintptr(unsafe.Pointer(attributes)), 1, 0,
 		uintptr(unsafe.Pointer(&size)))
-	if ok == 0 {
+	if err != nil {
 		return 0, err
 	}
-	defer deleteAttributeList.Call(uintptr(unsafe.Pointer(attributes)))
-	ok, _, err = updateAttribute.Call(uintptr(unsafe.Pointer(attributes)), 0,
+	defer win32("DeleteProcThreadAttributeList", uintptr(unsafe.Pointer(attributes)))
+	_, err = win32("UpdateProcThreadAttribute", uintptr(unsafe.Pointer(attributes)), 0,
 		pseudoConsoleAttribute, p.console, unsafe.Sizeof(p.console), 0, 0)
-	if ok == 0 {
+	if err != nil {
 		return 0, err
 	}
 	startup := struct { // STARTUPINFOEX
@@ -469,27 +442,27 @@ func commandLineOf(args []string) string {
 // console can do. It sets the console to UTF-8, and turns on Ctrl-C, which our caller may have
 // turned off for its children. Then it opens the console, runs the shell on it, and returns the
 // shell's exit code.
-func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error) {
+func runHelper(args []string, _ *os.File) (status int, isHelper bool) {
 	if len(args) != 3 || args[0] != consoleCommand {
-		return 0, false, nil
+		return 0, false
 	}
-	setConsoleCP.Call(utf8Page)
-	setConsoleOutputCP.Call(utf8Page)
-	setConsoleCtrlHandler.Call(0, 0)
+	win32("SetConsoleCP", utf8Page)
+	win32("SetConsoleOutputCP", utf8Page)
+	win32("SetConsoleCtrlHandler", 0, 0)
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C is for the command, not for us
 	in, inErr := os.OpenFile("CONIN$", os.O_RDWR, 0)
 	out, outErr := os.OpenFile("CONOUT$", os.O_RDWR, 0)
 	var started process
-	err = cmp.Or(inErr, outErr)
+	err := cmp.Or(inErr, outErr)
 	if err == nil {
 		l := launch{shell: shell{path: args[1]}, commandLine: args[2], env: newEnvironment(runtime.GOOS, os.Environ())}
 		started.shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {
 		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr
-		return statusFailed, true, nil
+		return statusFailed, true
 	}
-	return started.wait().code, true, nil
+	return started.wait().code, true
 }
 
 // shellExited closes the console, since the console's output does not end by itself. It may be
@@ -497,7 +470,7 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool, err error)
 // close blocks until the output has been read or closed.
 func (p *pty) shellExited() {
 	if p != nil {
-		p.closing.Do(func() { go closePseudoConsole.Call(p.console) })
+		p.closing.Do(func() { go win32("ClosePseudoConsole", p.console) })
 	}
 }
 
