@@ -99,9 +99,9 @@ type call struct {
 // starting and finishing calls, and replies do not pile up in memory.
 type session struct {
 	service service
-	inbox   *queue[[]byte] // lines from the client
-	outbox  *queue[[]byte] // messages for the client
-	turn    chan struct{}  // holds a value while locked; unlike a mutex, it serves waiters in order
+	inbox   *queue        // lines from the client
+	outbox  *queue        // messages for the client, and parts of batches; put them only while holding the turn
+	turn    chan struct{} // holds a value while locked; unlike a mutex, it serves waiters in order
 
 	mu          sync.Mutex
 	cancellable map[*call]bool // the calls that the client can still cancel; guarded by mu
@@ -110,8 +110,8 @@ type session struct {
 func newSession(s service) *session {
 	return &session{
 		service:     s,
-		inbox:       newQueue[[]byte](maxQueued),
-		outbox:      newQueue[[]byte](maxQueued),
+		inbox:       newQueue(),
+		outbox:      newQueue(),
 		turn:        make(chan struct{}, 1),
 		cancellable: make(map[*call]bool),
 	}
@@ -136,7 +136,7 @@ func (s *session) read(in io.Reader) {
 		if len(line) <= maxMessage {
 			line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
 		}
-		s.inbox.put(line, len(line))
+		s.inbox.put(line)
 		if err != nil {
 			return
 		}
@@ -155,7 +155,7 @@ func (s *session) answer() {
 	defer s.outbox.close()
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
-	for line := range s.inbox.all {
+	for line, ok := s.inbox.take(); ok; line, ok = s.inbox.take() {
 		calls, isBatch := s.beginLine(line)
 		var workDone []<-chan struct{}
 		for _, c := range calls {
@@ -181,7 +181,7 @@ func (s *session) answer() {
 // write sends the messages in the outbox to the client. It returns once answer has returned and the
 // outbox is empty.
 func (s *session) write(out io.Writer) {
-	for text := range s.outbox.all {
+	for text, ok := s.outbox.take(); ok; text, ok = s.outbox.take() {
 		out.Write(text)
 	}
 }
@@ -191,11 +191,6 @@ func (s *session) inTurn(work func()) {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	work()
-}
-
-// send queues a message, or a part of a batch, for the client. The caller must hold the turn.
-func (s *session) send(text []byte) {
-	s.outbox.put(text, cap(text))
 }
 
 // edgeIDPattern finds the id of an oversized message without parsing the message. It matches an id
@@ -308,10 +303,10 @@ func (s *session) finish(calls []*call, isBatch bool) {
 				text = append([]byte(separator), bytes.TrimSpace(text)...)
 				separator = ","
 			}
-			s.send(text)
+			s.outbox.put(text)
 		}
 		if separator == "," { // a batch had at least one response
-			s.send([]byte("]\n"))
+			s.outbox.put([]byte("]\n"))
 		}
 	})
 }

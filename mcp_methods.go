@@ -197,7 +197,7 @@ func (s *session) progress(ctx context.Context, token json.RawMessage) func(stri
 		count++
 		s.inTurn(func() {
 			if ctx.Err() == nil {
-				s.send(fmt.Appendf(nil, format, token, count, bytes.TrimSpace(encodeJSON(message, ""))))
+				s.outbox.put(fmt.Appendf(nil, format, token, count, bytes.TrimSpace(encodeJSON(message, ""))))
 			}
 		})
 	}

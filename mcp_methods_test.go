@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"slices"
 	"testing"
 )
 
@@ -17,8 +16,7 @@ func TestMCPSendsNoProgressAfterACancellation(t *testing.T) {
 	progress("before")
 	cancel()
 	progress("after")
-	s.outbox.close()
-	sent := string(bytes.Join(slices.Collect(s.outbox.all), nil))
+	sent := string(bytes.Join(s.outbox.items, nil))
 	contains(t, sent, "before")
 	lacks(t, sent, "after")
 }

@@ -85,7 +85,7 @@ func FuzzMCP(f *testing.F) {
 }
 
 // awaitFull returns once a queue is over its limit.
-func awaitFull[T any](t *testing.T, q *queue[T]) {
+func awaitFull(t *testing.T, q *queue) {
 	eventually(t, "the queue to fill", func() bool {
 		q.mu.Lock()
 		defer q.mu.Unlock()

@@ -45,73 +45,61 @@ func after(limit time.Duration) <-chan time.Time {
 	return time.After(limit)
 }
 
-// A queue passes items from any number of goroutines to one receiver, in order and in bounded
+// A queue passes messages from any number of goroutines to one receiver, in order and in bounded
 // memory.
-type queue[T any] struct {
+type queue struct {
 	limit int // put waits while size is greater than limit
 
 	mu      sync.Mutex
 	changed sync.Cond
-	items   []queued[T]
+	items   [][]byte
 	size    int // the bytes of all items, including itemOverhead for each
 	closed  bool
-}
-
-type queued[T any] struct {
-	item T
-	size int
 }
 
 // itemOverhead is added to the size of each item, so that the number of tiny items is bounded too.
 const itemOverhead = 128
 
-func newQueue[T any](limit int) *queue[T] {
-	q := &queue[T]{limit: limit}
+func newQueue() *queue {
+	q := &queue{limit: maxQueued}
 	q.changed.L = &q.mu
 	return q
 }
 
-// put adds an item of size bytes, once there is room. It reports false if the queue is closed.
-func (q *queue[T]) put(item T, size int) bool {
+// put adds an item, once there is room. If the queue is closed, it drops the item.
+func (q *queue) put(item []byte) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.size > q.limit && !q.closed {
 		q.changed.Wait()
 	}
 	if !q.closed {
-		q.items = append(q.items, queued[T]{item, size + itemOverhead})
-		q.size += size + itemOverhead
+		q.items = append(q.items, item)
+		q.size += len(item) + itemOverhead
 		q.changed.Broadcast()
-	}
-	return !q.closed
-}
-
-// all yields each item as it comes, until the queue is closed and empty.
-func (q *queue[T]) all(yield func(T) bool) {
-	for item, ok := q.take(); ok && yield(item); item, ok = q.take() {
 	}
 }
 
 // take waits for the oldest item. It reports false once the queue is closed and empty.
-func (q *queue[T]) take() (item T, ok bool) {
+func (q *queue) take() (item []byte, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for len(q.items) == 0 {
 		if q.closed {
-			return item, false
+			return nil, false
 		}
 		q.changed.Wait()
 	}
-	first := q.items[0]
-	q.items[0] = queued[T]{} // so that its memory can be freed
+	item = q.items[0]
+	q.items[0] = nil // so that its memory can be freed
 	q.items = q.items[1:]
-	q.size -= first.size
+	q.size -= len(item) + itemOverhead
 	q.changed.Broadcast()
-	return first.item, true
+	return item, true
 }
 
-// close makes put refuse further items. Items that are already in the queue can still be taken.
-func (q *queue[T]) close() {
+// close makes put drop further items. Items that are already in the queue can still be taken.
+func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true

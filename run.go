@@ -196,7 +196,7 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 	x.env = nil
 	x.openOutput()
 	if x.pipes.input != nil {
-		x.pipes.input.start(func() { x.writeStdin(req.stdin) })
+		x.pipes.input.enqueue(func() { x.writeStdin(req.stdin) })
 	}
 	ctx, x.stop = context.WithCancelCause(ctx)
 	go x.supervise(ctx)
@@ -333,7 +333,7 @@ func (x *execution) openOutput() {
 }
 
 // writeStdin writes the request's stdin, which may be nil, to the command. Unless the command is
-// interactive, it then sends end-of-file. It runs in the goroutine that writes x.pipes.input.
+// interactive, it then sends end-of-file. It must be the first work that is queued on x.pipes.input.
 func (x *execution) writeStdin(stdin io.Reader) {
 	in := x.pipes.input
 	in.isLifeline = x.wsl != nil

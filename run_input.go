@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -37,8 +36,8 @@ var (
 		"send shorter lines, use a file, or run without pty", maxTypedLine)
 )
 
-// An input is a command's stdin: a queue of pieces, and one goroutine that writes them
-// in order. Its methods send and close are safe for concurrent use.
+// An input is a command's stdin. It writes one piece at a time, in the order in which they were
+// queued. Its methods enqueue, send and close are safe for concurrent use.
 type input struct {
 	file     *os.File
 	keyboard *keyboard // nil unless file is a terminal
@@ -46,11 +45,12 @@ type input struct {
 	// stays open, and both the input and end-of-file are encoded as lines that wslWrapper decodes.
 	isLifeline bool
 
-	queue  *queue[func()]
 	open   context.Context // done once close is called
 	cancel context.CancelFunc
-	writer sync.WaitGroup
 	ended  bool // end-of-file was sent on a pipe
+
+	mu   sync.Mutex
+	idle <-chan struct{} // closed once all the work that is queued so far is done; guarded by mu
 }
 
 // An inputPiece is input that is written as a unit, with no other input in between.
@@ -68,29 +68,28 @@ type delivery struct {
 }
 
 func newInput(file *os.File, keys *keyboard) *input {
-	in := &input{file: file, keyboard: keys, queue: newQueue[func()](math.MaxInt)}
+	in := &input{file: file, keyboard: keys, idle: spawn(func() {})}
 	in.open, in.cancel = context.WithCancel(context.Background())
 	return in
 }
 
-// start starts the goroutine that writes the input. It calls first, and then writes the queued pieces.
-func (in *input) start(first func()) {
-	in.writer.Add(1)
-	go func() {
-		first()
-		for write := range in.queue.all {
-			write()
-		}
-		in.writer.Done()
-	}()
+// enqueue runs work in a goroutine, after all the work that was queued before. It returns a channel
+// that is closed when work has returned.
+func (in *input) enqueue(work func()) <-chan struct{} {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	earlier := in.idle
+	in.idle = spawn(func() {
+		<-earlier
+		work()
+	})
+	return in.idle
 }
 
 // close interrupts any write, and closes our end. The pieces that are still queued fail.
 func (in *input) close() {
 	in.cancel()
-	in.queue.close()
-	in.writer.Wait()
-	in.file.Close()
+	<-in.enqueue(func() { in.file.Close() })
 }
 
 // send queues a piece, and returns at once. The channel receives one delivery, when the piece has
@@ -98,14 +97,11 @@ func (in *input) close() {
 func (in *input) send(ctx context.Context, piece inputPiece) <-chan delivery {
 	outcome := make(chan delivery, 1)
 	stopWatchingContext := context.AfterFunc(ctx, func() { outcome <- delivery{0, ctx.Err()} })
-	write := func() {
+	in.enqueue(func() {
 		if stopWatchingContext() { // false if ctx ended while the piece was in the queue
 			outcome <- in.deliver(ctx, piece)
 		}
-	}
-	if !in.queue.put(write, 0) {
-		write() // which reports that the input is closed
-	}
+	})
 	return outcome
 }
 

@@ -25,7 +25,6 @@ func TestRunInputKeepsItsOrderWhenASendGivesUp(t *testing.T) {
 	check(err)
 	defer theirs.Close()
 	in := newInput(ours, nil)
-	in.start(func() {})
 	defer in.close()
 	background := context.Background()
 	cancellable, giveUp := context.WithCancel(background)
