@@ -191,23 +191,20 @@ type toolCall struct {
 	// These fields hold the arguments. The request starts as a copy of the server's settings.
 	request
 	background, closeStdin bool
-	until                  *pattern
 	jobID                  string
 	input                  string          // the argument stdin or input
 	waitArg                seconds         // the argument wait_seconds, or else server.defaultWait
 	limitArg               int             // the argument truncate_bytes, or else 0
 	given                  map[string]bool // the names of the arguments that the client set
 
-	job        *job // the job that this call has acquired, or nil
+	watch           // the job that this call has acquired, if any, and what the call waits for in its output
 	startedJob bool // whether this call started the job
 	// sharesFinalRead is set for the call that started the job, and for a stop_job that arrives while that
 	// call still waits. Both return the job's last output, because the client may have abandoned either call.
 	sharesFinalRead bool
-	watch           watch
 	maxWait         time.Duration // the longest that the call waits, counted from began
 	waitEnded       time.Time     // when toolCall.waitUnlocked finished waiting
 	cpuNote         string        // whether the job was busy or waiting when the wait ran out, or ""
-	found           searchResult  // what the watch found
 	notes           []string      // notes to add to the reply
 	unsent          liveLines     // lines that run_command_stream has not yet sent as progress
 }
@@ -351,6 +348,7 @@ func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolR
 	defer func() { s.jobs.release(c.job) }()
 	err := c.parse(tool, names)
 	if err == nil {
+		c.forPause = !c.given["wait_seconds"]
 		c.maxWait = c.waitArg.duration()
 		if c.Wait > 0 { // a client may give up on a call that waits longer than this setting
 			c.maxWait = min(c.maxWait, c.Wait.duration())

@@ -83,7 +83,7 @@ func (c *toolCall) explainWait(res *result) {
 		waiting = cmp.Or(waiting, c.cpuNote)
 	}
 	what := "its output"
-	if c.watch.before != nil {
+	if c.before != nil {
 		what = "an answer to the input (not the echo, nor earlier output)"
 	}
 	switch {

@@ -116,7 +116,6 @@ func (c *toolCall) startJob() error {
 	s.jobs.list = append(s.jobs.list, c.job)
 	c.startedJob = true
 	c.sharesFinalRead = true
-	c.watch = watch{dialogue: &c.job.dialogue, until: c.until, forPause: !c.given["wait_seconds"]}
 	return nil
 }
 
@@ -153,12 +152,9 @@ func (c *toolCall) chooseTimeLimits() {
 	c.maxWait = wait.duration()
 }
 
-// acquireJob acquires the job that the argument job_id names, and prepares to watch its output.
+// acquireJob acquires the job that the argument job_id names.
 func (c *toolCall) acquireJob() (err error) {
 	c.job, err = c.server.jobs.acquire(c.jobID)
-	if err == nil {
-		c.watch = watch{dialogue: &c.job.dialogue, until: c.until, forPause: !c.given["wait_seconds"]}
-	}
 	return err
 }
 
@@ -167,7 +163,7 @@ func (c *toolCall) acquireJob() (err error) {
 func (c *toolCall) watchOutput() error {
 	ctx, cancel := context.WithDeadline(c.ctx, c.began.Add(c.maxWait))
 	defer cancel()
-	c.found = c.watch.wait(ctx)
+	c.watch.wait(ctx)
 	return nil
 }
 
@@ -204,7 +200,6 @@ func (c *toolCall) readAnyJob() (toolResult, error) {
 	case err != nil:
 		return toolResult{}, err
 	case c.job != nil:
-		c.watch.dialogue = &c.job.dialogue
 		return c.reply(), nil
 	case running == nil:
 		return toolResult{}, errors.New(
@@ -245,12 +240,12 @@ func (c *toolCall) writeJob() (toolResult, error) {
 	sending, cancel := context.WithTimeout(c.ctx, max(c.maxWait, minSendWait))
 	defer cancel()
 	piece := inputPiece{data: []byte(c.input), isLast: c.closeStdin}
-	delivered := j.send(sending, piece, func(echo echoMode) { c.watch.awaitAnswer(c.input, echo) })
+	delivered := j.send(sending, piece, func(echo echoMode) { c.awaitAnswer(c.input, echo) })
 	return c.waitAndReply(func() error {
 		if err := c.explainDelivery(<-delivered); err != nil {
 			return err
 		}
-		if c.watch.echo == terminalEcho {
+		if c.echo == terminalEcho {
 			j.markIfReadAtOnce()
 		}
 		return c.watchOutput()
@@ -334,7 +329,7 @@ func (c *toolCall) reply() toolResult {
 		timeLeft := max(finalSearchTime-time.Since(c.waitEnded), finalSearchTime/8)
 		searching, cancel := context.WithTimeout(context.Background(), timeLeft)
 		defer cancel()
-		taken, c.found = c.watch.take(searching, c.found)
+		taken = c.watch.take(searching)
 		if taken.Running || j.finalRead != nil {
 			defer taken.close()
 		} else {

@@ -169,9 +169,11 @@ func (d *dialogue) take(rows rowFilter) (*reading, echoes) {
 // A watch follows a command's unread text for one tool call: call wait, and then
 // take. It belongs to one goroutine at a time.
 type watch struct {
-	dialogue *dialogue
+	job      *job
 	until    *pattern // nil if the call has none
 	forPause bool     // if until is nil, wait for new output followed by silence
+
+	found searchResult // the outcome of wait, which take may improve
 
 	// awaitAnswer sets these fields.
 	before *snapshot // the output when the input was sent; nil if none was sent
@@ -186,7 +188,7 @@ type watch struct {
 
 // awaitAnswer is called just before input is sent. From then on, only the answer to input can end the wait.
 func (w *watch) awaitAnswer(input string, echo echoMode) {
-	before := w.dialogue.markInput(input, echo)
+	before := w.job.markInput(input, echo)
 	w.before = &before
 	w.seen = before
 	w.echo = echo
@@ -194,20 +196,20 @@ func (w *watch) awaitAnswer(input string, echo echoMode) {
 }
 
 // wait returns when the output matches or pauses, or when ctx or the command has ended.
-func (w *watch) wait(ctx context.Context) searchResult {
+func (w *watch) wait(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() { // the command's end must interrupt a slow search too
 		select {
-		case <-w.dialogue.done:
+		case <-w.job.done:
 			cancel()
 		case <-ctx.Done():
 		}
 	}()
 	for {
-		found := w.poll(ctx)
-		if found.matched || closesWithin(ctx.Done(), watchInterval) {
-			return found
+		w.found = w.poll(ctx)
+		if w.found.matched || closesWithin(ctx.Done(), watchInterval) {
+			return
 		}
 	}
 }
@@ -215,11 +217,11 @@ func (w *watch) wait(ctx context.Context) searchResult {
 // poll checks the output once. The result's matched field is set if the wait
 // is over: until has matched, or new output has been followed by a pause.
 func (w *watch) poll(ctx context.Context) searchResult {
-	refresh := func() { w.update(w.dialogue.snapshot(w.rows)) }
+	refresh := func() { w.update(w.job.snapshot(w.rows)) }
 	if w.until != nil {
 		return w.search(ctx, w.until, matchOverlap, refresh)
 	}
-	if !w.forPause || w.dialogue.activity().silence < pause {
+	if !w.forPause || w.job.activity().silence < pause {
 		return searchResult{}
 	}
 	refresh()
@@ -227,7 +229,7 @@ func (w *watch) poll(ctx context.Context) searchResult {
 	anyText := `(?s:.)`
 	if w.before != nil {
 		oldWrites = w.before.writes
-		if w.dialogue.terminal {
+		if w.job.terminal {
 			anyText = `\S` // ignore the newline that a program prints after it reads a password
 		}
 	}
@@ -238,13 +240,13 @@ func (w *watch) poll(ctx context.Context) searchResult {
 	return searchResult{matched: hasNewOutput}
 }
 
-// take reads the new output after a wait. found is the result of that wait. If the wait found no
-// match, take searches exactly the text that it has read, for as long as ctx allows. Otherwise a
-// reply could show a matching line and yet say that nothing matched.
-func (w *watch) take(ctx context.Context, found searchResult) (*reading, searchResult) {
-	r, echoes := w.dialogue.take(w.rows)
-	if w.until == nil || found.matched {
-		return r, found
+// take reads the new output after a wait. If the wait found no match, take searches exactly the
+// text that it has read, for as long as ctx allows. Otherwise a reply could show a matching line
+// and yet say that nothing matched.
+func (w *watch) take(ctx context.Context) *reading {
+	r, echoes := w.job.take(w.rows)
+	if w.until == nil || w.found.matched {
+		return r
 	}
 	w.update(r.snapshot, echoes)
 	// A reply can show a match that is longer than matchOverlap. So search the end
@@ -254,7 +256,8 @@ func (w *watch) take(ctx context.Context, found searchResult) (*reading, searchR
 			w.unsearched[s] = append(w.unsearched[s], span{text.end() - 1, text.end()})
 		}
 	}
-	return r, w.search(ctx, w.until, maxReply, func() {})
+	w.found = w.search(ctx, w.until, maxReply, func() {})
+	return r
 }
 
 // update makes now the snapshot that is being searched, and adds its new text to w.unsearched.

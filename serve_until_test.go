@@ -24,13 +24,13 @@ func look(w *watch) bool {
 // checkMatch checks whether a watch finds what it waits for in the output so far.
 func checkMatch(t *testing.T, what string, w *watch, want bool) {
 	t.Helper()
-	text := w.dialogue.output.snapshot(allRows).texts[stdout]
+	text := w.job.output.snapshot(allRows).texts[stdout]
 	holds(t, fmt.Sprint(what, ": a match is ", want), look(w) == want, string(text.tail(1000)))
 }
 
 // watchUntil returns a watch that waits for j's output to match the pattern source.
 func watchUntil(j *job, source string) *watch {
-	return &watch{dialogue: &j.dialogue, until: must(compilePattern(source))}
+	return &watch{job: j, until: must(compilePattern(source))}
 }
 
 // typeAndWatch is like watchUntil, but first records that input was typed, so that only the answer counts.
@@ -125,9 +125,9 @@ func TestServeUntilClaimsOnlyWhatItSearched(t *testing.T) {
 	searchOutcome := func(j *job, source string, limit time.Duration) string {
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
-		r, found := watchUntil(j, source).take(ctx, searchResult{})
-		r.close()
-		return fmt.Sprint(found.matched, found.incomplete)
+		w := watchUntil(j, source)
+		w.take(ctx).close()
+		return fmt.Sprint(w.found.matched, w.found.incomplete)
 	}
 	equal(t, "text that came after the wait", searchOutcome(pipeJob(t, "late"), "late", patience), matched)
 	equal(t, "no match", searchOutcome(pipeJob(t, "other"), "late", patience), unmatched)
@@ -218,15 +218,15 @@ func TestServeRemembersFewEnteredLines(t *testing.T) {
 func TestServeAPauseNeedsAnAnswer(t *testing.T) {
 	checkPause := func(t *testing.T, what string, w *watch, want bool) {
 		t.Helper()
-		w.dialogue.pipes.clock.lastWrite -= pause // as if the job had been silent for that long
+		w.job.pipes.clock.lastWrite -= pause // as if the job had been silent for that long
 		checkMatch(t, what, w, want)
 	}
 	o := terminalJob("old\r\n% ")
 	o.terminal = true
-	checkPause(t, "a plain read", &watch{dialogue: &o.dialogue, forPause: true}, true)
+	checkPause(t, "a plain read", &watch{job: o, forPause: true}, true)
 	o.markInput("sleep 9\n", programEcho)
 	o.says("sleep 9\r\n")
-	w := &watch{dialogue: &o.dialogue, forPause: true}
+	w := &watch{job: o, forPause: true}
 	w.awaitAnswer("date\n", terminalEcho)
 	for _, noAnswer := range []string{"", "date\r\n", "% date\r\n", "\r\n"} {
 		o.says(noAnswer)
