@@ -73,11 +73,17 @@ const (
 // seconds is a length of time, in the unit that settings and arguments use.
 type seconds float64
 
-// duration converts s to a time.Duration. It rounds up, so that a tiny limit does not become 0,
-// which means no limit.
+// forever stands for no limit. It is a century, which is far from overflowing a time.Duration.
+const forever seconds = 100 * 365 * 24 * 3600
+
+// duration converts s to a time.Duration.
 func (s seconds) duration() time.Duration {
-	const century = 100 * 365 * 24 * 3600 // forever in practice, but far from overflowing a Duration
-	return time.Duration(math.Ceil(min(float64(s), century) * float64(time.Second)))
+	return time.Duration(min(s, forever) * seconds(time.Second))
+}
+
+// limit is like duration, for a setting in which 0 means no limit.
+func (s seconds) limit() time.Duration {
+	return cmp.Or(s, forever).duration()
 }
 
 // A setter parses text and stores the value. Variables, flags, the settings file and tool

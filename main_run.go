@@ -78,7 +78,7 @@ func (h host) run(line *commandLine) (int, error) {
 	}
 	req := request{settings: line.settings, invocation: line.invocation}
 	if req.command == "-" {
-		req.command, err = h.readCommand(line.stdin, line.Timeout.duration())
+		req.command, err = h.readCommand(line.stdin, line.Timeout.limit())
 	}
 	if err == nil && (line.command != "-" || line.stdin != "") {
 		req.stdin, err = h.input(line.stdin)
@@ -307,7 +307,7 @@ func areSameFile(a, b *os.File) bool {
 }
 
 // readCommand reads the command from our stdin, for `run -`. It waits no longer
-// than timeout, unless that is 0. stdinFlag is the value of --stdin.
+// than timeout. stdinFlag is the value of --stdin.
 func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, error) {
 	if stdinFlag == "-" {
 		return "", errors.New("the command and its input cannot both come from stdin; name a file with --stdin")
@@ -316,9 +316,7 @@ func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, erro
 	var err error
 	// The read cannot be interrupted. After a timeout, this goroutine ends with the process.
 	read := spawn(func() { text, err = io.ReadAll(io.LimitReader(blockingFile{h.stdin}, maxCommandBytes+1)) })
-	select {
-	case <-read:
-	case <-after(timeout):
+	if !closesWithin(read, timeout) {
 		return "", fmt.Errorf("stdin did not end within %v, so the command - is not whole; "+
 			"close it after the command", timeout)
 	}

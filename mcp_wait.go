@@ -36,15 +36,6 @@ func closesWithin(c <-chan struct{}, limit time.Duration) bool {
 	}
 }
 
-// after is like time.After, but a limit of 0 means no limit: the result is nil, which blocks
-// forever.
-func after(limit time.Duration) <-chan time.Time {
-	if limit == 0 {
-		return nil
-	}
-	return time.After(limit)
-}
-
 // A queue passes messages from any number of goroutines to one receiver, in order and in bounded
 // memory.
 type queue struct {

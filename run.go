@@ -421,8 +421,8 @@ func (x *execution) supervise(ctx context.Context) {
 // returns the reason.
 func (x *execution) readToEnd(ctx context.Context) error {
 	x.pipes.startReaders()
-	timeout := after(x.Timeout.duration())
-	cpuNote := x.watchCPU(x.Timeout.duration())
+	timeout := time.After(x.Timeout.limit())
+	cpuNote := x.watchCPU(x.Timeout.limit())
 	defer cpuNote()
 	select {
 	case <-x.exited:

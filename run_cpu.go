@@ -32,9 +32,8 @@ type cpuUse struct {
 	isRunnable  bool          // one of its threads is on the CPU, or is queued for it
 }
 
-// watchCPU prepares for the end of a wait that lasts for limit, or for ever if that is 0. Call
-// finish once the wait is over. It returns the note, or "" if the wait ended early or the command
-// has not been silent for long.
+// watchCPU prepares for the end of a wait that lasts for limit. Call finish once the wait is over. It
+// returns the note, or "" if the wait ended early or the command has not been silent for long.
 func (x *execution) watchCPU(limit time.Duration) (finish func() string) {
 	if limit < minCPUInterval {
 		return func() string { return "" }

@@ -349,10 +349,7 @@ func (c *toolCall) serve(tool string, names []string, run func(*toolCall) (toolR
 	err := c.parse(tool, names)
 	if err == nil {
 		c.forPause = !c.given["wait_seconds"]
-		c.maxWait = c.waitArg.duration()
-		if c.Wait > 0 { // a client may give up on a call that waits longer than this setting
-			c.maxWait = min(c.maxWait, c.Wait.duration())
-		}
+		c.maxWait = min(c.waitArg.duration(), c.Wait.limit()) // a client may give up on a call that waits longer
 		reply, err = run(c)
 	}
 	if err != nil {

@@ -72,15 +72,16 @@ var bufferingFilterPattern = lazyPattern(`[^|]\|&?\s*(tail|sort)(\s('[^']*'|"[^"
 func (c *toolCall) explainWait(res *result) {
 	j := c.job
 	var waiting string // a sentence on what the command seems to be waiting for
-	if res.Running && !c.found.matched && !res.hasLeftoverChild {
-		forAnswer := j.advice.forAnswer
-		if j.interactive {
-			forAnswer = "send that with write_job"
-		}
-		waiting = j.describeWaiting(forAnswer)
+	forAnswer := j.advice.forAnswer
+	if j.interactive {
+		forAnswer = "send that with write_job"
 	}
-	if res.Running && !c.found.matched {
-		waiting = cmp.Or(waiting, c.cpuNote)
+	switch {
+	case !res.Running, c.found.matched:
+	case res.hasLeftoverChild:
+		waiting = c.cpuNote
+	default:
+		waiting = cmp.Or(j.describeWaiting(forAnswer), c.cpuNote)
 	}
 	what := "its output"
 	if c.before != nil {
@@ -103,8 +104,7 @@ func (c *toolCall) explainWait(res *result) {
 	if !res.Running || time.Since(c.began) < c.maxWait {
 		return
 	}
-	askedForLonger := c.given["wait_seconds"] && c.waitArg > c.Wait && c.Wait > 0
-	if askedForLonger && c.maxWait == c.Wait.duration() {
+	if c.given["wait_seconds"] && c.waitArg.duration() > c.maxWait {
 		res.note("wait_seconds was lowered to %v, the longest that this server lets a call wait.", c.Wait)
 	}
 	if filter := bufferingFilterPattern().FindStringSubmatch(j.command); filter != nil && j.activity().bytes == 0 {

@@ -79,3 +79,11 @@ func TestServeSaysThatAFilterHoldsTheOutput(t *testing.T) {
 	res := c.result("run_command", args{"command": "child await never 2>&1 | tail -40", "wait_seconds": 0.1})
 	contains(t, notesOf(res), "| tail, which prints only at its end", "stop_job")
 }
+
+func TestServeBlamesNoFilterBeforeTheWaitHasRunOut(t *testing.T) {
+	unixOnly(t)
+	t.Parallel()
+	res := connect(t, newWorkplace(t)).result("run_command", args{"command": "child live it & true | tail"})
+	contains(t, notesOf(res), "still holds the output")
+	lacks(t, notesOf(res), "prints only at its end")
+}

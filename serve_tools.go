@@ -67,7 +67,7 @@ func (c *toolCall) runCommand() (toolResult, error) {
 			select {
 			case <-j.done:
 			case <-j.continuesInChild:
-			case <-after(c.maxWait):
+			case <-time.After(c.maxWait):
 			}
 		}
 		if c.ctx.Err() != nil || c.server.lifetime.Err() != nil {
@@ -120,7 +120,7 @@ func (c *toolCall) startJob() error {
 }
 
 // chooseTimeLimits sets the command's timeout, and c.maxWait: how long the call waits before it returns a
-// job id. For a command that is not interactive, a c.maxWait of 0 means to wait until the command ends.
+// job id.
 func (c *toolCall) chooseTimeLimits() {
 	if c.interactive {
 		if !c.given["timeout_seconds"] {
@@ -135,19 +135,18 @@ func (c *toolCall) chooseTimeLimits() {
 		}
 		return
 	}
-	const shortestWait seconds = 0.001 // since 0 would be no limit
-	wait := c.Wait
-	usesWaitArg := c.given["wait_seconds"] && (wait == 0 || c.waitArg < wait)
+	wait := cmp.Or(c.Wait, forever)
+	usesWaitArg := c.given["wait_seconds"] && c.waitArg < wait
 	if usesWaitArg {
-		wait = max(c.waitArg, shortestWait)
+		wait = c.waitArg
 	}
 	switch {
-	case c.Timeout == 0, wait == 0:
+	case c.Timeout == 0:
 	case c.Timeout <= wait: // the timeout ends the command first
-		wait = 0
+		wait = forever
 	case !c.given["timeout_seconds"] && !usesWaitArg && c.Timeout <= wait+timeoutMargin:
 		c.Timeout = wait // time out now, rather than return a job that has almost no time left
-		wait = 0
+		wait = forever
 	}
 	c.maxWait = wait.duration()
 }

@@ -208,12 +208,12 @@ func TestServeChoosesTheWaitAndTheTimeout(t *testing.T) {
 		waitArg               *seconds
 		wantTimeout, wantWait seconds
 	}{
-		{"the default timeout moves to the end of the wait", 60, 58, false, nil, 58, 0},
+		{"the default timeout moves to the end of the wait", 60, 58, false, nil, 58, forever},
 		{"a given timeout is never early", 60, 58, true, nil, 60, 58},
-		{"a short timeout is waited for", 5, 58, true, nil, 5, 0},
+		{"a short timeout is waited for", 5, 58, true, nil, 5, forever},
 		{"a long timeout makes a job", 600, 58, false, nil, 600, 58},
 		{"the call's shorter wait", 60, 58, false, own(3), 60, 3},
-		{"the call's wait does not move the timeout", 2, 58, false, own(0), 2, 0.001},
+		{"the call's wait does not move the timeout", 2, 58, false, own(0), 2, 0},
 		{"the call's longer wait is ignored", 600, 58, false, own(300), 600, 58},
 		{"the call's wait, where the setting has none", 60, 0, false, own(3), 60, 3},
 	} {
