@@ -142,8 +142,9 @@ type execution struct {
 	exited           chan struct{}           // closed once the shell has exited, and exit is set
 	exit             exit
 	continuesInChild chan struct{} // closed if the shell has exited and the command continues in a child
-	done             chan struct{} // closed when nothing more will happen, and outcome is set
-	outcome          outcome
+	done             chan struct{} // closed when nothing more will happen, and endedAt and stopped are set
+	endedAt          time.Time
+	stopped          error // why we stopped the command, or nil
 
 	sawDeniedWrite atomic.Bool  // the output has an error that the limit on writes may have caused
 	answeredAt     atomic.Int64 // how many bytes the command had written when it was last sent a line
@@ -157,13 +158,6 @@ type execution struct {
 type exit struct {
 	code   int
 	signal string // empty unless a signal ended it
-}
-
-// outcome is how an execution ended.
-type outcome struct {
-	duration         time.Duration
-	stopped          error // why we stopped the command, or nil
-	hasLeftoverChild bool  // a child still has the output pipes open, and was left running
 }
 
 // start starts a command, which runs until it ends or ctx is done. If start returns an error, nothing has run.
@@ -279,8 +273,9 @@ func (x *execution) openPipes() (err error) {
 		err = x.pipes.openInput()
 	case isFile:
 		x.pipes.child[0] = file
-	default:
-		err = x.pipes.openNullInput()
+		x.pipes.borrowed = file
+	default: // not an empty pipe, which rg would search in place of the directory
+		x.pipes.child[0], err = os.Open(os.DevNull)
 	}
 	return cmp.Or(err, x.pipes.openOutputs(x.errorStream()))
 }
@@ -358,11 +353,6 @@ func (x *execution) age() time.Duration {
 	return time.Since(x.began)
 }
 
-// endedAt returns the time at which the command ended. Call it only after x.done is closed.
-func (x *execution) endedAt() time.Time {
-	return x.began.Add(x.outcome.duration)
-}
-
 func (x *execution) activity() activity {
 	return x.pipes.clock.activity()
 }
@@ -396,24 +386,23 @@ func (x *execution) supervise(ctx context.Context) {
 		x.pipes.pty.shellExited()
 		close(x.exited)
 	}()
-	stopped := x.readToEnd(ctx)
-	if stopped != nil && stopped != errTimeout && stopped != errStopRequested {
-		x.note(stoppedNote, stopped)
+	x.stopped = x.readToEnd(ctx)
+	if x.stopped != nil && x.stopped != errTimeout && x.stopped != errStopRequested {
+		x.note(stoppedNote, x.stopped)
 	}
 	if x.wsl != nil {
 		for s, reports := range x.wsl {
 			x.output.write(stream(s), reports.partial)
 		}
-		x.explainWSL(stopped)
+		x.explainWSL(x.stopped)
 	}
-	hasLeftoverChild := stopped == nil && x.pipes.haveWriter()
-	if hasLeftoverChild {
+	if x.stopped == nil && x.pipes.haveWriter() {
 		x.handOverPipes()
 	}
 	release()
 	x.closeFiles()
 	x.stop(nil)
-	x.outcome = outcome{x.age(), stopped, hasLeftoverChild}
+	x.endedAt = time.Now()
 	close(x.done)
 }
 
@@ -488,7 +477,7 @@ func (x *execution) stopTree() {
 		x.pipes.input.close()
 		closesWithin(x.exited, stopGrace+stopGrace/2)
 	}
-	survivors, listErr := x.process.stop(x.pipes.outputFiles())
+	survivors, listErr := x.process.stop(x.pipes.outputs)
 	if len(survivors) == 0 {
 		closesWithin(x.exited, stopGrace)
 	}
@@ -548,18 +537,17 @@ func (x *execution) status() result {
 		res.DurationMS = x.age().Milliseconds()
 		res.hasLeftoverChild = isClosed(x.continuesInChild)
 		// There is no exit code yet while the shell runs. Nor is there one during a stop, since the
-		// code depends on the reason for the stop, which x.outcome will hold.
+		// code depends on the reason for the stop, which x.stopped will hold.
 		if !isClosed(x.exited) || x.stopping.Load() && !res.hasLeftoverChild {
 			return res
 		}
 	} else {
-		res.DurationMS = x.outcome.duration.Milliseconds()
-		res.stopped = x.outcome.stopped
-		res.hasLeftoverChild = x.outcome.hasLeftoverChild
+		res.DurationMS = x.endedAt.Sub(x.began).Milliseconds()
+		res.stopped = x.stopped
 	}
 	code := statusFailed // reported if the shell could not be killed
 	switch {
-	case errors.Is(res.stopped, errTimeout):
+	case res.stopped == errTimeout:
 		code = statusTimeout
 		res.TimedOut = true
 	case isClosed(x.exited):

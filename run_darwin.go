@@ -79,7 +79,7 @@ func listProcesses() ([]processInfo, error) {
 }
 
 // sparedFilters spares nothing. Without /proc, we cannot check where a filter's output goes.
-func sparedFilters([]processInfo, []*os.File) []processInfo { return nil }
+func sparedFilters([]processInfo, []*outputPipe) []processInfo { return nil }
 
 // isFedByPipeline is always false. Without /proc, we cannot see who holds the other end of a pipe.
 func isFedByPipeline() bool { return false }

@@ -37,8 +37,8 @@ type process struct {
 // guard. We tell it about process trees through a pipe. If that pipe closes,
 // shellproxy has died, and the guard stops those trees.
 type processManager struct {
-	children *reaper
-	lister   processLister
+	*reaper
+	lister processLister
 	// withWriteLimit calls start. If writes are limited, the process that start creates inherits the limit.
 	withWriteLimit func(start func() error) error
 
@@ -48,19 +48,14 @@ type processManager struct {
 }
 
 // newProcessManager returns a manager with no limit on writes. The caller must close
-// it.
+// it once every command has ended.
 func newProcessManager() *processManager {
 	return &processManager{
-		children:       newReaper(),
+		reaper:         newReaper(),
 		lister:         processLister{read: listProcesses},
 		withWriteLimit: func(start func() error) error { return start() },
 		guarded:        make(map[*process]bool),
 	}
-}
-
-// close stops reaping children. Call it only once every command has ended.
-func (m *processManager) close() {
-	m.children.close()
 }
 
 // startGuard makes sure that p's process tree is stopped if shellproxy dies, once the command has
@@ -88,7 +83,7 @@ func (m *processManager) guardTree(p *process) error {
 		return nil
 	}
 	m.guarded[p] = true
-	if m.pipe != nil && m.sendToGuard(p.tree) == nil {
+	if m.sendToGuard(p.tree) == nil {
 		return nil
 	}
 	m.endGuard() // there is none yet, or someone has killed it
@@ -136,7 +131,7 @@ func (m *processManager) markReaped(p *process) {
 }
 
 // sendToGuard sends a tree's new state to the guard. If t.shell is 0, the guard forgets the tree.
-// The caller holds m.mu.
+// It fails if no guard is running. The caller holds m.mu.
 func (m *processManager) sendToGuard(t tree) error {
 	_, err := fmt.Fprintln(m.pipe, t.tag, t.shell, t.reaped)
 	return err
@@ -157,7 +152,7 @@ func (p *process) currentTree() tree {
 }
 
 // stop ends p's tree, as tree.stop does.
-func (p *process) stop(outputs []*os.File) (survivors []int, listErr error) {
+func (p *process) stop(outputs []*outputPipe) (survivors []int, listErr error) {
 	return p.currentTree().stop(&p.manager.lister, outputs)
 }
 

@@ -42,11 +42,11 @@ type outputPipe struct {
 
 // pipes are the files between us and a command.
 type pipes struct {
-	child     [3]*os.File // the command's stdin, stdout and stderr, unless it has a terminal
-	childEnds []*os.File  // the files in child that we opened; closed once the command has started
-	outputs   []*outputPipe
-	input     *input // nil if we write nothing to the command
-	pty       *pty   // nil unless the command has a terminal
+	child    [3]*os.File // the command's stdin, stdout and stderr, unless it has a terminal
+	borrowed *os.File    // a file in child that belongs to our caller, or nil
+	outputs  []*outputPipe
+	input    *input // nil if we write nothing to the command
+	pty      *pty   // nil unless the command has a terminal
 
 	write func(stream, []byte) // receives the data that is read from outputs
 	clock stopwatch
@@ -65,7 +65,6 @@ func (p *pipes) openOutputs(last stream) error {
 		}
 		p.child[1+s] = theirs
 		p.child[2] = theirs // stderr is the last pipe that is opened
-		p.childEnds = append(p.childEnds, theirs)
 		p.outputs = append(p.outputs, &outputPipe{stream: s, file: ours})
 	}
 	return nil
@@ -76,17 +75,8 @@ func (p *pipes) openInput() error {
 	theirs, ours, err := os.Pipe()
 	if err == nil {
 		p.child[0] = theirs
-		p.childEnds = append(p.childEnds, theirs)
 		p.input = newInput(ours, nil)
 	}
-	return err
-}
-
-// openNullInput makes the null device the command's stdin. That is better than an
-// empty pipe, which rg would search in place of the directory.
-func (p *pipes) openNullInput() (err error) {
-	p.child[0], err = os.Open(os.DevNull)
-	p.childEnds = append(p.childEnds, p.child[0])
 	return err
 }
 
@@ -105,11 +95,13 @@ func (p *pipes) openTerminal(stdin io.Reader) (err error) {
 	return nil
 }
 
+// closeChildEnds closes our copies of the command's files. It may be called more than once.
 func (p *pipes) closeChildEnds() {
-	for _, file := range p.childEnds {
-		file.Close()
+	for _, file := range p.child {
+		if file != p.borrowed {
+			file.Close()
+		}
 	}
-	p.childEnds = nil
 }
 
 func (p *pipes) close() {
@@ -128,14 +120,6 @@ func (p *pipes) close() {
 func (p *pipes) haveWriter() bool {
 	isOpen := func(pipe *outputPipe) bool { return !pipe.ended }
 	return !p.isConsole() && slices.ContainsFunc(p.outputs, isOpen)
-}
-
-// outputFiles returns our ends of the command's stdout and stderr.
-func (p *pipes) outputFiles() (files []*os.File) {
-	for _, pipe := range p.outputs {
-		files = append(files, pipe.file)
-	}
-	return files
 }
 
 // isConsole reports whether the output comes from a Windows pseudo-console. The console, not the

@@ -28,7 +28,7 @@ type result struct {
 	Notes      []string `json:"notes,omitempty"`
 
 	stopped          error // why we stopped the command, or nil
-	hasLeftoverChild bool  // the shell has exited, and one of its children still has the output pipes open
+	hasLeftoverChild bool  // the command is running only because a child of the shell has the output pipes open
 	// fileNotes are notes that give the paths of the saved files. Only the plain-text formats use
 	// them, since JSON has StdoutFile and StderrFile.
 	fileNotes []string

@@ -26,7 +26,7 @@ var (
 //
 // A timeout command is spared too. It would pass SIGTERM on to its whole process group, which
 // would end the filters and interrupt a trap. It exits when its child does.
-func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
+func sparedFilters(members []processInfo, outputs []*outputPipe) []processInfo {
 	// shellproxy catches SIGTERM. If /proc does not show even that, as in gVisor, it shows no traps.
 	self, _ := readProcess(os.Getpid())
 	hasTrap := map[int]bool{self.pid: true} // so that the shell itself is never taken for a filter
@@ -56,10 +56,10 @@ func sparedFilters(members []processInfo, outputs []*os.File) []processInfo {
 }
 
 // writesToOneOf reports whether a process's stdout is one of the pipes.
-func writesToOneOf(p processInfo, pipes []*os.File) bool {
+func writesToOneOf(p processInfo, pipes []*outputPipe) bool {
 	written, _ := os.Stat(procDir(p.pid) + "/fd/1")
-	return slices.ContainsFunc(pipes, func(pipe *os.File) bool {
-		ours, _ := pipe.Stat()
+	return slices.ContainsFunc(pipes, func(pipe *outputPipe) bool {
+		ours, _ := pipe.file.Stat()
 		return os.SameFile(written, ours)
 	})
 }

@@ -159,11 +159,12 @@ type stopper struct {
 //
 // Filters that write to outputs, our ends of the command's pipes, are left until the rest has
 // ended or been killed: see sparedFilters. They then have filterWait to print what they hold.
-func (t tree) stop(lister *processLister, outputs []*os.File) (survivors []int, listErr error) {
+func (t tree) stop(lister *processLister, outputs []*outputPipe) (survivors []int, listErr error) {
 	s := &stopper{tree: t, lister: lister}
 	s.update()
 	s.spared = sparedFilters(s.members, outputs)
-	s.terminate()
+	s.signal(syscall.SIGTERM) // only once, so that the cleanup commands that a trap starts can run
+	s.signal(syscall.SIGCONT) // so that a process that someone has suspended can act on it
 	s.await(stopGrace, func() bool { return len(s.targets()) == 0 })
 	killTargets := func() bool {
 		s.signal(syscall.SIGKILL)
@@ -220,11 +221,10 @@ func inSignalOrder(processes []processInfo) (ordered []processInfo) {
 	// Counting from the parent's pid keeps the order when pids wrap around.
 	newestFirst := func(a, b processInfo) int { return cmp.Compare(uint32(b.pid-b.parent), uint32(a.pid-a.parent)) }
 	for _, p := range slices.SortedFunc(slices.Values(processes), newestFirst) {
-		if isListed[p.parent] {
-			children[p.parent] = append(children[p.parent], p)
-		} else {
-			children[noParent] = append(children[noParent], p)
+		if !isListed[p.parent] {
+			p.parent = noParent
 		}
+		children[p.parent] = append(children[p.parent], p)
 	}
 	var visit func(parent int)
 	visit = func(parent int) {
@@ -235,13 +235,6 @@ func inSignalOrder(processes []processInfo) (ordered []processInfo) {
 	}
 	visit(noParent)
 	return ordered
-}
-
-// terminate sends SIGTERM once, so that the cleanup commands that a trap starts can run. SIGCONT
-// then lets a process that someone has suspended act on it.
-func (s *stopper) terminate() {
-	s.signal(syscall.SIGTERM)
-	s.signal(syscall.SIGCONT)
 }
 
 // signal sends sig to each target. It then signals the shell's whole group, which also reaches a

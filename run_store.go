@@ -101,7 +101,7 @@ func (s *store) list(prefixes ...string) (files []fs.FileInfo) {
 func (s *store) scan() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.lastScan.IsZero() && time.Since(s.lastScan) < rescanAfter {
+	if time.Since(s.lastScan) < rescanAfter {
 		return
 	}
 	s.lastScan = time.Now()
@@ -146,10 +146,10 @@ func (s *store) release(file storedFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writing -= file.size
-	s.total -= file.size
-	if file.path != "" {
+	if file.path == "" {
+		s.total -= file.size
+	} else {
 		s.closed = append(s.closed, file)
-		s.total += file.size
 	}
 }
 

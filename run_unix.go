@@ -37,7 +37,7 @@ func (m *processManager) start(l launch, tag string, pipes *pipes) (*process, er
 	defer runtime.KeepAlive(files)
 	p := &process{manager: m, tree: tree{tag: tag}}
 	return p, m.withWriteLimit(func() (err error) {
-		p.shell, p.status, err = m.children.start(l.path, l.args, attr)
+		p.shell, p.status, err = m.fork(l.path, l.args, attr)
 		return err
 	})
 }
@@ -55,7 +55,7 @@ func (p *process) wait() exit {
 // hasExited reports whether the shell has exited. It asks the system, so it does not
 // depend on wait having noticed.
 func (p *process) hasExited() bool {
-	return !slices.Contains(p.manager.children.reap(), p.shell)
+	return !slices.Contains(p.manager.reap(), p.shell)
 }
 
 // A reaper starts child processes and collects their exit statuses. A single goroutine collects
@@ -86,8 +86,8 @@ func (r *reaper) close() {
 	<-r.done
 }
 
-// start starts a program, and returns its pid and a channel that gets its exit status.
-func (r *reaper) start(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+// fork starts a program, and returns its pid and a channel that gets its exit status.
+func (r *reaper) fork(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// Not os.StartProcess, which makes an extra fork to check whether the kernel supports pidfds.
@@ -186,7 +186,7 @@ func (m *processManager) startHelper(command string, stdin *os.File) error {
 	for end := descriptorsEnd(); len(files) < end; {
 		files = append(files, closeInChild)
 	}
-	_, _, err = m.children.start(path, []string{programName, command}, &syscall.ProcAttr{
+	_, _, err = m.fork(path, []string{programName, command}, &syscall.ProcAttr{
 		Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	return err
@@ -461,23 +461,24 @@ func (p *pty) answer(reply string) {
 	})
 }
 
+// mode returns the terminal's mode, in which no flag is set once the terminal has been closed.
+func (p *pty) mode() (mode syscall.Termios) {
+	ioctl(p.slave, ioctlGetMode, &mode)
+	return mode
+}
+
 // inLineMode reports whether the terminal holds input back until the end of a line.
 func (p *pty) inLineMode() bool {
-	var mode syscall.Termios
-	return ioctl(p.slave, ioctlGetMode, &mode) == nil && mode.Lflag&syscall.ICANON != 0
+	return p.mode().Lflag&syscall.ICANON != 0
 }
 
 // echoMode uses the terminal's mode to find what will echo typed input: the terminal, nothing (as
 // at a password prompt), or perhaps the program.
 func (p *pty) echoMode() echoMode {
-	var mode syscall.Termios
-	if err := ioctl(p.slave, ioctlGetMode, &mode); err != nil {
-		return programEcho
-	}
-	switch {
-	case mode.Lflag&syscall.ECHO != 0:
+	switch flags := p.mode().Lflag; {
+	case flags&syscall.ECHO != 0:
 		return terminalEcho
-	case mode.Lflag&syscall.ICANON != 0:
+	case flags&syscall.ICANON != 0:
 		return noEcho
 	}
 	return programEcho

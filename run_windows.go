@@ -178,7 +178,7 @@ func (p *process) hasExited() bool {
 }
 
 // stop ends p's tree at once, since Windows has no SIGTERM. It returns the pids of any survivors.
-func (p *process) stop([]*os.File) (survivors []int, listErr error) {
+func (p *process) stop([]*outputPipe) (survivors []int, listErr error) {
 	win32("TerminateJobObject", uintptr(p.tree), statusSignal+uintptr(syscall.SIGTERM))
 	end := time.Now().Add(stopGrace)
 	for len(p.members()) > 0 && time.Now().Before(end) {

@@ -98,7 +98,7 @@ func (t *jobTable) release(j *job) {
 // the maxFinished most recently finished jobs whose ids the client was given.
 func (t *jobTable) evict() {
 	finished := slices.DeleteFunc(slices.Clone(t.list), func(j *job) bool { return !isClosed(j.done) })
-	slices.SortFunc(finished, func(a, b *job) int { return b.endedAt().Compare(a.endedAt()) })
+	slices.SortFunc(finished, func(a, b *job) int { return b.endedAt.Compare(a.endedAt) })
 	later := 0 // how many jobs that the client knows of ended after j
 	for _, j := range finished {
 		if j.calls == 0 && (!j.idReturned || later >= maxFinished) {
@@ -160,7 +160,7 @@ func (t *jobTable) acquireEnded() (ended *job, running []*job) {
 		case j.output.wasReadToEnd():
 		case !j.idReturned, !isClosed(j.done), j.calls > 0:
 			running = append(running, j)
-		case ended == nil || j.endedAt().Before(ended.endedAt()):
+		case ended == nil || j.endedAt.Before(ended.endedAt):
 			ended = j
 		}
 	}

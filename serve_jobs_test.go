@@ -15,10 +15,10 @@ func TestServeKeepsTheLastFinishedJobs(t *testing.T) {
 		j := pipeJob(t, "")
 		j.id = fmt.Sprint(i)
 		j.idReturned = true
-		j.began = time.Unix(int64(i), 0)
+		j.endedAt = time.Unix(int64(i), 0)
 		j.done = make(chan struct{})
 		if i == 1 {
-			j.outcome.duration = time.Hour // an early job that finished last
+			j.endedAt = j.endedAt.Add(time.Hour) // an early job that finished last
 		}
 		if i == 2 {
 			j.calls++ // a call still waits on it
