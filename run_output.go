@@ -50,6 +50,7 @@ type output struct {
 
 	mu            sync.Mutex
 	cleaners      [2]*cleaner
+	liveCleaners  [2]*cleaner // these clean the same bytes for the transcript, if there is one
 	labeller      labeller
 	unread        [3]*spool // the text that the cleaners have passed on since the last read
 	returnedLines [2]returnedLine
@@ -77,12 +78,11 @@ func newOutput(options outputOptions, clean cleanOptions, files *store) *output 
 	o := &output{options: options, store: files}
 	o.renewSpools()
 	o.labeller.next = o.writer(transcript)
+	forTranscript := clean
+	forTranscript.live = true
 	for s := range stderr + 1 {
-		writers := []io.Writer{o.writer(s)}
-		if options.hasTranscript {
-			writers = append(writers, writerFunc(func(text []byte) { o.labeller.write(s, text) }))
-		}
-		o.cleaners[s] = newCleaner(clean, writers...)
+		o.cleaners[s] = newCleaner(clean, o.writer(s))
+		o.liveCleaners[s] = newCleaner(forTranscript, writerFunc(func(text []byte) { o.labeller.write(s, text) }))
 	}
 	return o
 }
@@ -111,7 +111,12 @@ func (o *output) write(s stream, data []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.fault == nil {
-		o.useCleaner(func() { o.cleaners[s].Write(data) })
+		o.useCleaner(func() {
+			o.cleaners[s].Write(data)
+			if o.options.hasTranscript {
+				o.liveCleaners[s].Write(data)
+			}
+		})
 	}
 	o.latest = s
 	o.writes++
@@ -218,16 +223,17 @@ func (o *output) read(status result, rows rowFilter) *reading {
 	defer o.mu.Unlock()
 	r := &reading{result: status, snapshot: o.snapshotLocked(rows)}
 	for s, text := range o.snapshotLocked(allRows).texts {
-		c := o.cleaners[s]
 		end := text.tail(maxReturnedLine)
 		o.returnedLines[s] = returnedLine{bytes.Clone(end[lastLineStart(end):]), text.blanks}
-		if status.Running {
-			o.useCleaner(c.flush)
-		} else {
-			o.useCleaner(c.end)
+		for _, c := range []*cleaner{o.cleaners[s], o.liveCleaners[s]} {
+			if status.Running {
+				o.useCleaner(c.flush)
+			} else {
+				o.useCleaner(c.end)
+			}
+			r.masked = append(r.masked, c.maskedSecrets()...)
 		}
-		r.stats[s] = c.takeStats()
-		r.masked = append(r.masked, c.maskedSecrets()...)
+		r.stats[s] = o.cleaners[s].takeStats()
 	}
 	o.labeller.flush()
 	r.selection = o.cleaners[stdout].selection()

@@ -19,6 +19,7 @@ import (
 type cleanOptions struct {
 	raw      bool           // pass the bytes on unchanged; decode them only to fill decodeStats
 	strip    bool           // remove escape sequences, and keep only the result of redraws
+	live     bool           // pass each line on at its newline, and once more if it is redrawn; never act on the terminal
 	terminal *terminalInput // nil if the bytes come from a pipe, and not from a pseudo-terminal
 	stopping func() bool    // reports whether the program is being stopped; may be nil
 	secrets  *secrets       // the values to mask; nil for none
@@ -45,33 +46,29 @@ type cleaner struct {
 	// If stripping is off on a terminal, screen stays empty and display belongs to a second
 	// cleaner.
 	display *screen
-	secrets *secrets  // nil if masking is off
-	maskers []*masker // one for each writer; none if masking is off
+	masker  *masker
 }
 
-// newCleaner returns a cleaner that writes to one or two writers. The first writer gets each line
-// once, in its final form. The second writer is for live output: it gets each line as soon as the
-// newline arrives, and once more if the line is redrawn. The caller must call end when the stream
-// ends, or the text that is still held back is lost.
-func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
-	c := &cleaner{secrets: options.secrets}
-	for i, next := range writers {
-		if options.secrets != nil {
-			c.maskers = append(c.maskers, &masker{secrets: options.secrets, next: next, stopping: options.stopping})
-			writers[i] = c.maskers[i]
-		}
+// newCleaner returns a cleaner that writes to next. Unless options.live is set, next gets each line
+// once, in its final form. The caller must call end when the stream ends, or the text that is still
+// held back is lost.
+func newCleaner(options cleanOptions, next io.Writer) *cleaner {
+	if options.live && options.terminal != nil {
+		options.terminal = &terminalInput{func(string) {}, func(bool) {}}
 	}
+	c := new(cleaner)
+	c.masker = &masker{secrets: options.secrets, next: next, stopping: options.stopping}
 	// The screen exists even if stripping is off. It then stays empty, so callers need no nil check.
-	c.screen = newScreen(options, writers)
+	c.screen = newScreen(options, c.masker)
 	c.display = c.screen
-	c.decoder = &decoder{next: io.MultiWriter(writers...), oem: options.oem}
+	c.decoder = &decoder{next: c.masker, oem: options.oem}
 	c.Writer = c.decoder
 	switch {
 	case options.strip:
 		c.decoder.next = &parser{screen: c.screen}
 		return c
 	case options.raw:
-		c.Writer = io.MultiWriter(c.decoder.next, c.decoder)
+		c.Writer = io.MultiWriter(c.masker, c.decoder)
 		c.decoder.next = io.Discard
 		c.decoder.countOnly = true
 	}
@@ -85,7 +82,7 @@ func newCleaner(options cleanOptions, writers ...io.Writer) *cleaner {
 	return c
 }
 
-// A preview is the text that a cleaner holds back from its first writer.
+// A preview is the text that a cleaner holds back.
 type preview struct {
 	held []byte // what flush would pass on now
 	// blanks is the number of cells between the end of an unfinished last line and a terminal's
@@ -109,28 +106,20 @@ const (
 // passes that text on.
 func (c *cleaner) preview(rows rowFilter) preview {
 	c.decoder.decodePartialLine()
-	p := c.screen.preview(c.screen.printers[0], rows)
-	if c.maskers != nil {
-		p.held = c.maskers[0].preview(p.held)
-	}
+	p := c.screen.preview(rows)
+	p.held = c.masker.preview(p.held)
 	return p
 }
 
 // awaitsMore reports whether the cleaner holds bytes that preview may not show, because they depend
 // on what comes next: an incomplete character, or the start of a secret.
 func (c *cleaner) awaitsMore() bool {
-	if slices.ContainsFunc(c.maskers, func(m *masker) bool { return len(m.held) > m.passed }) {
-		return true
-	}
-	return len(c.decoder.partial) > 0 || len(c.screen.preview(c.screen.printers[0], allRows).held) > 0
+	return len(c.masker.held) > c.masker.passed || len(c.decoder.partial) > 0 || len(c.screen.preview(allRows).held) > 0
 }
 
-// maskedSecrets returns the secrets that have been masked so far. A secret may be listed twice.
-func (c *cleaner) maskedSecrets() (masked []secret) {
-	for _, m := range c.maskers {
-		masked = append(masked, m.masked...)
-	}
-	return masked
+// maskedSecrets returns the secrets that have been masked so far.
+func (c *cleaner) maskedSecrets() []secret {
+	return c.masker.masked
 }
 
 // A screenState describes a screen, apart from the text that it has printed.
@@ -163,22 +152,16 @@ func (c *cleaner) markAlternateRowsOld() {
 // Flushed text is passed on a second time only if the program redraws it.
 func (c *cleaner) flush() {
 	c.decoder.decodePartialLine()
-	c.passOn(atRead)
+	c.screen.flush()
+	c.masker.pass(c.masker.held, atRead)
 }
 
 // end is like flush, but for a stream that has ended. It also passes on the bytes that were waiting
 // for more input, such as an incomplete character.
 func (c *cleaner) end() {
 	c.decoder.end()
-	c.passOn(atEnd)
-}
-
-// passOn makes the screen and the maskers pass on the text that they hold back.
-func (c *cleaner) passOn(why occasion) {
 	c.screen.flush()
-	for _, m := range c.maskers {
-		m.pass(m.held, why)
-	}
+	c.masker.pass(c.masker.held, atEnd)
 }
 
 // decodeStats describes the input of a cleaner, so that a result can warn about binary data,
@@ -506,9 +489,7 @@ func (p *parser) Write(b []byte) (int, error) {
 			rest = rest[1:]
 		}
 	}
-	for _, printer := range p.screen.printers {
-		printer.send()
-	}
+	p.screen.printer.send()
 	return len(b), nil
 }
 

@@ -156,9 +156,6 @@ func (use gramUse) extend(text []byte, at int) match {
 
 // mask returns a complete text with its secrets replaced by markers. The receiver may be nil.
 func (s *secrets) mask(text string) string {
-	if s.known() == nil {
-		return text
-	}
 	var masked strings.Builder
 	m := masker{secrets: s, next: &masked}
 	m.pass([]byte(text), atEnd)
@@ -168,7 +165,7 @@ func (s *secrets) mask(text string) string {
 // A masker replaces each secret by [masked:NAME]. If its input ends with what may be a part of a
 // secret, it holds those bytes back, so its output does not depend on how the input was split.
 type masker struct {
-	secrets  *secrets
+	secrets  *secrets // may be nil
 	next     io.Writer
 	stopping func() bool // reports whether the program is being stopped; may be nil
 
@@ -200,8 +197,8 @@ func (m *masker) Write(p []byte) (int, error) {
 func (m *masker) pass(text []byte, why occasion) {
 	var matches []match
 	undecided := len(text) // more input may change how text[undecided:] is masked
-	if index := m.secrets.index.Load(); index != nil {
-		matches = index.matches(text)
+	if m.secrets.known() != nil {
+		matches = m.secrets.index.Load().matches(text)
 		undecided = max(0, len(text)-minSecret+1)
 		undecided += lastLineStart(text[undecided:])
 	}

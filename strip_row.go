@@ -35,16 +35,14 @@ type row struct {
 	reversed    []bool // on the alternate screen, which cells are in reverse video; may be shorter than the row
 	number      int    // on a pipe, the row number (from 1) that an absolute move gave the row; otherwise 0
 
-	shown [2]shownRow // what each of the screen's printers has printed of the row
+	shown shownRow // what has been printed of the row
 }
 
 // markEdit records that the text from an offset on was replaced or erased.
 func (r *row) markEdit(offset int) {
 	r.overwritten = true
-	for i := range r.shown {
-		if offset < len(r.shown[i].text) {
-			r.shown[i].redrawn = true
-		}
+	if offset < len(r.shown.text) {
+		r.shown.redrawn = true
 	}
 }
 
@@ -56,7 +54,7 @@ func (r *row) setPosition(offset, column int) {
 
 // reset empties the row, keeping its memory.
 func (r *row) reset() {
-	*r = row{text: r.text[:0], shown: [2]shownRow{{text: r.shown[0].text[:0]}, {text: r.shown[1].text[:0]}}}
+	*r = row{text: r.text[:0], shown: shownRow{text: r.shown.text[:0]}}
 }
 
 // visible returns the text to print for the row. An overwritten row loses its trailing blanks,

@@ -40,10 +40,11 @@ func (g *page) cursorRow() *row {
 // a fixed size and keeps extra state in tty.
 type screen struct {
 	page
-	tty      *terminal  // nil on a pipe
-	printers []*printer // the first prints final text, and the second, if there is one, live text
-	spare    []*row     // discarded rows, for reuse
+	tty     *terminal // nil on a pipe
+	printer *printer
+	spare   []*row // discarded rows, for reuse
 
+	live     bool        // see cleanOptions
 	stopping func() bool // see cleanOptions
 
 	// saved is the position that saveCursor recorded.
@@ -70,12 +71,9 @@ const (
 	didHome   // an absolute move to the top left corner
 )
 
-// newScreen returns an empty screen that prints to writers, as newCleaner describes.
-func newScreen(options cleanOptions, writers []io.Writer) *screen {
-	s := &screen{stopping: options.stopping}
-	for i, next := range writers {
-		s.printers = append(s.printers, &printer{next: next, index: i})
-	}
+// newScreen returns an empty screen that prints to next.
+func newScreen(options cleanOptions, next io.Writer) *screen {
+	s := &screen{printer: &printer{next: next}, live: options.live, stopping: options.stopping}
 	if options.terminal != nil {
 		s.tty = newTerminal(options.terminal)
 	}
@@ -113,10 +111,8 @@ func (s *screen) blankRow() *row {
 // discard empties rows that have left the screen, and keeps them for reuse.
 func (s *screen) discard(rows ...*row) {
 	for _, r := range rows {
-		for _, p := range s.printers {
-			if p.openRow == r {
-				p.endLine()
-			}
+		if s.printer.openRow == r {
+			s.printer.endLine()
 		}
 		r.reset()
 		s.spare = append(s.spare, r)
@@ -178,7 +174,7 @@ func (s *screen) passThrough(text []byte) []byte {
 	if len(text) < pipeRows || countNewlines(text) < pipeRows {
 		return text
 	}
-	if len(s.printers) > 1 && len(s.preview(s.printers[1], allRows).held) > 0 {
+	if s.live && len(s.preview(allRows).held) > 0 {
 		return text // live output must get each redrawn row at the point where it scrolls out
 	}
 	end := len(text)
@@ -187,9 +183,7 @@ func (s *screen) passThrough(text []byte) []byte {
 	}
 	s.scrollOut(s.y)
 	s.saved.y = -1
-	for _, p := range s.printers {
-		p.write(text[:end+1])
-	}
+	s.printer.write(text[:end+1])
 	return text[end+1:]
 }
 
@@ -236,11 +230,9 @@ func (s *screen) put(text []byte) {
 		}
 	}
 	// Any text that is left belongs to a row that is too long to keep, so print it directly.
-	for _, p := range s.printers {
-		if len(text) > 0 {
-			p.write(text)
-			p.openRow = s.cursorRow()
-		}
+	if len(text) > 0 {
+		s.printer.write(text)
+		s.printer.openRow = s.cursorRow()
 	}
 }
 
@@ -251,16 +243,14 @@ func (s *screen) printLongRow() {
 	s.scrollOut(s.y)
 	r := s.rows[0]
 	r.overwritten = false // keep trailing blanks, since the line continues
-	for _, p := range s.printers {
-		if r.shown[p.index].state == shownWhole {
-			r.shown[p.index].state = notShown // the row is about to change, so it must be printed again
-		}
-		if r.tooLong {
-			p.endOpenLine()
-		}
-		p.printRow(r, r)
-		p.openRow = r
+	if r.shown.state == shownWhole {
+		r.shown.state = notShown // the row is about to change, so it must be printed again
 	}
+	if r.tooLong {
+		s.printer.endOpenLine()
+	}
+	s.printer.printRow(r, r)
+	s.printer.openRow = r
 	r.reset()
 	r.tooLong = true
 	s.x = 0
@@ -284,8 +274,8 @@ func (s *screen) lineFeed() {
 	r := s.cursorRow()
 	r.ended = true
 	r.wrapped = false
-	if len(s.printers) > 1 {
-		s.printLive(s.printers[1])
+	if s.live && !s.onAlternate() {
+		s.printLive()
 	}
 	if s.tty != nil {
 		s.index()
@@ -361,7 +351,7 @@ func (s *screen) scrollOut(n int) {
 		return
 	}
 	for _, r := range s.rows[:n] {
-		s.printFinal(r, nil)
+		s.printer.printRow(r, nil)
 		s.discard(r)
 	}
 	s.rows = slices.Delete(s.rows, 0, n)
@@ -369,22 +359,12 @@ func (s *screen) scrollOut(n int) {
 	s.saved.y = max(s.saved.y-n, -1)
 }
 
-// printFinal prints a row that is leaving the screen. next is the row in which its line continues,
-// or nil if the line ends.
-func (s *screen) printFinal(r, next *row) {
-	for _, p := range s.printers {
-		p.printRow(r, next)
-	}
-}
-
 // clear empties the screen. Unless the alternate screen is shown, it first prints the text, so that
 // the text is not lost.
 func (s *screen) clear() {
-	for _, p := range s.printers {
-		if !s.onAlternate() {
-			s.page.print(p)
-			p.endOpenLine()
-		}
+	if !s.onAlternate() {
+		s.page.print(s.printer)
+		s.printer.endOpenLine()
 	}
 	s.discard(s.rows...)
 	s.rows = s.blankPage()
@@ -466,7 +446,7 @@ func (s *screen) repeat(n int) {
 // printBatch is the number of bytes that a printer buffers for one write to the next stage.
 const printBatch = 16 << 10
 
-// A shownState says how much of a row a printer has printed.
+// A shownState says how much of a row has been printed.
 type shownState uint8
 
 const (
@@ -475,7 +455,7 @@ const (
 	shownWhole            // printed with its newline, so after a change the whole row is printed again
 )
 
-// A shownRow records what one printer has printed of a row.
+// A shownRow records what has been printed of a row.
 type shownRow struct {
 	state   shownState
 	text    []byte // the row's text at that time
@@ -486,7 +466,6 @@ type shownRow struct {
 // prints only the new part. If a row was rewritten, it prints the whole row again.
 type printer struct {
 	next    io.Writer // nil for a preview, which only fills batch and marks no row as shown
-	index   int       // the printer's index in row.shown
 	batch   []byte    // printed text that has not been sent to next yet
 	filter  rowFilter // which rows of the alternate screen to print
 	openRow *row      // if the printed text ends within a line, the row that may continue that line
@@ -511,7 +490,7 @@ func (p *printer) printRow(r, next *row) {
 	text := r.visible()
 	unprinted := text
 	alreadyPrinted := false // the row was printed with its newline, and has nothing new
-	shown := &r.shown[p.index]
+	shown := &r.shown
 	switch shown.state {
 	case shownOpen:
 		if rest, grew := bytes.CutPrefix(text, shown.text); grew && !shown.redrawn {
@@ -548,7 +527,7 @@ func (p *printer) printRow(r, next *row) {
 // the text is not repeated. next has the same meaning as for printRow.
 func (p *printer) printAndRecord(r, next *row) {
 	p.printRow(r, next)
-	shown := &r.shown[p.index]
+	shown := &r.shown
 	if p.next == nil || shown.state == shownWhole && len(r.visible()) == 0 {
 		return
 	}
@@ -628,16 +607,13 @@ func (g *page) print(p *printer) {
 
 // printLive prints the line that the cursor is ending, for live output. Rows
 // above it that were left without a newline, and so not printed yet, come first.
-func (s *screen) printLive(p *printer) {
-	if s.onAlternate() {
-		return
-	}
+func (s *screen) printLive() {
 	first := s.y + 1
-	for first > 0 && s.rows[first-1].shown[p.index].state != shownWhole {
+	for first > 0 && s.rows[first-1].shown.state != shownWhole {
 		first--
 	}
 	for y := first; y <= s.y; y++ {
-		p.printAndRecord(s.rows[y], s.continuation(y))
+		s.printer.printAndRecord(s.rows[y], s.continuation(y))
 	}
 }
 
@@ -668,9 +644,9 @@ func (s *screen) printNew(p *printer) {
 	}
 }
 
-// preview returns what flush would print through source, without marking any row as shown.
-func (s *screen) preview(source *printer, rows rowFilter) preview {
-	trial := *source
+// preview returns what flush would print, without marking any row as shown.
+func (s *screen) preview(rows rowFilter) preview {
+	trial := *s.printer
 	trial.next = nil
 	trial.batch = nil
 	trial.filter = rows
@@ -697,11 +673,10 @@ func (s *screen) blanksAfter(text []byte) int {
 // flush prints and sends all new text, including an unfinished line. If the next text does not
 // continue that line, no newline is printed to end it, since the next text goes to a separate read.
 func (s *screen) flush() {
-	for _, p := range s.printers {
-		s.printNew(p)
-		p.send()
-		p.flushedRow = cmp.Or(p.openRow, p.flushedRow)
-		p.openRow = nil
-		p.startedNewLine = false
-	}
+	p := s.printer
+	s.printNew(p)
+	p.send()
+	p.flushedRow = cmp.Or(p.openRow, p.flushedRow)
+	p.openRow = nil
+	p.startedNewLine = false
 }

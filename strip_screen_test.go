@@ -52,8 +52,8 @@ func TestStripLive(t *testing.T) {
 		{"frames of one row", "1%\r2%\r3%\nend", "3%\nend"},
 		{"redrawn row comes once more", "a 0\nb\n\x1b[2Aa 1\nb\n\x1b[2Aa 2\nb\n", "a 0\nb\na 2\n"},
 	} {
-		equal(t, c.name, cleanLive(t, onPipe, c.input), c.want)
-		equal(t, c.name+", byte by byte", cleanLive(t, onPipe, bytewise(c.input)...), c.want)
+		equal(t, c.name, cleanLive(onPipe, c.input), c.want)
+		equal(t, c.name+", byte by byte", cleanLive(onPipe, bytewise(c.input)...), c.want)
 	}
 }
 

@@ -83,7 +83,7 @@ func (c *cleaner) selection() *selection {
 	}
 	var rows []int
 	for y, r := range s.rows {
-		if r.reversedText() != "" && c.secrets.mask(string(r.text)) == string(r.text) {
+		if r.reversedText() != "" && c.masker.secrets.mask(string(r.text)) == string(r.text) {
 			rows = append(rows, y)
 		}
 	}
@@ -139,9 +139,7 @@ func (s *screen) leaveAlternate() {
 		return
 	}
 	if s.stopping != nil && s.stopping() { // the program is leaving because we stop it; this screen was its output
-		for _, p := range s.printers {
-			s.printNew(p)
-		}
+		s.printNew(s.printer)
 	}
 	s.discard(s.rows...)
 	s.page = *s.tty.normalPage
@@ -222,7 +220,7 @@ func (s *screen) scrollUp(n int) {
 	t := s.tty
 	for range min(n, t.bottom+1-t.top) {
 		if t.top == 0 && !s.onAlternate() {
-			s.printFinal(s.rows[0], s.continuation(0))
+			s.printer.printRow(s.rows[0], s.continuation(0))
 		}
 		s.shiftRegion(t.top, -1)
 	}

@@ -31,6 +31,7 @@ func TestStripAnswersQueries(t *testing.T) {
 	var answers string
 	options := onTerminal
 	options.terminal = &terminalInput{func(reply string) { answers += reply }, func(bool) {}}
+	cleanLive(options, "\x1b[6n") // the other cleaner of the same bytes answers this
 	clean(options, "\r\nab\x1b[6n\x1b[c\x1b[>c\x1b[>0;0;0c")
 	if want := "\x1b[2;3R\x1b[?1;2c\x1b[>0;0;0c"; answers != want {
 		t.Errorf("got %q, want %q", answers, want)

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -30,17 +29,10 @@ func clean(options cleanOptions, pieces ...string) string {
 	return text.String()
 }
 
-// cleanLive is like clean, but returns the live text. It also checks that asking for live text does
-// not change the final text.
-func cleanLive(t *testing.T, options cleanOptions, pieces ...string) string {
-	var final, live strings.Builder
-	c := newCleaner(options, &final, &live)
-	for _, piece := range pieces {
-		c.Write([]byte(piece))
-	}
-	c.end()
-	equal(t, "the final text", final.String(), clean(options, strings.Join(pieces, "")))
-	return live.String()
+// cleanLive is like clean, but returns the live text.
+func cleanLive(options cleanOptions, pieces ...string) string {
+	options.live = true
+	return clean(options, pieces...)
 }
 
 // bytewise splits input into single bytes, so that no fast path applies.
@@ -230,7 +222,7 @@ func checkCleaning(t *testing.T, random *rand.Rand, input string) {
 			t.Fatalf("%+v: %.500q gives %.500q, which is not clean", options, input, whole)
 		}
 		if options.strip && options.oem == nil {
-			equal(t, "the live text", cleanLive(t, options, bytewise(input)...), cleanLive(t, options, input))
+			equal(t, "the live text", cleanLive(options, bytewise(input)...), cleanLive(options, input))
 		}
 		for _, pieces := range [][]string{bytewise(input), randomSplit(random, input)} {
 			if split := clean(options, pieces...); split != whole {
@@ -271,7 +263,7 @@ func TestStripKeepsPlainText(t *testing.T) {
 			coloured += token + pick(random, "", pick(random, colourTokens...))
 		}
 		var text strings.Builder
-		c := newCleaner(onPipe, pick(random, []io.Writer{&text}, []io.Writer{io.Discard, &text})...)
+		c := newCleaner(cleanOptions{strip: true, live: random.IntN(2) == 0}, &text)
 		for _, piece := range randomSplit(random, coloured) {
 			c.Write([]byte(piece))
 			if random.IntN(4) == 0 {
@@ -303,9 +295,9 @@ func TestStripTextLengthAgreesWithByteLoop(t *testing.T) {
 
 // bytesInMemory returns how many bytes of text a cleaner has in memory.
 func (c *cleaner) bytesInMemory() int {
-	n := len(c.decoder.partial) + len(c.screen.printers[0].batch)
+	n := len(c.decoder.partial) + len(c.screen.printer.batch)
 	for _, r := range c.screen.rows {
-		n += len(r.text) + len(r.shown[0].text)
+		n += len(r.text) + len(r.shown.text)
 	}
 	return n
 }
