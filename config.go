@@ -60,6 +60,10 @@ func defaultSettings() settings {
 	}
 }
 
+func (s settings) isBrief() bool {
+	return s.OutputMode == modeBrief
+}
+
 // An outputMode says how a command's output reaches the caller.
 type outputMode string
 

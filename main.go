@@ -38,18 +38,12 @@ func main() {
 		stderr: os.Stderr,
 		env:    newEnvironment(runtime.GOOS, os.Environ()),
 	}
-	os.Exit(h.main(os.Args[1:]))
-}
-
-// main does what args ask for, reports any error on stderr, and returns the exit
-// status.
-func (h host) main(args []string) int {
-	status, err := h.dispatch(args)
+	status, err := h.dispatch(os.Args[1:])
 	if err != nil {
 		h.warn(err.Error())
-		return statusFailed
+		status = statusFailed
 	}
-	return status
+	os.Exit(status)
 }
 
 // warn prints a message on stderr as a single line, with any secrets masked.
@@ -187,26 +181,21 @@ func (i interruption) Error() string {
 	return fmt.Sprintf("shellproxy received signal %d (%v)", int(i.signal), i.signal)
 }
 
-// A stdoutWriter writes to our stdout, and never returns an error. It passes the
+// stdoutWriter returns a writer to file, our stdout, that never returns an error. It passes the
 // first write error to fail, and discards everything that is written after that.
-type stdoutWriter struct {
-	file   *os.File
-	fail   func(error)
-	failed bool
-}
-
-func (o *stdoutWriter) Write(p []byte) (int, error) {
-	if o.failed || len(p) == 0 {
-		return len(p), nil
+func stdoutWriter(file *os.File, fail func(error)) writerFunc {
+	var err error
+	return func(text []byte) {
+		if err != nil || len(text) == 0 {
+			return
+		}
+		_, err = blockingFile{file}.Write(text)
+		if isBrokenPipe(err) {
+			fail(interruption{syscall.SIGPIPE}) // so that we exit quietly, as in `| head`
+		} else if err != nil {
+			fail(fmt.Errorf("stdout cannot be written (%v)", withoutPath(err)))
+		}
 	}
-	_, err := blockingFile{o.file}.Write(p)
-	o.failed = err != nil
-	if isBrokenPipe(err) {
-		o.fail(interruption{syscall.SIGPIPE}) // so that we exit quietly, as in `| head`
-	} else if err != nil {
-		o.fail(fmt.Errorf("stdout cannot be written (%v)", withoutPath(err)))
-	}
-	return len(p), nil
 }
 
 // supervised runs work with a context that is cancelled by a signal or a broken stdout. It returns
@@ -224,9 +213,8 @@ func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, 
 	defer cancel(nil)
 	var status int
 	var err error
-	done := spawn(func() { status, err = work(ctx, &stdoutWriter{file: h.stdout, fail: cancel}) })
-	poll := time.NewTicker(readerCheckInterval)
-	defer poll.Stop()
+	done := spawn(func() { status, err = work(ctx, stdoutWriter(h.stdout, cancel)) })
+	poll := time.Tick(readerCheckInterval)
 	var deadline <-chan time.Time
 	for {
 		select {
@@ -237,7 +225,7 @@ func (h host) supervised(work func(ctx context.Context, stdout io.Writer) (int, 
 			return statusForCause(context.Cause(ctx))
 		case <-deadline:
 			return statusForCause(context.Cause(ctx))
-		case <-poll.C:
+		case <-poll:
 			if hasLostReader(h.stdout) {
 				cancel(interruption{syscall.SIGPIPE})
 			}
@@ -379,7 +367,7 @@ type commandLine struct {
 	subcommand string
 
 	brief, stream bool     // the flags --brief and --stream; output_mode does not set these
-	output        string   // "json", "text", or "" if the flag is not given
+	output        format   // formatJSON, formatText, or "" if the flag is not given
 	folders       []string // the values of --writable
 	file          string
 	stdin         string
@@ -396,7 +384,7 @@ func (c *commandLine) flagSet() *flag.FlagSet {
 	flags.BoolFunc("strip-ansi", "", into(&c.StripANSI, parseBool))
 	switch c.subcommand {
 	case "run":
-		flags.Func("output", "", into(&c.output, oneOf("json", "text")))
+		flags.Func("output", "", into(&c.output, oneOf(formatJSON, formatText)))
 		flags.BoolFunc("stream", "", into(&c.stream, parseBool))
 		flags.Func("file", "", into(&c.file, parsePath))
 		flags.Func("env", "", appendTo(&c.env, parseVariable))

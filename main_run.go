@@ -29,33 +29,29 @@ const (
 )
 
 // A format is how run prints its result.
-type format int
+type format string
 
 const (
-	formatJSON format = iota
-	formatText
-	formatStream
-	formatBrief
+	formatJSON   format = "json"
+	formatText   format = "text"
+	formatStream        = format(modeStream)
+	formatBrief         = format(modeBrief)
 )
 
 // chooseFormat returns the format that the flags select, or else the format that output_mode selects.
 func (c *commandLine) chooseFormat() (format, error) {
 	switch {
-	case c.brief && (c.stream || c.output != ""), c.stream && c.output == "json":
-		return 0, errors.New("--brief, --stream and --output each choose a format, so give only one; " +
+	case c.brief && (c.stream || c.output != ""), c.stream && c.output == formatJSON:
+		return "", errors.New("--brief, --stream and --output each choose a format, so give only one; " +
 			"--file writes the JSON result beside any format")
 	case c.brief:
 		return formatBrief, nil
 	case c.stream:
 		return formatStream, nil
-	case c.output == "text":
-		return formatText, nil
-	case c.output == "json":
-		return formatJSON, nil
-	case c.OutputMode == modeBrief:
-		return formatBrief, nil
-	case c.OutputMode == modeStream:
-		return formatStream, nil
+	case c.output != "":
+		return c.output, nil
+	case c.OutputMode == modeBrief, c.OutputMode == modeStream:
+		return format(c.OutputMode), nil
 	}
 	return formatJSON, nil
 }

@@ -131,7 +131,7 @@ func TestRunWaitsForANonBlockingStream(t *testing.T) {
 	text := numberedLines(300_000)
 	written := spawn(func() {
 		defer writer.Close()
-		out := &stdoutWriter{file: writer, fail: func(err error) { t.Error(err) }}
+		out := stdoutWriter(writer, func(err error) { t.Error(err) })
 		io.WriteString(out, text)
 	})
 	equal(t, "text", string(must(io.ReadAll(blockingFile{reader}))), text)

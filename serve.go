@@ -54,10 +54,6 @@ func newServer(s settings, r *runner) *server {
 	return srv
 }
 
-func (s *server) isBrief() bool {
-	return s.settings.OutputMode == modeBrief
-}
-
 // serve answers a client's requests until in reaches end-of-file or ctx ends.
 // It stops every command before it returns.
 func (s *server) serve(ctx context.Context, version string, in io.Reader, out io.Writer) {
@@ -138,7 +134,7 @@ func (s *server) tools() (tools []tool) {
 			"for more, read the saved file with sed or grep. Follow a running job with read_job.",
 	}, (*toolCall).runCommand, commandArguments+" background until pty wait_seconds")
 	addTool(tool{
-		Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything, unlisted: s.isBrief(),
+		Name: "run_command_stream", Title: "Stream a shell command", Annotations: doesAnything, unlisted: s.settings.isBrief(),
 		Description: "Like run_command, but returns text: [stdout] and [stderr] lines in order of arrival " +
 			"(for the exact order use 2>&1), then the exit code. " + machine +
 			" Each call is a new shell; env values are literal.",
@@ -238,7 +234,7 @@ func (c *toolCall) parameters() map[string]parameter {
 	switch {
 	case c.TruncateBytes > 0:
 		defaultLimit = fmt.Sprintf("Default %d.", min(c.TruncateBytes, maxReply))
-	case c.server.isBrief():
+	case c.isBrief():
 		defaultLimit = "Best left out."
 	}
 	var longestWait string

@@ -36,7 +36,7 @@ const (
 // the transcript, and also sends the transcript's lines as progress notifications.
 func (c *toolCall) runCommandStream() (toolResult, error) {
 	c.hasTranscript = true
-	c.keeps[transcript] = !c.server.isBrief()
+	c.keeps[transcript] = !c.isBrief()
 	c.tee = func(s stream, lines []byte) {
 		if s == transcript {
 			c.unsent.add(lines)
@@ -90,7 +90,7 @@ func (c *toolCall) startJob() error {
 	}
 	c.keeps[stdout] = true
 	c.keeps[stderr] = true
-	c.joined = s.isBrief()
+	c.joined = c.isBrief()
 	c.waitsForChildren = true
 	c.interactive = c.background || c.until != nil
 	c.advice = advice{
@@ -302,7 +302,7 @@ func (c *toolCall) listJobs() (toolResult, error) {
 		reply := asJSON(struct {
 			Jobs []listedJob `json:"jobs"`
 		}{listed})
-		if c.server.isBrief() {
+		if c.isBrief() {
 			reply = toolResult{text: fmt.Sprintf("%sJobs that have ended and been read: %d\n", lines, finished)}
 		}
 		if size == 0 || len(reply.text) <= wholeReplyJSON {
@@ -358,9 +358,9 @@ func (c *toolCall) reply() toolResult {
 // set, and otherwise a default that clients can handle.
 func (c *toolCall) fit(r *reading) toolResult {
 	switch limit := cmp.Or(c.limitArg, c.job.TruncateBytes); {
-	case limit != noLimit, c.server.isBrief():
+	case limit != noLimit, c.isBrief():
 		cut := r.cut
-		if c.server.isBrief() {
+		if c.isBrief() {
 			cut = r.cutBrief
 		}
 		res := cut(min(limit, maxReply))
@@ -406,7 +406,7 @@ func (c *toolCall) format(res result) toolResult {
 		res.note("The awaited text came, in a line that is not shown: %s", line)
 	}
 	switch {
-	case c.server.isBrief(): // a timeout is no error here, since clients shorten or repeat errors
+	case c.isBrief(): // a timeout is no error here, since clients shorten or repeat errors
 		return toolResult{text: res.withTrailer()}
 	case c.keeps[transcript]:
 		return toolResult{text: res.withTrailer(), isError: res.TimedOut}
