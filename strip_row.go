@@ -27,13 +27,16 @@ type row struct {
 	// stays at the last edit, so that the next edit need not count cells from the start of the row.
 	offset, column int
 
-	overwritten bool   // some text was replaced or erased
-	ended       bool   // the cursor left the row by a line feed
-	wrapped     bool   // the line continues in the next row
-	tooLong     bool   // the row outgrew maxRowBytes, and its text up to then has been printed
-	old         bool   // nothing was written to the row since markAlternateRowsOld
-	reversed    []bool // on the alternate screen, which cells are in reverse video; may be shorter than the row
-	number      int    // on a pipe, the row number (from 1) that an absolute move gave the row; otherwise 0
+	overwritten bool // some text was replaced or erased
+	ended       bool // the cursor left the row by a line feed
+	wrapped     bool // the line continues in the next row
+	tooLong     bool // the row outgrew maxRowBytes, and its text up to then has been printed
+	old         bool // nothing was written to the row since markAlternateRowsOld
+	number      int  // on a pipe, the row number (from 1) that an absolute move gave the row; otherwise 0
+
+	// reversed is a copy of the row in which only the cells in reverse video have their text. It is
+	// nil until the row has such a cell, which it can only on the alternate screen.
+	reversed *row
 
 	shown shownRow // what has been printed of the row
 }
@@ -163,6 +166,9 @@ func (r *row) redraw(text []byte) bool {
 
 // eraseFrom erases from column x to the end.
 func (r *row) eraseFrom(x int) {
+	if r.reversed != nil {
+		r.reversed.eraseFrom(x)
+	}
 	switch {
 	case x == 0 && len(r.text) > 0:
 		r.text = r.text[:0]
@@ -174,23 +180,27 @@ func (r *row) eraseFrom(x int) {
 		return
 	}
 	r.wrapped = false
-	r.reversed = r.reversed[:min(x, len(r.reversed))]
 	r.markEdit(len(r.text))
 }
 
 // erase blanks n cells from column x.
 func (r *row) erase(x, n int) {
+	if r.reversed != nil {
+		r.reversed.erase(x, n)
+	}
 	if r.seek(x + n) {
 		r.eraseFrom(x)
 	} else {
 		r.write(x, spaces(n))
-		clear(r.reversed[min(x, len(r.reversed)):min(x+n, len(r.reversed))])
 	}
 }
 
 // shift deletes remove cells at column x, and then inserts insert blank cells there. The rest of
 // the row moves left or right.
 func (r *row) shift(x, remove, insert int) {
+	if r.reversed != nil {
+		r.reversed.shift(x, remove, insert)
+	}
 	if r.seek(x + remove) {
 		if remove > 0 {
 			r.eraseFrom(x)
@@ -207,37 +217,6 @@ func (r *row) shift(x, remove, insert int) {
 	r.text = slices.Replace(r.text, start, end, spaces(insert)...)
 	r.setPosition(start, x)
 	r.markEdit(start)
-	if x < len(r.reversed) {
-		r.reversed = slices.Replace(r.reversed, x, min(x+remove, len(r.reversed)), make([]bool, insert)...)
-	}
-}
-
-// setReversed records whether the cells from column x up to end are in reverse video.
-func (r *row) setReversed(x, end int, isReversed bool) {
-	if isReversed && len(r.reversed) < end {
-		r.reversed = append(r.reversed, make([]bool, end-len(r.reversed))...)
-	}
-	for ; x < min(end, len(r.reversed)); x++ {
-		r.reversed[x] = isReversed
-	}
-}
-
-// reversedText returns the row's words that are in reverse video.
-func (r *row) reversedText() string {
-	var text []rune
-	x := 0
-	for _, char := range string(expandTabs(r.text)) {
-		cell := x
-		if cellWidth(char) == 0 { // a combining mark belongs to the character before it
-			cell = max(0, x-1)
-		}
-		x += cellWidth(char)
-		if cell >= len(r.reversed) || !r.reversed[cell] {
-			char = ' '
-		}
-		text = append(text, char)
-	}
-	return oneLine(string(text))
 }
 
 // characterBefore returns the character that covers column x-1, and its column.

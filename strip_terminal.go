@@ -83,7 +83,7 @@ func (c *cleaner) selection() *selection {
 	}
 	var rows []int
 	for y, r := range s.rows {
-		if r.reversedText() != "" && c.masker.secrets.mask(string(r.text)) == string(r.text) {
+		if r.reversed != nil && !isBlank(r.reversed.text) && c.masker.secrets.mask(string(r.text)) == string(r.text) {
 			rows = append(rows, y)
 		}
 	}
@@ -96,7 +96,7 @@ func (c *cleaner) selection() *selection {
 	}
 	found := &selection{row: s.y + 1, column: min(s.x+1, terminalColumns)}
 	for _, y := range rows {
-		found.reversed = append(found.reversed, s.rows[y].reversedText())
+		found.reversed = append(found.reversed, oneLine(string(s.rows[y].reversed.text)))
 	}
 	return found
 }
@@ -174,7 +174,12 @@ func (s *screen) putWrapping(text []byte) {
 			if t.inserting && end > s.x {
 				s.insertCells(end - s.x)
 			}
-			r.setReversed(s.x, end, t.reversing)
+			if t.reversing {
+				r.reversed = cmp.Or(r.reversed, new(row))
+				r.reversed.write(s.x, piece[:n])
+			} else if r.reversed != nil {
+				r.reversed.erase(s.x, end-s.x)
+			}
 			s.x = r.write(s.x, piece[:n])
 			text = text[n:]
 		case t.wraps:
