@@ -108,7 +108,8 @@ var usualBounds = workBounds{
 // An excerpter makes excerpts of one text. It caches its rankings, so that a second cut with a
 // different limit is fast.
 type excerpter struct {
-	text        *io.SectionReader
+	text        io.ReaderAt
+	size        int64
 	bounds      workBounds
 	labelLength int              // the length of the label that starts each line, which classification ignores
 	markerSize  int64            // the maximum size of one gap marker, in bytes
@@ -132,7 +133,7 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		cutBetweenCharacters(e.text, shown.pieces)
 	}()
 	switch {
-	case e.text.Size() <= o.whole:
+	case e.size <= o.whole:
 		return excerpt{pieces: []span{e.whole()}}
 	case o.omitRoutine:
 		return e.cutWithoutRoutine(o)
@@ -200,7 +201,7 @@ func (e *excerpter) cutByRank(o excerptOptions, ranked *ranking, limit int64) []
 // the small gaps, if limit allows.
 func (e *excerpter) withoutScraps(pieces []span, limit int64) []span {
 	pieces = slices.DeleteFunc(pieces, func(p span) bool {
-		isInner := p.start > 0 && p.end < e.text.Size()
+		isInner := p.start > 0 && p.end < e.size
 		return isInner && !hasLetter(readSpan(e.text, p))
 	})
 	if joined := joinSpans(pieces, minGap); e.cost(joined) <= limit {
@@ -255,14 +256,14 @@ func (e *excerpter) cutByPosition(o excerptOptions, routine []span, ranked *rank
 
 // whole returns the span of the entire text.
 func (e *excerpter) whole() span {
-	return span{0, e.text.Size()}
+	return span{0, e.size}
 }
 
 // windows returns the parts of the text that are searched for routine lines and odd lines: the
 // whole text, or both ends of a huge text.
 func (e *excerpter) windows(limit int64) []span {
 	size := max(limit, e.bounds.window)
-	if e.text.Size() <= 2*size {
+	if e.size <= 2*size {
 		return []span{e.whole()}
 	}
 	return e.headAndTail([]span{e.whole()}, size, size)
@@ -284,7 +285,7 @@ func (e *excerpter) complement(spans []span) []span {
 	rest := []span{e.whole()}
 	for _, s := range joinSpans(spans, 0) {
 		rest[len(rest)-1].end = s.start
-		rest = append(rest, span{s.end, e.text.Size()})
+		rest = append(rest, span{s.end, e.size})
 	}
 	return joinSpans(rest, 0)
 }
@@ -303,9 +304,9 @@ func (e *excerpter) firstAndLast(o excerptOptions) []span {
 	blanks := max(0, indentOf(start))
 	firstLine, _, _ := bytes.Cut(start[blanks:], []byte{'\n'})
 	head := max(o.printed, int64(min(blanks+len(firstLine)+1, len(start))))
-	end := readSpan(e.text, span{e.text.Size() - min(longLine, room/2, room-head), e.text.Size()})
+	end := readSpan(e.text, span{e.size - min(longLine, room/2, room-head), e.size})
 	tail := int64(len(end) - lastLineStart(end[:len(end)-1]))
-	return []span{{0, head}, {e.text.Size() - tail, e.text.Size()}}
+	return []span{{0, head}, {e.size - tail, e.size}}
 }
 
 // headAndTail returns as much of the beginning of kept as fits in head bytes, and as much of the

@@ -112,13 +112,13 @@ func (e *excerpter) rank(how ending) *ranking {
 	}
 	var parts []span
 	parts, r.incomplete = e.aroundFailures(searched)
-	lines := e.score(joinSpans(append(parts, span{searched.end, e.text.Size()}), 0))
+	lines := e.score(joinSpans(append(parts, span{searched.end, e.size}), 0))
 	var failures []span
 	endsInFailure := false
 	for _, line := range lines {
 		if line.isDefiniteFailure() {
 			failures = append(failures, line.span)
-			isNearEnd := e.text.Size()-line.end < minGap
+			isNearEnd := e.size-line.end < minGap
 			endsInFailure = endsInFailure || isNearEnd && isLetter(e.trimLabel(readSpan(e.text, line.span))[0])
 		}
 	}
@@ -171,7 +171,7 @@ var (
 // text.
 func (e *excerpter) isDocument() bool {
 	const samples, sampleSize = 16, 4 << 10
-	step := e.text.Size() / samples
+	step := e.size / samples
 	var parts []span
 	for n := range int64(samples) {
 		parts = append(parts, span{n * step, n*step + min(step, sampleSize)})

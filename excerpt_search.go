@@ -19,15 +19,15 @@ const (
 // tailStart returns the offset at which the tail of the text begins. Every line in the tail is
 // scored.
 func (e *excerpter) tailStart() int64 {
-	end := readSpan(e.text, span{max(0, e.text.Size()-e.bounds.tailBytes), e.text.Size()})
+	end := readSpan(e.text, span{max(0, e.size-e.bounds.tailBytes), e.size})
 	start := len(end)
 	for n := 0; n <= e.bounds.tailLines && start > 0; n++ {
 		start = max(0, bytes.LastIndexByte(end[:start], '\n'))
 	}
-	if start == 0 && int64(len(end)) == e.text.Size() {
+	if start == 0 && int64(len(end)) == e.size {
 		return 0
 	}
-	return lineStartNear(e.text, span{e.text.Size() - int64(len(end)-start), e.text.Size()})
+	return lineStartNear(e.text, span{e.size - int64(len(end)-start), e.size})
 }
 
 // aroundFailures returns the context around each failure in a part of the text, or after

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -43,7 +42,8 @@ func TestExcerptFilterSkipsHarmlessWords(t *testing.T) {
 // excerpterWithLowBounds returns an excerpter for which a text of 100 KB is huge.
 func excerpterWithLowBounds(text string) *excerpter {
 	return &excerpter{
-		text:       io.NewSectionReader(strings.NewReader(text), 0, int64(len(text))),
+		text:       strings.NewReader(text),
+		size:       int64(len(text)),
 		markerSize: 60,
 		bounds: workBounds{
 			window: 8 << 10, matchedLines: 100, tailBytes: 4 << 10, tailLines: 50,

@@ -3,7 +3,6 @@ package main
 import (
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -160,7 +159,7 @@ func (r panickingReader) ReadAt(p []byte, offset int64) (int, error) {
 
 func TestExcerptHasBothEndsAfterAPanic(t *testing.T) {
 	text := strings.NewReader(numberedLines(9000))
-	e := &excerpter{text: io.NewSectionReader(panickingReader{text}, 0, text.Size()), bounds: usualBounds, markerSize: 50}
+	e := &excerpter{text: panickingReader{text}, size: text.Size(), bounds: usualBounds, markerSize: 50}
 	shown := e.cut(within(950, failed))
 	equal(t, "the pieces", fmt.Sprint(shown.pieces, shown.incomplete), "[{0 300} {43293 43893}] true")
 }

@@ -143,7 +143,8 @@ func (s *spool) cut(options excerptOptions, labelLength int) (string, excerpt) {
 	}
 	if s.excerpter == nil {
 		s.excerpter = &excerpter{
-			text:        io.NewSectionReader(withoutLostPart{s, lost}, 0, s.size-lost.size()),
+			text:        withoutLostPart{s, lost},
+			size:        s.size - lost.size(),
 			bounds:      usualBounds,
 			labelLength: labelLength,
 			markerSize:  int64(len("\n" + gapMarker(s.size, s.newlines+1, s.newlines+1))),

@@ -74,11 +74,10 @@ func (*processManager) start(l launch, _ string, pipes *pipes) (*process, error)
 	} else {
 		p.shell, err = startWithFiles(pipes.child, l, createSuspended|createNoWindow)
 	}
-	if err != nil {
-		syscall.CloseHandle(p.tree)
-		return nil, err
+	if err == nil {
+		err = p.confineAndResume()
 	}
-	if err := p.confineAndResume(); err != nil {
+	if err != nil { // p.shell may be 0, for which these calls do nothing
 		syscall.TerminateProcess(p.shell, statusFailed)
 		syscall.CloseHandle(p.shell)
 		syscall.CloseHandle(p.tree)
