@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"unicode"
 )
 
@@ -228,7 +229,12 @@ func existingDir(dir string) (string, error) {
 		real, _ := filepath.EvalSymlinks(dir)
 		dir = cmp.Or(real, dir)
 	}
-	return filepath.Abs(dir)
+	path, err := filepath.Abs(dir)
+	if !isExistingFolder(path) { // a leading ".." has cancelled a link in $PWD, so try without links, as cd does
+		realDir, _ := syscall.Getwd()
+		path = filepath.Join(realDir, dir)
+	}
+	return path, err
 }
 
 // maxArgument is the length of the longest command that is passed as an argument. Linux limits a
