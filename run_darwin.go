@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"syscall"
+	"time"
 	"unsafe"
 )
 
@@ -20,12 +21,8 @@ func ownExecutable() (string, error) {
 }
 
 // pollOne polls one descriptor, and stores the result in request.events.
-func pollOne(request *pollRequest, mode pollMode) {
-	timeout := 0
-	if mode == waitForEvent {
-		timeout = -1 // no limit
-	}
-	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, uintptr(timeout))
+func pollOne(request *pollRequest, limit time.Duration) {
+	syscall.Syscall(syscall.SYS_POLL, uintptr(unsafe.Pointer(request)), 1, uintptr(limit.Milliseconds()))
 }
 
 // unlockSlave lets the command's side of a pseudo-terminal be opened, and returns its

@@ -110,17 +110,17 @@ func (in *input) copyFrom(source io.Reader) error {
 	if file, ok := source.(*os.File); ok {
 		source = blockingFile{file}
 	}
-	// A read of source may block for ever, and close must not wait for it, so a separate goroutine
-	// reads it. That goroutine may never end. Only `shellproxy run` has such a source, and it exits
-	// after one command.
-	relay, relayEnd := io.Pipe()
-	context.AfterFunc(in.open, func() { relay.Close() })
-	go func() {
-		_, err := io.Copy(relayEnd, source)
-		relayEnd.CloseWithError(err)
-	}()
+	// A read of source may block for ever, and close must not wait for it, so each read has a
+	// goroutine of its own. The last one may never end. Only `shellproxy run` has such a source, and
+	// it exits after one command.
 	for buffer := make([]byte, readSize); ; {
-		n, readErr := relay.Read(buffer)
+		var n int
+		var readErr error
+		select {
+		case <-spawn(func() { n, readErr = source.Read(buffer) }):
+		case <-in.open.Done():
+			return nil
+		}
 		written := in.deliver(in.open, inputPiece{data: buffer[:n], isContinuation: true})
 		switch err := cmp.Or(written.err, readErr); err {
 		case nil:

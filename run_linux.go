@@ -28,21 +28,15 @@ func ownExecutable() (string, error) {
 }
 
 // pollOne polls one descriptor, and stores the result in request.events.
-func pollOne(request *pollRequest, mode pollMode) {
-	var timeout *syscall.Timespec // nil is no limit
-	if mode == returnAtOnce {
-		timeout = new(syscall.Timespec)
-	}
-	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
+func pollOne(request *pollRequest, limit time.Duration) {
+	timeout := syscall.NsecToTimespec(int64(limit))
+	syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(request)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 }
 
 // widenPipe enlarges a pipe's buffer, so that the writer and the reader wake each other less often.
 // On any other kind of file it does nothing.
 func widenPipe(file *os.File) {
-	control(file, func(fd int) error {
-		syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_SETPIPE_SZ, maxPipeSize)
-		return nil
-	})
+	control(file, func(fd uintptr) { syscall.Syscall(syscall.SYS_FCNTL, fd, syscall.F_SETPIPE_SZ, maxPipeSize) })
 }
 
 // unlockSlave lets the command's side of a pseudo-terminal be opened, and returns its
@@ -53,10 +47,8 @@ func unlockSlave(master *os.File) (name string, err error) {
 		return "", err
 	}
 	var number uint32
-	if err := ioctl(master, syscall.TIOCGPTN, &number); err != nil {
-		return "", err
-	}
-	return fmt.Sprint("/dev/pts/", number), nil
+	err = ioctl(master, syscall.TIOCGPTN, &number)
+	return fmt.Sprint("/dev/pts/", number), err
 }
 
 // adjustMode lets a backspace erase a whole character.

@@ -3,8 +3,8 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -154,17 +154,14 @@ func reserveThreads() {
 
 // signalName returns a name such as "SIGKILL". For a signal that is not listed it uses the number, as in "SIG34".
 func signalName(sig syscall.Signal) string {
-	name, ok := map[syscall.Signal]string{
+	names := map[syscall.Signal]string{
 		syscall.SIGHUP: "HUP", syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT", syscall.SIGILL: "ILL",
 		syscall.SIGTRAP: "TRAP", syscall.SIGABRT: "ABRT", syscall.SIGBUS: "BUS", syscall.SIGFPE: "FPE",
 		syscall.SIGKILL: "KILL", syscall.SIGUSR1: "USR1", syscall.SIGSEGV: "SEGV", syscall.SIGUSR2: "USR2",
 		syscall.SIGPIPE: "PIPE", syscall.SIGALRM: "ALRM", syscall.SIGTERM: "TERM", syscall.SIGXCPU: "XCPU",
 		syscall.SIGXFSZ: "XFSZ", syscall.SIGVTALRM: "VTALRM", syscall.SIGPROF: "PROF", syscall.SIGSYS: "SYS",
-	}[sig]
-	if !ok {
-		return fmt.Sprint("SIG", int(sig))
 	}
-	return "SIG" + name
+	return "SIG" + cmp.Or(names[sig], strconv.Itoa(int(sig)))
 }
 
 // startHelper starts a copy of this program with a hidden subcommand. The copy can
@@ -213,41 +210,36 @@ func descriptorsEnd() (end int) {
 
 // interruptUntil makes reads and writes of file fail until done is closed.
 func interruptUntil(done <-chan struct{}, file *os.File) {
-	longAgo := time.Unix(1, 0)
-	file.SetDeadline(longAgo)
+	file.SetDeadline(time.Now())
 	<-done
 	file.SetDeadline(time.Time{})
 }
 
-// control calls use with an open file's descriptor. Unlike file.Fd, it leaves the file in non-blocking mode.
-func control(file *os.File, use func(fd int) error) error {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return err
+// control calls use with a file's descriptor, unless the file is closed. Unlike file.Fd, it leaves
+// the file in non-blocking mode, and keeps it from being closed meanwhile.
+func control(file *os.File, use func(fd uintptr)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		raw.Control(use)
 	}
-	var useErr error
-	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
-		return err
-	}
-	return useErr
 }
 
 // ioctl calls ioctl(2) on a device or pipe. The request may read or fill in *argument.
 func ioctl[T any](file *os.File, request uintptr, argument *T) error {
-	return control(file, func(fd int) error {
-		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument)))
-		if errno != 0 {
-			return errno
-		}
-		return nil
+	errno := syscall.EBADF
+	control(file, func(fd uintptr) {
+		_, _, errno = syscall.Syscall(syscall.SYS_IOCTL, fd, request, uintptr(unsafe.Pointer(argument)))
 	})
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 // readAvailable reads from a pipe without waiting, and reports whether the pipe has ended.
 func readAvailable(file *os.File, buffer []byte) (n int, ended bool) {
-	err := control(file, func(fd int) (err error) {
-		n, err = readPastEIO(func(p []byte) (int, error) { return syscall.Read(fd, p) }, buffer)
-		return err
+	var err error
+	control(file, func(fd uintptr) {
+		n, err = readPastEIO(func(p []byte) (int, error) { return syscall.Read(int(fd), p) }, buffer)
 	})
 	return max(n, 0), n <= 0 && err != syscall.EAGAIN
 }
@@ -266,21 +258,13 @@ type pollRequest struct {
 	wanted, events int16
 }
 
-// A pollMode says whether poll waits.
-type pollMode int
-
-const (
-	returnAtOnce pollMode = iota
-	waitForEvent          // a signal can end the wait early
-)
-
-// poll returns the events that have occurred on file: any of the wanted events, an error or a hang-up.
-func poll(file *os.File, wanted int16, mode pollMode) int16 {
+// poll returns the events that have occurred on file: any of the wanted events, an error or a
+// hang-up. If there is none, it waits up to limit for one. A signal can end the wait early.
+func poll(file *os.File, wanted int16, limit time.Duration) int16 {
 	request := pollRequest{wanted: wanted}
-	control(file, func(fd int) error {
+	control(file, func(fd uintptr) {
 		request.fd = int32(fd)
-		pollOne(&request, mode)
-		return nil
+		pollOne(&request, limit)
 	})
 	return request.events
 }
@@ -295,7 +279,7 @@ func (f blockingFile) Read(p []byte) (int, error) {
 		if n, err := f.file.Read(p); !errors.Is(err, syscall.EAGAIN) {
 			return n, err
 		}
-		poll(f.file, pollIn, waitForEvent)
+		poll(f.file, pollIn, time.Hour)
 	}
 }
 
@@ -306,13 +290,13 @@ func (f blockingFile) Write(p []byte) (written int, err error) {
 		if !errors.Is(err, syscall.EAGAIN) {
 			return written, err
 		}
-		poll(f.file, pollOut, waitForEvent)
+		poll(f.file, pollOut, time.Hour)
 	}
 }
 
 // hasLostReader reports whether the reading end of file has been closed.
 func hasLostReader(file *os.File) bool {
-	return poll(file, pollOut, returnAtOnce)&(pollError|pollHangUp) != 0
+	return poll(file, pollOut, 0)&(pollError|pollHangUp) != 0
 }
 
 func isBrokenPipe(err error) bool {
@@ -339,7 +323,7 @@ func ownedByUser(info fs.FileInfo) bool {
 
 // markInUse locks a file, so that no shellproxy removes it while it is open.
 func markInUse(file *os.File) {
-	control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_SH|syscall.LOCK_NB) })
+	syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
 }
 
 // isInUse reports whether any process holds the lock that markInUse takes on the file.
@@ -349,8 +333,7 @@ func isInUse(path string) bool {
 		return false
 	}
 	defer file.Close()
-	err = control(file, func(fd int) error { return syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB) })
-	return err == syscall.EWOULDBLOCK
+	return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == syscall.EWOULDBLOCK
 }
 
 // keepOwner gives file the owner and group of old, as far as we have permission.
@@ -455,10 +438,7 @@ func (p *pty) shellExited() {
 // answer types the terminal's reply to a query from the command, such as for the cursor's position.
 // It does not wait: if the input buffer is full, the reply is dropped.
 func (p *pty) answer(reply string) {
-	control(p.master, func(fd int) error {
-		_, err := syscall.Write(fd, []byte(reply))
-		return err
-	})
+	control(p.master, func(fd uintptr) { syscall.Write(int(fd), []byte(reply)) })
 }
 
 // mode returns the terminal's mode, in which no flag is set once the terminal has been closed.
@@ -486,5 +466,5 @@ func (p *pty) echoMode() echoMode {
 
 // hasUnreadInput reports whether typed input is ready for the command to read.
 func (p *pty) hasUnreadInput() bool {
-	return poll(p.slave, pollIn, returnAtOnce)&pollIn != 0
+	return poll(p.slave, pollIn, 0)&pollIn != 0
 }
