@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"slices"
 	"strings"
 	"sync"
 )
@@ -22,11 +21,10 @@ type spool struct {
 	size     int64
 	newlines int64
 
-	// chunks[:headChunks] is the beginning of the text, and the other chunks are its end. dropped
-	// is the number of bytes between the two that are no longer in memory.
+	// chunks[:headChunks] is the beginning of the text. The other chunks are a ring that holds its
+	// end: once there are maxChunks, a new chunk takes the place of the oldest.
 	chunks                [][]byte
-	headChunks, maxChunks int
-	dropped               int64
+	headChunks, maxChunks int64
 
 	file *savedFile // nil until the text has to be saved
 
@@ -36,45 +34,44 @@ type spool struct {
 // newSpool returns a spool with enough memory for an excerpt of limit bytes. A limit below maxReply
 // is raised to maxReply, since a later read of a job may ask for that much.
 func newSpool(files *store, limit int) *spool {
-	chunks := max(limit, maxReply) / chunkSize
+	chunks := int64(max(limit, maxReply) / chunkSize)
 	return &spool{store: files, headChunks: chunks/3 + 1, maxChunks: chunks + 3}
 }
 
 func (s *spool) Write(text []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file == nil && s.size+int64(len(text)) > int64(s.maxChunks)*chunkSize {
+	if s.file == nil && s.size+int64(len(text)) > s.maxChunks*chunkSize {
 		s.startSaving()
 	}
 	if s.file != nil {
 		s.file.append(text)
 	}
-	s.size += int64(len(text))
 	s.newlines += countNewlines(text)
 	for rest := text; len(rest) > 0; {
-		last := s.chunkWithRoom()
-		n := min(len(rest), chunkSize-len(*last))
-		*last = append(*last, rest[:n]...)
+		i := s.chunkIndex(s.size)
+		if i == len(s.chunks) { // most texts are short, so the first chunk grows as needed
+			s.chunks = append(s.chunks, make([]byte, 0, min(s.size, chunkSize)))
+		}
+		used := int(s.size % chunkSize)
+		n := min(len(rest), chunkSize-used)
+		s.chunks[i] = append(s.chunks[i][:used], rest[:n]...)
+		s.size += int64(n)
 		rest = rest[n:]
 	}
 	return len(text), nil
 }
 
-// chunkWithRoom returns the chunk to append to. If the last chunk is full, it adds a chunk. If
-// there are already maxChunks, it reuses the oldest chunk after the head.
-func (s *spool) chunkWithRoom() *[]byte {
-	switch n := len(s.chunks); {
-	case n == 0:
-		s.chunks = [][]byte{nil} // most texts are short, so the first chunk grows as needed
-	case len(s.chunks[n-1]) < chunkSize:
-	case n < s.maxChunks:
-		s.chunks = append(s.chunks, make([]byte, 0, chunkSize))
-	default:
-		oldest := s.chunks[s.headChunks]
-		s.chunks = append(slices.Delete(s.chunks, s.headChunks, s.headChunks+1), oldest[:0])
-		s.dropped += chunkSize
-	}
-	return &s.chunks[len(s.chunks)-1]
+// chunkIndex returns the index of the chunk for an offset in the text.
+func (s *spool) chunkIndex(offset int64) int {
+	afterHead := offset/chunkSize - s.headChunks // negative within the head, which is shorter than the ring
+	return int(s.headChunks + afterHead%(s.maxChunks-s.headChunks))
+}
+
+// dropped returns the part of the text that is no longer in memory. If there is none, its size is 0 or less.
+func (s *spool) dropped() span {
+	excess := (s.size+chunkSize-1)/chunkSize - s.maxChunks
+	return span{s.headChunks * chunkSize, (s.headChunks + excess) * chunkSize}
 }
 
 func (s *spool) startSaving() {
@@ -90,36 +87,33 @@ func (s *spool) startSaving() {
 func (s *spool) lost() span {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	head := int64(s.headChunks) * chunkSize
-	if s.dropped == 0 || s.file.size >= head+s.dropped {
+	dropped := s.dropped()
+	if dropped.size() <= 0 || s.file.size >= dropped.end {
 		return span{s.size, s.size}
 	}
-	return span{max(head, min(s.file.size, head+s.dropped-chunkSize)), head + s.dropped}
+	return span{max(dropped.start, min(s.file.size, dropped.end-chunkSize)), dropped.end}
 }
 
 // ReadAt implements io.ReaderAt. It returns io.EOF when it reaches the lost part.
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	head := int64(s.headChunks) * chunkSize
-	for n < len(p) && err == nil {
+	dropped := s.dropped()
+	for n < len(p) {
 		var got int
 		switch at := offset + int64(n); {
 		case at >= s.size:
-			err = io.EOF
-		case at < head || at >= head+s.dropped:
-			if at >= head {
-				at -= s.dropped
-			}
-			got = copy(p[n:], s.chunks[at/chunkSize][at%chunkSize:])
-		case at < s.file.size:
-			got, err = s.file.file.ReadAt(p[n:n+int(min(int64(len(p)-n), s.file.size-at))], at)
+		case at < dropped.start || at >= dropped.end:
+			got = copy(p[n:], s.chunks[s.chunkIndex(at)][at%chunkSize:])
 		default:
-			err = io.EOF
+			got, _ = s.file.file.ReadAt(p[n:], at)
+		}
+		if got == 0 {
+			return n, io.EOF
 		}
 		n += got
 	}
-	return n, err
+	return n, nil
 }
 
 // withoutLostPart reads a spool as if a lost part had never been in it.
