@@ -71,7 +71,7 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 		"[]":                          "JSON object",
 		"null":                        "JSON object",
 		"\xff\xfe{\x00}\x00":          "not UTF-8",
-		`{"shell": ["sh"]}`:           "shell: it must be a single value",
+		`{"shell": ["sh"]}`:           "give one of",
 		`{"output_file": 5}`:          "output_file: it must be a string",
 		`{"writable": "."}`:           "writable: it must be a list",
 		`{"writable": [".", null]}`:   "writable: it must be a list",

@@ -76,7 +76,7 @@ func TestDocsOfSettings(t *testing.T) {
 	check(json.Unmarshal(encodeJSON(defaultSettings(), ""), &defaults))
 	var want []string
 	for _, s := range new(settings).table() {
-		want = append(want, s.key+" "+s.variable+" "+strings.TrimSuffix(must(scalarText(defaults[s.key])), "null"))
+		want = append(want, s.key+" "+s.variable+" "+anyText(defaults[s.key]))
 	}
 	sameRows(t, documented("cli.md", "key"), 3, want)
 	page := string(must(os.ReadFile("docs/cli.md")))

@@ -15,18 +15,15 @@ func isNull(value json.RawMessage) bool {
 	return len(value) == 0 || string(value) == "null"
 }
 
-// scalarText returns the text of a JSON string, number or boolean.
-func scalarText(value json.RawMessage) (string, error) {
-	switch value[0] {
-	case '"':
-		return stringText(value)
-	case '{', '[':
-		return "", errors.New("it must be a single value, not a list or an object")
+// anyText returns the text of a JSON string, "" for null, and any other value as it is written.
+func anyText(value json.RawMessage) string {
+	if text, err := stringText(value); err == nil {
+		return text
 	}
-	return string(value), nil
+	return string(value)
 }
 
-// stringText returns the text of a JSON string.
+// stringText returns the text of a JSON string, or "" for null.
 func stringText(value json.RawMessage) (text string, err error) {
 	if json.Unmarshal(value, &text) != nil {
 		return "", errors.New("it must be a string")

@@ -276,16 +276,16 @@ func parseVariables(text string) (variables []string, err error) {
 		return nil, errors.New(`it must be an object, such as {"NAME": "value"}`)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		value, err := scalarText(values[name])
+		value := values[name]
 		switch {
 		case name == "", strings.Contains(name, "="):
 			return nil, fmt.Errorf(`%.80q cannot name a variable; write {"NAME": "value"}`, name)
-		case err != nil:
-			return nil, fmt.Errorf("%.80q: %w", name, err)
-		case isNull(values[name]):
+		case startsWith(value, "{", "["):
+			return nil, fmt.Errorf("%.80q: it must be a single value, not a list or an object", name)
+		case isNull(value):
 			variables = append(variables, name)
 		default:
-			variables = append(variables, name+"="+value)
+			variables = append(variables, name+"="+anyText(value))
 		}
 	}
 	return variables, nil
@@ -306,7 +306,11 @@ func (c *toolCall) parse(tool string, names []string) error {
 			return fmt.Errorf("unknown argument %.80q, so nothing was done; %s takes only %v", name, tool, names)
 		}
 		p := parameters[name]
-		text, err := p.text(c.arguments[name])
+		text, err := stringText(c.arguments[name])
+		if p.jsonType != "string" { // clients send numbers, booleans and objects as strings too
+			text = anyText(c.arguments[name])
+			err = nil
+		}
 		c.given[name] = text != "" // an empty string, like null, leaves the argument unset
 		if c.given[name] {
 			err = p.set(text)
@@ -319,20 +323,6 @@ func (c *toolCall) parse(tool string, names []string) error {
 		return fmt.Errorf("argument %s: it is required; give it as a string that is not empty", names[0])
 	}
 	return c.server.runner.secrets.refuseMarkers(c.input)
-}
-
-// text returns an argument's value as text for p.set, or "" for null. A JSON string is accepted
-// for every type, because clients send numbers, booleans and objects as strings too.
-func (p parameter) text(value json.RawMessage) (string, error) {
-	switch {
-	case isNull(value):
-		return "", nil
-	case p.jsonType == "string", value[0] == '"':
-		return stringText(value)
-	case p.jsonType == "object":
-		return string(value), nil
-	}
-	return scalarText(value)
 }
 
 // serve parses the call's arguments and runs its tool, with the server's lock held.
