@@ -128,13 +128,13 @@ func (e *excerpter) cut(o excerptOptions) (shown excerpt) {
 		// command's result, so after a panic, show just the beginning and the end.
 		if recover() != nil {
 			room := o.cut - e.markerSize
-			shown = excerpt{pieces: e.headAndTail([]span{e.whole()}, room/3, room-room/3), incomplete: true}
+			shown = excerpt{pieces: e.headAndTail(e.whole(), room/3, room-room/3), incomplete: true}
 		}
 		cutBetweenCharacters(e.text, shown.pieces)
 	}()
 	switch {
 	case e.size <= o.whole:
-		return excerpt{pieces: []span{e.whole()}}
+		return excerpt{pieces: e.whole()}
 	case o.omitRoutine:
 		return e.cutWithoutRoutine(o)
 	}
@@ -254,9 +254,9 @@ func (e *excerpter) cutByPosition(o excerptOptions, routine []span, ranked *rank
 	return pieces
 }
 
-// whole returns the span of the entire text.
-func (e *excerpter) whole() span {
-	return span{0, e.size}
+// whole returns the entire text as one piece.
+func (e *excerpter) whole() []span {
+	return []span{{0, e.size}}
 }
 
 // windows returns the parts of the text that are searched for routine lines and odd lines: the
@@ -264,9 +264,9 @@ func (e *excerpter) whole() span {
 func (e *excerpter) windows(limit int64) []span {
 	size := max(limit, e.bounds.window)
 	if e.size <= 2*size {
-		return []span{e.whole()}
+		return e.whole()
 	}
-	return e.headAndTail([]span{e.whole()}, size, size)
+	return e.headAndTail(e.whole(), size, size)
 }
 
 // middles returns the spans to omit from the long lines, so that each line keeps at most size
@@ -282,7 +282,7 @@ func (e *excerpter) middles(long []span, size int64) (middles []span) {
 
 // complement returns the parts of the text that spans do not cover.
 func (e *excerpter) complement(spans []span) []span {
-	rest := []span{e.whole()}
+	rest := e.whole()
 	for _, s := range joinSpans(spans, 0) {
 		rest[len(rest)-1].end = s.start
 		rest = append(rest, span{s.end, e.size})

@@ -236,7 +236,7 @@ func (f *blockFinder) nameReports(i int) {
 }
 
 // continuesBlock reports whether a line belongs to the open block.
-func (f *blockFinder) continuesBlock(line scoredLine) bool {
+func (f *blockFinder) continuesBlock(line *scoredLine) bool {
 	b := f.last()
 	first := f.lines[b.start]
 	isUnderHeading := first.role == headingRole

@@ -95,7 +95,7 @@ type scoredLine struct {
 }
 
 // scoredLines are the lines of some parts of a text, in order.
-type scoredLines []scoredLine
+type scoredLines []*scoredLine
 
 // rank ranks the lines of the text, and caches the result. If the command did not fail, only
 // definite failures and the lines around them count.
@@ -106,7 +106,7 @@ func (e *excerpter) rank(how ending) *ranking {
 	}
 	r := &ranking{}
 	e.ranked[how] = r
-	searched := e.whole()
+	searched := span{0, e.size}
 	if how != noFailure {
 		searched.end = e.tailStart()
 	}
@@ -150,8 +150,8 @@ func (e *excerpter) rank(how ending) *ranking {
 
 // byScore returns the lines that have at least minScore, the highest score first.
 func (lines scoredLines) byScore() (best []span) {
-	lines = slices.DeleteFunc(slices.Clone(lines), func(line scoredLine) bool { return line.score < minScore })
-	slices.SortStableFunc(lines, func(a, b scoredLine) int { return cmp.Compare(b.score, a.score) })
+	lines = slices.DeleteFunc(slices.Clone(lines), func(line *scoredLine) bool { return line.score < minScore })
+	slices.SortStableFunc(lines, func(a, b *scoredLine) int { return cmp.Compare(b.score, a.score) })
 	for _, line := range lines {
 		best = append(best, line.span)
 	}
@@ -204,7 +204,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 	listed := listedFailures{}
 	startsLine := true
 	for s, text := range e.lines(parts, longLine) {
-		line := scoredLine{span: s, startsLine: startsLine}
+		line := &scoredLine{span: s, startsLine: startsLine}
 		startsLine = endsWith(text, "\n")
 		if line.startsLine {
 			text = unwrapTestEvent(e.trimLabel(text))
@@ -220,7 +220,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 			line.parent >= 0 && lines[line.parent].isUnderPass
 		line.isCount = isCount(text)
 		line.isExit = reportsExit(text) && !line.isSource
-		line.role = roleOf(text, &line)
+		line.role = roleOf(text, line)
 		if listed.isTitle(text) {
 			line.role = headingRole
 			line.class = failureLine
@@ -234,7 +234,7 @@ func (e *excerpter) score(parts []span) (lines scoredLines) {
 }
 
 // parentOf returns the index of the line that the next line is indented under, or -1.
-func (lines scoredLines) parentOf(next scoredLine) int {
+func (lines scoredLines) parentOf(next *scoredLine) int {
 	i := len(lines) - 1
 	if i < 0 || lines[i].end != next.start {
 		return -1
@@ -278,8 +278,7 @@ func (lines scoredLines) follows(i int) bool {
 // lines are noise.
 func (lines scoredLines) demoteRepeats() {
 	seen := map[uint32]int{}
-	for i := range lines {
-		line := &lines[i]
+	for _, line := range lines {
 		seen[line.hash]++
 		nth := seen[line.hash]
 		line.isDistinct = nth == 1
@@ -299,28 +298,28 @@ func (lines scoredLines) demoteRepeats() {
 
 // isDefiniteFailure reports whether the line certainly reports a failure. An indented line must be
 // emphatic to count, because most indented lines are prose or a test's own log.
-func (l scoredLine) isDefiniteFailure() bool {
+func (l *scoredLine) isDefiniteFailure() bool {
 	return l.class == failureLine && (l.indent <= 1 || l.isEmphatic)
 }
 
 // keepOnlyFailures sets the score of every line to 0, except for definite failures and unindented
 // minor failures. It is used when the command did not fail.
 func (lines scoredLines) keepOnlyFailures() {
-	for i, line := range lines {
+	for _, line := range lines {
 		if !line.isDefiniteFailure() && (line.class != minorFailureLine || line.indent > 0) {
-			lines[i].class = min(line.class, warningLine)
-			lines[i].score = 0
+			line.class = min(line.class, warningLine)
+			line.score = 0
 		}
 	}
 }
 
 // promote raises the scores of the odd lines, which may be the cause of a failure.
 func (lines scoredLines) promote(odd []span) {
-	for rank, s := range odd {
-		i := slices.IndexFunc(lines, func(line scoredLine) bool { return line.start == s.start })
-		if i >= 0 && lines[i].class < passLine {
-			lines[i].score = max(lines[i].score, oddScore/float32(rank+1))
-			lines[i].isNoise = false
+	for _, line := range lines {
+		rank := slices.IndexFunc(odd, func(s span) bool { return s.start == line.start })
+		if rank >= 0 && line.class < passLine {
+			line.score = max(line.score, oddScore/float32(rank+1))
+			line.isNoise = false
 		}
 	}
 }
@@ -368,8 +367,7 @@ func (lines scoredLines) spread() {
 		carried = max(carried, line.spreadScore)
 		line.receive(carried)
 	}
-	for i := range lines {
-		line := &lines[i]
+	for i, line := range lines {
 		// Later lines count up to twice as much, because a command stops soon after the cause of its failure.
 		line.score *= 0.5 + 0.5*float32(line.start)/float32(lines[len(lines)-1].end)
 		line.spreadScore = line.score
@@ -382,8 +380,8 @@ func (lines scoredLines) spread() {
 			carry(line, lines.follows(i), decayDown)
 		}
 	}
-	for i := range slices.Backward(lines) {
-		carry(&lines[i], lines.follows(i+1), decayUp)
+	for i, line := range slices.Backward(lines) {
+		carry(line, lines.follows(i+1), decayUp)
 	}
 }
 
@@ -403,16 +401,16 @@ func (l *scoredLine) receive(score float32) {
 // keyword.
 func (lines scoredLines) spreadFromEnd() {
 	carried := float32(endScore)
-	for i := len(lines) - 1; i >= 0; i-- {
-		if lines[i].isExit && lines[i].isDistinct {
+	for i, line := range slices.Backward(lines) {
+		if line.isExit && line.isDistinct {
 			carried = max(carried, endScore)
 		}
 		switch {
-		case !lines[i].isNoise:
-			lines[i].receive(carried)
+		case !line.isNoise:
+			line.receive(carried)
 			carried *= decayUpFromEnd
 		case i+1 == len(lines) || !lines[i+1].isNoise:
-			lines[i].receive(carried)
+			line.receive(carried)
 			carried *= decayOverNoise
 		}
 		if !lines.follows(i) {

@@ -124,7 +124,7 @@ func isName(field []byte) bool {
 
 // routineLines is the result of findRoutine.
 type routineLines struct {
-	lines      []span // runs of routine lines
+	lines      []span // runs of routine lines, some of which may be empty
 	repeats    []span // the first line of each repeated warning or skip in lines
 	incomplete bool   // a bound kept some lines from being examined
 }
@@ -189,10 +189,7 @@ func (e *excerpter) findRoutine(parts []span) routineLines {
 	// names the step or the test that printed what follows.
 	var kept int64
 	endRun := func() {
-		run.end -= kept
-		if run.size() > 0 {
-			found.lines = append(found.lines, run)
-		}
+		found.lines = append(found.lines, span{run.start, run.end - kept})
 	}
 	for line, text := range e.lines(parts, chunkSize) {
 		text = clip(e.trimLabel(text), longLine)
