@@ -131,7 +131,7 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		r.note("The input piped to shellproxy was not passed on; add --stdin - to give it to the command.")
 	}
 	toPrint := p.cut(*r)
-	if p.isTextOrStream() && !req.raw && slices.ContainsFunc(r.stats[:], decodeStats.binary) {
+	if p.isTextOrStream() && !req.raw && slices.Contains(r.isBinary[:], true) {
 		toPrint.note("The output is binary data, and its bytes were changed to make text; " +
 			"for an exact copy, use --output text --strip-ansi=false.")
 	}
@@ -259,7 +259,7 @@ func (p *resultPrinter) cut(r reading) result {
 		r = r.asTranscript()
 		r.printed = int64(p.liveBytes)
 	}
-	r.stats = [2]decodeStats{} // the text and stream formats do not shorten binary data specially
+	clear(r.isBinary[:]) // the text and stream formats do not shorten binary data specially
 	return r.cut(p.limit)
 }
 

@@ -175,7 +175,7 @@ func (x *execution) addNotes(r *reading) {
 		x.note("%s", note)
 	}
 	// Terminals and Windows programs end every line with CRLF, so there the CR is not data.
-	if x.shell.posix() && !x.terminal && r.anyTextStream(func(stats decodeStats) bool { return stats.crlf }) {
+	if x.shell.posix() && !x.terminal && r.hasCRLF {
 		x.note("Some lines ended in CRLF, shown here as LF; with strip_ansi off the CR is kept.")
 	}
 	if r.ExitCode != nil && r.stopped == nil && (x.shell.posix() || !x.runner.windows()) {

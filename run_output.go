@@ -233,7 +233,12 @@ func (o *output) read(status result, rows rowFilter) *reading {
 			}
 			r.masked = append(r.masked, c.maskedSecrets()...)
 		}
-		r.stats[s] = o.cleaners[s].takeStats()
+		if stats := o.cleaners[s].takeStats(); stats.binary() {
+			r.isBinary[s] = true
+		} else {
+			r.hasInvalidBytes = r.hasInvalidBytes || stats.invalidBytes > 0
+			r.hasCRLF = r.hasCRLF || stats.crlf
+		}
 	}
 	o.labeller.flush()
 	r.selection = o.cleaners[stdout].selection()

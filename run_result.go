@@ -93,10 +93,13 @@ const maxBinary = 512
 // A reading is the whole text that one read took from an output, before any limit is applied.
 // Results in every format are made from it. It is not safe for concurrent use, and must be closed.
 type reading struct {
-	result             // the command's state and notes, without text
-	snapshot  snapshot // the same text, in the form that can be searched
-	spools    [3]*spool
-	stats     [2]decodeStats
+	result            // the command's state and notes, without text
+	snapshot snapshot // the same text, in the form that can be searched
+	spools   [3]*spool
+	isBinary [2]bool
+	// These two describe the streams that are not binary.
+	hasInvalidBytes, hasCRLF bool
+
 	masked    []secret   // the secrets that have been masked
 	selection *selection // nil unless a terminal's alternate screen is shown
 	fault     error      // set if a cleaner has panicked
@@ -114,9 +117,7 @@ type reading struct {
 // copy shares r's spool, so close only r.
 func (r reading) asTranscript() reading {
 	r.spools = [3]*spool{r.spools[transcript], new(spool)}
-	if r.stats[stderr].binary() {
-		r.stats[stdout] = r.stats[stderr]
-	}
+	r.isBinary[stdout] = r.isBinary[stdout] || r.isBinary[stderr]
 	r.isJoined = true
 	r.labelLength = len(labels[stdout])
 	return r
@@ -130,7 +131,7 @@ func (r *reading) notesOnText() (notes []string) {
 	if r.masked != nil {
 		notes = append(notes, describeMasked(r.masked))
 	}
-	if r.anyTextStream(func(stats decodeStats) bool { return stats.invalidBytes > 0 }) {
+	if r.hasInvalidBytes {
 		notes = append(notes, `Bytes that are not UTF-8 are shown as \xNN. If you know their encoding, pipe the output `+
 			"through iconv, as in: iconv -f "+cmp.Or(r.charset, "GBK")+" -t UTF-8")
 	}
@@ -139,14 +140,9 @@ func (r *reading) notesOnText() (notes []string) {
 
 const stoppedNote = "The command was stopped because %v."
 
-// anyTextStream reports whether test is true for any stream that is not binary.
-func (r *reading) anyTextStream(test func(decodeStats) bool) bool {
-	return slices.ContainsFunc(r.stats[:], func(stats decodeStats) bool { return !stats.binary() && test(stats) })
-}
-
 // size returns how many bytes of a stream would be shown without a limit.
 func (r *reading) size(s stream) int64 {
-	if r.stats[s].binary() {
+	if r.isBinary[s] {
 		return min(r.spools[s].size, maxBinary)
 	}
 	return r.spools[s].size
@@ -221,7 +217,7 @@ func (r *reading) show(s stream, options excerptOptions) (string, excerpt) {
 		}
 		start := clip(readSpan(text, span{0, minExcerpt}), limit)
 		return string(start), excerpt{pieces: []span{{0, int64(len(start))}}}
-	case r.stats[s].binary():
+	case r.isBinary[s]:
 		options = excerptOptions{sizes: oneSize(min(options.most, maxBinary))}
 	}
 	return text.cut(options, r.labelLength)
@@ -240,7 +236,7 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 		name = "output"
 	}
 	switch {
-	case r.stats[s].binary():
+	case r.isBinary[s]:
 		res.note("The %s is binary data, so only a little of it is shown; "+
 			"redirect it to a file, or pipe it through od or base64.", name)
 	case shown.incomplete:
@@ -271,7 +267,7 @@ func (r *reading) saveAndExplainCut(res *result, s stream, shown excerpt) string
 	case r.JobID != "":
 		what += " of this read only"
 	}
-	if !r.stats[s].binary() {
+	if !r.isBinary[s] {
 		what = "Read omitted lines from the saved file, rather than running anything again. " + what
 	}
 	res.fileNotes = append(res.fileNotes, what+" is in "+path)
