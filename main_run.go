@@ -294,14 +294,6 @@ func writeResult(w io.Writer, res result) error {
 	return out.Flush()
 }
 
-// areSameFile reports whether a and b are the same file, as on a terminal or after 2>&1.
-// Windows gives pipes and consoles no identity, so there any two of them count as the same.
-func areSameFile(a, b *os.File) bool {
-	first, _ := a.Stat()
-	second, _ := b.Stat()
-	return os.SameFile(first, second)
-}
-
 // readCommand reads the command from our stdin, for `run -`. It waits no longer
 // than timeout. stdinFlag is the value of --stdin.
 func (h host) readCommand(stdinFlag string, timeout time.Duration) (string, error) {

@@ -277,3 +277,11 @@ func interruptibly(ctx context.Context, file *os.File, use func()) {
 		<-restored
 	}
 }
+
+// areSameFile reports whether a and b are the same file, as on a terminal or after 2>&1. Either
+// may be nil. Windows gives pipes and consoles no identity, so there any two of them count as the same.
+func areSameFile(a, b *os.File) bool {
+	first, _ := a.Stat()
+	second, _ := b.Stat()
+	return os.SameFile(first, second)
+}

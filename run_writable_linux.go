@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -44,13 +43,12 @@ const openPathOnly = 0x200000
 type writeLimit struct {
 	folders []string // paths without symbolic links
 
-	mu      sync.Mutex
-	allowed []fs.FileInfo // each folder at the time when the thread was restricted; nil if it was missing
-	thread  chan<- func() // runs functions on the restricted thread
-	// openFolders keeps the allowed folders open. On the 9p file system, which WSL uses for Windows
-	// drives, a folder that is not open may get a new inode, and the Landlock rule does not cover
-	// that inode.
-	openFolders []*os.File
+	mu     sync.Mutex
+	thread chan<- func() // runs functions on the restricted thread
+	// allowed has each folder as it was when the thread was restricted, or nil if it was missing.
+	// They stay open. On the 9p file system, which WSL uses for Windows drives, a folder that is not
+	// open may get a new inode, and the Landlock rule does not cover that inode.
+	allowed []*os.File
 }
 
 // limitWrites restricts the shells that m starts from now on, so that they can change files only
@@ -77,54 +75,41 @@ func (m *processManager) limitWrites(folders []string) error {
 func (l *writeLimit) run(start func() error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := make([]fs.FileInfo, len(l.folders))
+	now := make([]*os.File, len(l.folders))
 	for i, folder := range l.folders {
 		// If one folder is inside another, a command may have replaced it with a symbolic link. Do
 		// not follow that link.
 		if real, _ := filepath.EvalSymlinks(folder); real == folder {
-			now[i], _ = os.Stat(folder)
+			now[i], _ = os.OpenFile(folder, openPathOnly, 0)
 		}
 	}
-	stillCovered := func(current, allowed fs.FileInfo) bool { return current == nil || os.SameFile(current, allowed) }
+	unused := now
+	defer func() {
+		for _, folder := range unused {
+			folder.Close()
+		}
+	}()
+	stillCovered := func(current, allowed *os.File) bool { return current == nil || areSameFile(current, allowed) }
 	if !slices.EqualFunc(now, l.allowed, stillCovered) {
+		thread := startOwnThread()
+		if err := runOn(thread, func() error { return restrictThread(now) }); err != nil {
+			close(thread)
+			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
+		}
 		if l.thread != nil {
 			close(l.thread)
 		}
-		l.thread = startOwnThread()
-		l.allowed = nil // so that the next call tries again if this one fails
-		l.reopen(now)
-		if err := l.onThread(func() error { return restrictThread(l.openFolders) }); err != nil {
-			return fmt.Errorf("the kernel refused the Landlock rules: %w", err)
-		}
+		l.thread = thread
+		unused = l.allowed
 		l.allowed = now
 	}
-	return l.onThread(start)
+	return runOn(l.thread, start)
 }
 
-// reopen replaces l.openFolders. It leaves out any folder that is missing, or no longer matches its
-// entry in expected.
-func (l *writeLimit) reopen(expected []fs.FileInfo) {
-	for _, old := range l.openFolders {
-		defer old.Close() // only after reopening, since running commands need the folders to stay open
-	}
-	l.openFolders = nil
-	for i, path := range l.folders {
-		folder, err := os.OpenFile(path, openPathOnly, 0)
-		if err != nil {
-			continue
-		}
-		if info, err := folder.Stat(); err == nil && os.SameFile(info, expected[i]) {
-			l.openFolders = append(l.openFolders, folder)
-		} else {
-			folder.Close()
-		}
-	}
-}
-
-// onThread runs work on l's thread, and waits for its result. The caller holds l.mu.
-func (l *writeLimit) onThread(work func() error) error {
+// runOn runs work on a thread from startOwnThread, and waits for its result.
+func runOn(thread chan<- func(), work func() error) error {
 	done := make(chan error)
-	l.thread <- func() { done <- work() }
+	thread <- func() { done <- work() }
 	return <-done
 }
 
@@ -141,7 +126,8 @@ func startOwnThread() chan<- func() {
 	return work
 }
 
-// restrictThread lets this thread write only beneath the folders, and to the usual devices.
+// restrictThread lets this thread write only beneath the folders, and to the usual devices. It
+// skips a folder that is nil.
 func restrictThread(folders []*os.File) error {
 	handled := uint64(landlockChange)
 	ruleset, _, errno := syscall.Syscall(sysLandlockCreateRuleset,
@@ -152,7 +138,9 @@ func restrictThread(folders []*os.File) error {
 	defer syscall.Close(int(ruleset))
 	var err error
 	for _, folder := range folders {
-		err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
+		if folder != nil {
+			err = cmp.Or(err, allowBeneath(ruleset, folder, landlockChange))
+		}
 	}
 	for _, path := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"} {
 		if device, openErr := os.OpenFile(path, openPathOnly, 0); openErr == nil {
