@@ -107,7 +107,7 @@ const (
 func (c *cleaner) preview(rows rowFilter) preview {
 	c.decoder.decodePartialLine()
 	p := c.screen.preview(rows)
-	p.held = c.masker.preview(p.held)
+	p.held = c.masker.preview(p.held, atRead)
 	return p
 }
 

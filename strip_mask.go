@@ -156,10 +156,8 @@ func (use gramUse) extend(text []byte, at int) match {
 
 // mask returns a complete text with its secrets replaced by markers. The receiver may be nil.
 func (s *secrets) mask(text string) string {
-	var masked strings.Builder
-	m := masker{secrets: s, next: &masked}
-	m.pass([]byte(text), atEnd)
-	return masked.String()
+	m := masker{secrets: s}
+	return string(m.preview([]byte(text), atEnd))
 }
 
 // A masker replaces each secret by [masked:NAME]. If its input ends with what may be a part of a
@@ -245,12 +243,12 @@ func (m *masker) writeMarker(found secret) {
 	}
 }
 
-// preview returns what the masker would pass on after Write(more) and a read. It does not change the
-// masker.
-func (m *masker) preview(more []byte) []byte {
+// preview returns what the masker would pass on, on the given occasion, after Write(more). It does
+// not change the masker.
+func (m *masker) preview(more []byte, why occasion) []byte {
 	var masked bytes.Buffer
 	trial := masker{secrets: m.secrets, next: &masked, stopping: m.stopping, passed: m.passed}
-	trial.pass(slices.Concat(m.held, more), atRead)
+	trial.pass(slices.Concat(m.held, more), why)
 	return masked.Bytes()
 }
 

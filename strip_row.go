@@ -98,10 +98,8 @@ func (r *row) seekByCounting(x int) {
 		}
 		r.setPosition(r.offset-size, r.column-cellWidth(char))
 	}
-	if r.offset < len(r.text) {
-		n, column := fit(r.text[r.offset:], r.column, x)
-		r.setPosition(r.offset+n, column)
-	}
+	n, column := fit(r.text[r.offset:], r.column, x)
+	r.setPosition(r.offset+n, column)
 }
 
 // split ensures that a character starts at column x, and returns the offset of that column. A wide

@@ -171,7 +171,7 @@ func (s *screen) keepCRAsData(next byte) {
 // redrawn, so it prints the earlier lines without making rows of them, and returns the rest of
 // text. The cursor must be at the start of a new last row.
 func (s *screen) passThrough(text []byte) []byte {
-	if len(text) < pipeRows || countNewlines(text) < pipeRows {
+	if countNewlines(text) < pipeRows {
 		return text
 	}
 	if s.live && len(s.preview(allRows).held) > 0 {

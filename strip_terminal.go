@@ -245,9 +245,7 @@ func (s *screen) shiftRegion(first, n int) {
 	n = min(max(n, -n), len(rows))
 	s.discard(rows[:n]...)
 	kept := copy(rows, rows[n:])
-	for i := kept; i < len(rows); i++ {
-		rows[i] = s.blankRow()
-	}
+	copy(rows[kept:], s.blankRows(n))
 }
 
 // drawLines converts text from the DEC special graphics set to UTF-8. For example, lqk becomes ┌─┐.
