@@ -337,9 +337,9 @@ func (lines scoredLines) closingCount() (counts []span) {
 	}
 	addBefore(len(lines))
 	found := 0
-	for i := len(lines) - 1; i >= 0 && found < maxFailureCounts; i-- {
-		line := lines[i]
-		if line.role == boundaryRole && (line.class == mentionLine || line.class == failureLine) {
+	for i, line := range slices.Backward(lines) {
+		countsFailures := line.role == boundaryRole && (line.class == mentionLine || line.class == failureLine)
+		if countsFailures && found < maxFailureCounts {
 			if found == 0 {
 				addBefore(i)
 			}

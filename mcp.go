@@ -98,10 +98,10 @@ type call struct {
 // full keeps the turn until there is room. So if the client stops reading, the session stops
 // starting and finishing calls, and replies do not pile up in memory.
 type session struct {
-	service service
-	inbox   *queue        // lines from the client
-	outbox  *queue        // messages for the client, and parts of batches; put them only while holding the turn
-	turn    chan struct{} // holds a value while locked; unlike a mutex, it serves waiters in order
+	service
+	inbox  *queue        // lines from the client
+	outbox *queue        // messages for the client, and parts of batches; put them only while holding the turn
+	turn   chan struct{} // holds a value while locked; unlike a mutex, it serves waiters in order
 
 	mu          sync.Mutex
 	cancellable map[*call]bool // the calls that the client can still cancel; guarded by mu
@@ -132,7 +132,7 @@ func (s *session) read(in io.Reader) {
 		if err == bufio.ErrBufferFull {
 			continue
 		}
-		line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
+		line = bytes.TrimRight(line, "\r\n")
 		if len(line) <= maxMessage {
 			line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
 		}

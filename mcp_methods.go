@@ -129,31 +129,31 @@ func (s *session) handle(c *call, m message) (*methodResult, *rpcError) {
 	isStateless := method == "server/discover" || p.Meta.Revision != nil && *p.Meta.Revision == revisions[0]
 	if isStateless {
 		res.ResultType = "complete"
-		res.Meta.ServerInfo = s.service.info
+		res.Meta.ServerInfo = s.info
 	}
 	switch method {
 	case "ping":
 	case "initialize", "server/discover":
 		res.Capabilities = json.RawMessage(`{"tools":{}}`)
-		res.Instructions = s.service.instructions
+		res.Instructions = s.instructions
 		if method == "server/discover" {
 			res.SupportedVersions = revisions
 			break
 		}
-		res.ServerInfo = s.service.info
+		res.ServerInfo = s.info
 		// Accept the client's revision if it is supported and has a handshake. Otherwise offer the
 		// newest revision that has a handshake.
 		res.ProtocolVersion = revisions[max(1, slices.Index(revisions, p.ProtocolVersion))]
 	case "tools/list":
-		res.Tools = slices.DeleteFunc(slices.Clone(s.service.tools), func(t tool) bool { return t.unlisted })
+		res.Tools = slices.DeleteFunc(slices.Clone(s.tools), func(t tool) bool { return t.unlisted })
 	case "tools/call":
-		i := slices.IndexFunc(s.service.tools, func(t tool) bool { return t.Name == p.Name })
+		i := slices.IndexFunc(s.tools, func(t tool) bool { return t.Name == p.Name })
 		if i < 0 {
 			return nil, rpcErrorf(codeInvalidParams, "unknown tool %.80q; tools/list has the names", p.Name)
 		}
 		c.arguments = p.Arguments
 		c.progress = s.progress(c.ctx, p.Meta.ProgressToken)
-		reply := s.service.tools[i].run(c) // if the tool suspends itself, this returns only after finish resumes it
+		reply := s.tools[i].run(c) // if the tool suspends itself, this returns only after finish resumes it
 		res.Content = []textContent{{"text", reply.text}}
 		res.Structured = reply.structured
 		res.IsError = &reply.isError

@@ -171,6 +171,7 @@ func (x *execution) explainTimeout(waiting, cpuNote string) {
 
 // addNotes gives r the notes on its text and exit code, and any others that no read has taken.
 func (x *execution) addNotes(r *reading) {
+	r.hasInvalidBytes = r.hasInvalidBytes && !x.raw // raw output has them as they are
 	for _, note := range r.notesOnText() {
 		x.note("%s", note)
 	}

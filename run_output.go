@@ -255,8 +255,8 @@ func (o *output) read(status result, rows rowFilter) *reading {
 func (o *output) hasUnreadText() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for s, text := range o.snapshotLocked(allRows).texts {
-		if text.end() > 0 || o.cleaners[s].awaitsMore() {
+	for s, c := range o.cleaners {
+		if o.unread[s].size > 0 || c.holdsText() {
 			return true
 		}
 	}

@@ -70,7 +70,6 @@ func newCleaner(options cleanOptions, next io.Writer) *cleaner {
 	case options.raw:
 		c.Writer = io.MultiWriter(c.masker, c.decoder)
 		c.decoder.next = io.Discard
-		c.decoder.countOnly = true
 	}
 	if options.terminal != nil {
 		// Stripping is off, but the program's terminal queries still need answers, so a second
@@ -111,9 +110,9 @@ func (c *cleaner) preview(rows rowFilter) preview {
 	return p
 }
 
-// awaitsMore reports whether the cleaner holds bytes that preview may not show, because they depend
-// on what comes next: an incomplete character, or the start of a secret.
-func (c *cleaner) awaitsMore() bool {
+// holdsText reports whether end would pass anything on. That includes bytes that preview may not show,
+// because they depend on what comes next: an incomplete character, or the start of a secret.
+func (c *cleaner) holdsText() bool {
 	return len(c.masker.held) > c.masker.passed || len(c.decoder.partial) > 0 || len(c.screen.preview(allRows).held) > 0
 }
 
@@ -169,8 +168,8 @@ func (c *cleaner) end() {
 type decodeStats struct {
 	bytes        int64
 	nuls         int64
-	invalidBytes int64 // invalid bytes that are shown as escapes such as \xe9
-	otherInvalid int64 // invalid bytes passed on untouched, or decoded by a code page in a line with a NUL
+	invalidBytes int64 // invalid bytes, which are shown as escapes such as \xe9 unless the output is raw
+	otherInvalid int64 // invalid bytes that a code page has decoded, in a line with a NUL
 	crlf         bool  // a line that was not redrawn ended in CRLF
 }
 
@@ -226,7 +225,6 @@ type decoder struct {
 	encoding   encoding
 	doubleByte bool   // an earlier line was in a code page with two-byte characters, such as GBK
 	partial    []byte // the end of the input, which cannot be decoded until more has come
-	countOnly  bool   // the decoded text is discarded, and only stats is used
 	scratch    []byte
 	stats      decodeStats
 }
@@ -413,11 +411,7 @@ func (d *decoder) appendEscaped(text, invalid []byte) []byte {
 	for _, b := range invalid {
 		text = append(text, '\\', 'x', hexadecimal[b>>4], hexadecimal[b&15])
 	}
-	if d.countOnly {
-		d.stats.otherInvalid += int64(len(invalid))
-	} else {
-		d.stats.invalidBytes += int64(len(invalid))
-	}
+	d.stats.invalidBytes += int64(len(invalid))
 	return text
 }
 

@@ -574,8 +574,7 @@ func (p *printer) send() {
 // usedRows returns the number of rows that count as output. A blank row at the end counts only if a
 // line feed ended it and the cursor is still below it.
 func (g *page) usedRows() int {
-	for y := len(g.rows) - 1; y >= 0; y-- {
-		r := g.rows[y]
+	for y, r := range slices.Backward(g.rows) {
 		hasText := len(r.visible()) > 0 || r.tooLong
 		if hasText || r.ended && y < g.y {
 			return y + 1

@@ -38,7 +38,7 @@ func secretsOf(name, value, file string) (found []secret) {
 			found = append(found, secret{name: name, value: part, file: file, isPart: part != value, shared: shared})
 		}
 	}
-	switch secrecy := secrecyOf(name); {
+	switch {
 	case strings.Contains(value, "KEY-----") && !strings.Contains(value, "PUBLIC KEY-----"):
 		for _, match := range pemPattern().FindAllStringSubmatch(value, -1) {
 			shared := pemHeadSize
@@ -48,7 +48,7 @@ func secretsOf(name, value, file string) (found []secret) {
 			}
 		}
 	case strings.HasPrefix(name, "GPG_KEY") && strings.Trim(value, "0123456789ABCDEF \n") == "": // fingerprints
-	case secrecy == secretName, secrecy == suggestiveName && isGenerated(value):
+	case nameMakesSecret(name, value):
 		for line := range strings.Lines(value) {
 			add(strings.TrimSpace(line), 0)
 		}
@@ -59,40 +59,33 @@ func secretsOf(name, value, file string) (found []secret) {
 	return found
 }
 
-// A secrecy is what a variable's name says about its value.
-type secrecy int
-
-const (
-	plainName      secrecy = iota // PORT, TOKEN_FILE, PUBLIC_KEY
-	suggestiveName                // API_KEY_PROD: the value is secret if it looks generated
-	secretName                    // API_KEY, DB_PASSWORD_PROD
-)
-
-// secrecyOf returns the secrecy of a name, in any letter case or style.
-func secrecyOf(name string) secrecy {
+// nameMakesSecret reports whether a variable's name, in any letter case or style, makes its whole
+// value secret. API_KEY and DB_PASSWORD_PROD do, and PORT, TOKEN_FILE and PUBLIC_KEY do not. A name
+// such as API_KEY_PROD does if the value looks generated.
+func nameMakesSecret(name, value string) bool {
 	words := wordsOfName(name)
 	joined := []byte("_" + strings.Join(words, "_"))
 	switch {
 	case len(words) == 0, name == "PWD", name == "OLDPWD", endsWith(joined, "_GIT_CONFIG_KEY"):
-		return plainName
+		return false
 	case endsWith(joined, "_SECRET_ID"):
-		return secretName
+		return true
 	case endsWith(joined, "_ID", "NAME", "URL", "_URI", "_FILE", "PATH", "_DIR"):
-		return plainName
+		return false
 	case includes(joined, "PASSWORD", "PASSWD", "PASSPHRASE"):
-		return secretName
+		return true
 	case includes(joined, "_PUBLIC", "_PUBLISHABLE", "_PUB_KEY", "_PUBKEY", "_ANON_", "_SITE_KEY", "_CACHE_KEY") &&
 		!includes(joined, "SECRET", "PRIVATE"):
-		return plainName
+		return false
 	case endsWith(joined, "_PROJECT_KEY", "_PARTITION_KEY", "_SORT_KEY", "_ROUTING_KEY"),
 		includes(joined, "_NPM_PACKAGE_"): // mostly a name
-		return suggestiveName
+		return isGenerated(value)
 	case isCredentialWord(words[len(words)-1]):
-		return secretName
+		return true
 	case slices.ContainsFunc(words, isCredentialWord), includes(joined, "TOKENS", "SECRETS"):
-		return suggestiveName
+		return isGenerated(value)
 	}
-	return plainName
+	return false
 }
 
 // camelCasePattern matches two words of a name that only a capital separates, as in authToken.
