@@ -510,11 +510,11 @@ func (p *parser) skipsCR(b []byte) bool {
 // the rest of b, which is empty or starts with a control character. The runs of text between codes
 // are short, so it copies eight bytes at a time and then steps back to the start of the code.
 func (p *parser) joinText(b []byte) (text, rest []byte) {
-	p.text = slices.Grow(p.text, len(b))
-	text = p.text[:len(b)]
+	p.text = slices.Grow(p.text, len(b)+8)
+	text = p.text[:len(b)+8]
 	var from, to int
-	for from+8 <= len(b) {
-		word := binary.LittleEndian.Uint64(b[from:])
+	for {
+		word := firstEight(b[from:])
 		binary.LittleEndian.PutUint64(text[to:], word)
 		found := controlsIn(word)
 		if found == 0 {
@@ -530,11 +530,9 @@ func (p *parser) joinText(b []byte) (text, rest []byte) {
 		} else if p.skipsCR(b[from:]) {
 			from++
 		} else {
-			break
+			return text[:to], b[from:]
 		}
 	}
-	end := from + textLength(b[from:])
-	return append(text[:to], b[from:end]...), b[end:]
 }
 
 // These masks help to test the eight bytes of a uint64 at once. Multiplying a byte by eachByte
@@ -543,6 +541,17 @@ const (
 	eachByte = 0x0101010101010101
 	highBits = 0x80 * eachByte
 )
+
+// firstEight returns the first eight bytes of b as one word. If b is shorter, the word is padded with
+// NULs, so a search for a control character also stops at the end of b.
+func firstEight(b []byte) uint64 {
+	if len(b) < 8 {
+		var padded [8]byte
+		copy(padded[:], b)
+		b = padded[:]
+	}
+	return binary.LittleEndian.Uint64(b)
+}
 
 // controlsIn tests the eight bytes of word. In the result, a byte has its high bit set if that byte
 // of word is a control character other than tab or newline.
@@ -557,21 +566,11 @@ func controlsIn(word uint64) uint64 {
 // textLength returns the number of bytes in b before the first control character other than tab or
 // newline.
 func textLength(b []byte) int {
-	n := 0
-	for ; n+8 <= len(b); n += 8 {
-		if found := controlsIn(binary.LittleEndian.Uint64(b[n:])); found != 0 {
+	for n := 0; ; n += 8 {
+		if found := controlsIn(firstEight(b[n:])); found != 0 {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}
-	for n < len(b) && isTextByte(b[n]) {
-		n++
-	}
-	return n
-}
-
-// isTextByte reports whether b is a tab, a newline, or not a control character.
-func isTextByte(b byte) bool {
-	return b >= ' ' && b != deleteByte || b == '\t' || b == '\n'
 }
 
 // colourLength returns the length of the colour code, such as ESC [ 31 m, at the start of b. It

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/binary"
 	"math"
 	"math/bits"
 	"slices"
@@ -289,19 +288,14 @@ func fit(text []byte, column, limit int) (n, end int) {
 // asciiLength returns the length of the longest prefix of text whose bytes are all in the range
 // from space to DEL.
 func asciiLength(text []byte) int {
-	rest := text
-	for ; len(rest) >= 8; rest = rest[8:] {
-		word := binary.LittleEndian.Uint64(rest)
+	for n := 0; ; n += 8 {
+		word := firstEight(text[n:])
 		// Subtracting a space from a smaller byte sets that byte's high bit. The borrow can corrupt
 		// only later bytes, so the first byte that is flagged is always right.
 		if others := ((word - ' '*eachByte) | word) & highBits; others != 0 {
-			return len(text) - len(rest) + bits.TrailingZeros64(others)/8
+			return n + bits.TrailingZeros64(others)/8
 		}
 	}
-	for len(rest) > 0 && ' ' <= rest[0] && rest[0] < utf8.RuneSelf {
-		rest = rest[1:]
-	}
-	return len(text) - len(rest)
 }
 
 const tabWidth = 8
