@@ -276,12 +276,7 @@ func (d *decoder) decode(p []byte, stream inputState) []byte {
 	case d.oem != nil:
 		return d.decodeByLine(p, stream)
 	}
-	n := len(p)
-	if stream == inputUnfinished {
-		n = completeUTF8Length(p)
-	}
-	d.fromUTF8(p[:n])
-	return p[n:]
+	return p[d.decodeLine(p, stream):]
 }
 
 // fromUTF8 passes on all of p, with each invalid byte written as an escape such as \xe9.
@@ -368,7 +363,8 @@ func (d *decoder) decodeByLine(p []byte, stream inputState) []byte {
 }
 
 // decodeLine decodes p either as UTF-8 or by the code page, and returns the number of bytes used.
-// That is all of p, except for an incomplete last character if the line is unfinished.
+// That is all of p, except for an incomplete last character if the line is unfinished. If there is
+// no code page, p may have any number of lines.
 func (d *decoder) decodeLine(p []byte, state inputState) int {
 	n := len(p)
 	if state == inputUnfinished {
@@ -378,7 +374,7 @@ func (d *decoder) decodeLine(p []byte, state inputState) int {
 	// such text has only two-byte characters, while real Chinese characters take three bytes.
 	const threeByteLead = 0xe0 // the lowest byte that starts a three-byte character
 	looksDoubleByte := d.doubleByte && n > 0 && slices.Max(p) < threeByteLead
-	if looksDoubleByte || !utf8.Valid(p[:n]) {
+	if d.oem != nil && (looksDoubleByte || !utf8.Valid(p[:n])) {
 		text, ok := d.oem(p)
 		if !ok && state == inputUnfinished {
 			p = p[:len(p)-1] // perhaps the first half of a double-byte character
@@ -609,7 +605,7 @@ func (p *parser) readSequence(b byte) bool {
 	switch {
 	case b == '\n' || b >= utf8.RuneSelf && !isString:
 		if isString {
-			p.screen.moveTo(0, p.screen.y) // on a terminal, the CR of this CRLF was dropped with the string
+			p.screen.moveToColumn(0) // on a terminal, the CR of this CRLF was dropped with the string
 		}
 		p.state = inText
 		return false

@@ -269,6 +269,11 @@ func (s *screen) moveTo(x, y int) {
 	s.x = max(0, x)
 }
 
+// moveToColumn is moveTo within the cursor's row.
+func (s *screen) moveToColumn(x int) {
+	s.moveTo(x, s.y)
+}
+
 // lineFeed ends the cursor's row and moves down. On a pipe it also goes to the first column.
 func (s *screen) lineFeed() {
 	r := s.cursorRow()
@@ -319,7 +324,7 @@ func (s *screen) moveAbsolute(x, y int) {
 		s.cursorRow().number = number
 		s.jumpedDown = s.jumpedDown || y > 0
 	}
-	s.moveTo(x, s.y)
+	s.moveToColumn(x)
 }
 
 // moveToNewLine puts the cursor at the start of the row below all the text.
@@ -402,7 +407,7 @@ func (s *screen) eraseToEnd(x, y int) {
 
 // insertRows inserts n blank rows at the cursor.
 func (s *screen) insertRows(n int) {
-	s.moveTo(0, s.y)
+	s.moveToColumn(0)
 	if s.tty != nil {
 		s.shiftRegion(s.y, n)
 		return
@@ -416,7 +421,7 @@ func (s *screen) insertRows(n int) {
 
 // deleteRows removes n rows from the cursor down.
 func (s *screen) deleteRows(n int) {
-	s.moveTo(0, s.y)
+	s.moveToColumn(0)
 	if s.tty != nil {
 		s.shiftRegion(s.y, -n)
 		return

@@ -213,7 +213,7 @@ func (s *screen) wrap() {
 func (s *screen) index() {
 	if s.y == s.tty.bottom {
 		s.scrollUp(1)
-		s.moveTo(s.x, s.y)
+		s.moveToColumn(s.x)
 	} else {
 		s.moveTo(s.x, s.y+1)
 	}
@@ -272,7 +272,7 @@ func (s *screen) control(b byte) {
 		if s.previous != didReturn {
 			s.columnBeforeCR = s.x
 		}
-		s.moveTo(0, s.y)
+		s.moveToColumn(0)
 		s.previous = didReturn
 	case '\b':
 		s.moveLeft(1)
@@ -286,8 +286,8 @@ func (s *screen) control(b byte) {
 
 // moveLeft moves the cursor n columns to the left, and stops at the first column.
 func (s *screen) moveLeft(n int) {
-	s.moveTo(s.x, s.y) // back onto the screen, if the last column was written
-	s.moveTo(s.x-n, s.y)
+	s.moveToColumn(s.x) // back onto the screen, if the last column was written
+	s.moveToColumn(s.x - n)
 }
 
 // escape applies an escape sequence that is neither a control sequence nor a string, such as ESC 7.
@@ -308,10 +308,10 @@ func (s *screen) escape(seq *sequence) {
 	case 'D': // index
 		x := s.x
 		s.lineFeed()
-		s.moveTo(x, s.y)
+		s.moveToColumn(x)
 	case 'E': // next line
 		s.lineFeed()
-		s.moveTo(0, s.y)
+		s.moveToColumn(0)
 	case 'M': // reverse index
 		if s.tty != nil && s.y == s.tty.top {
 			s.shiftRegion(s.y, 1)
@@ -366,7 +366,7 @@ func (s *screen) csi(seq *sequence) {
 	case 'B', 'e':
 		s.moveDown(n)
 	case 'C', 'a': // right
-		s.moveTo(s.x+n, s.y)
+		s.moveToColumn(s.x + n)
 	case 'D':
 		s.moveLeft(n)
 	case 'E': // to the start of a row below
@@ -376,11 +376,11 @@ func (s *screen) csi(seq *sequence) {
 		s.x = 0
 		s.moveUp(n)
 	case 'G', '`': // to a column
-		s.moveTo(n-1, s.y)
+		s.moveToColumn(n - 1)
 	case 'I': // forward by tab stops
-		s.moveTo((s.x/tabWidth+n)*tabWidth, s.y)
+		s.moveToColumn((s.x/tabWidth + n) * tabWidth)
 	case 'Z': // back by tab stops
-		s.moveTo(nextTab(s.x-1)-n*tabWidth, s.y)
+		s.moveToColumn(nextTab(s.x-1) - n*tabWidth)
 	case 'H', 'f': // to a row and a column
 		s.moveAbsolute(max(seq.params[1], 1)-1, n-1)
 		if s.x == 0 && s.y == 0 {
