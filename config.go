@@ -150,12 +150,9 @@ func (c *config) resolveWritable(env environment) error {
 			// filepath.Join would remove "link/.." without following the link.
 			path = dir + string(filepath.Separator) + path
 		}
-		real, err := filepath.EvalSymlinks(path)
+		real, err := filepath.EvalSymlinks(path + "/.") // the dot makes this fail for a file
 		if strings.HasPrefix(folder, "~/") && errors.Is(err, fs.ErrNotExist) {
 			continue
-		}
-		if err == nil && !isExistingFolder(real) {
-			err = errors.New("it is not a folder")
 		}
 		if err != nil {
 			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",

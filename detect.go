@@ -104,22 +104,20 @@ func (m machine) installed() map[string]string {
 }
 
 // onPath returns the path that the program would have in each folder of PATH, whether or not it
-// exists there. Relative folders are skipped, so that a checked-out repository cannot supply the
-// shell.
+// exists there.
 func (m machine) onPath(name string) (paths []string) {
 	if m.windows() {
 		name += ".exe"
 	}
 	for _, dir := range m.path() {
-		if filepath.IsAbs(dir) {
-			paths = append(paths, filepath.Join(dir, name))
-		}
+		paths = append(paths, filepath.Join(dir, name))
 	}
 	return paths
 }
 
-// firstProgram returns the first of paths that is absolute and names an executable file. If there
-// is none, it returns an error with the text notFound.
+// firstProgram returns the first of paths that names an executable file. If there is none, it
+// returns an error with the text notFound. Relative paths are skipped, so that a checked-out
+// repository cannot supply the shell.
 func (m machine) firstProgram(paths []string, notFound string) (string, error) {
 	for _, path := range paths {
 		info, err := os.Stat(path)

@@ -187,13 +187,15 @@ func (e *excerpter) choose(o excerptOptions, routine []span) excerpt {
 // cutByRank cuts a text that explains a failure. Failures that are unlike each other may fill
 // limit, and everything else gets what they leave of o.failure.
 func (e *excerpter) cutByRank(o excerptOptions, ranked *ranking, limit int64) []span {
-	pieces := e.addWhileFits(e.firstAndLast(o), ranked.counts, o.failure/2)
-	pieces = e.addWhileFits(pieces, ranked.groups, limit)
-	pieces = e.addWhileFits(pieces, ranked.rest, min(limit, e.cost(pieces)+o.failure/4))
-	pieces = e.addWhileFits(pieces, ranked.unlike, limit)
-	pieces = e.addWhileFits(pieces, ranked.alike, o.failure*3/4)
-	pieces = e.addWhileFits(pieces, ranked.names, min(o.failure, e.cost(pieces)+o.failure/8))
-	pieces = e.addWhileFits(pieces, ranked.context, o.failure)
+	pieces := e.firstAndLast(o)
+	add := func(candidates []span, most int64) { pieces = e.addWhileFits(pieces, candidates, most) }
+	add(ranked.counts, o.failure/2)
+	add(ranked.groups, limit)
+	add(ranked.rest, min(limit, e.cost(pieces)+o.failure/4))
+	add(ranked.unlike, limit)
+	add(ranked.alike, o.failure*3/4)
+	add(ranked.names, min(o.failure, e.cost(pieces)+o.failure/8))
+	add(ranked.context, o.failure)
 	return e.withoutScraps(pieces, limit)
 }
 

@@ -150,10 +150,11 @@ func (e *excerpter) rank(how ending) *ranking {
 
 // byScore returns the lines that have at least minScore, the highest score first.
 func (lines scoredLines) byScore() (best []span) {
-	lines = slices.DeleteFunc(slices.Clone(lines), func(line *scoredLine) bool { return line.score < minScore })
-	slices.SortStableFunc(lines, func(a, b *scoredLine) int { return cmp.Compare(b.score, a.score) })
-	for _, line := range lines {
-		best = append(best, line.span)
+	highestFirst := func(a, b *scoredLine) int { return cmp.Compare(b.score, a.score) }
+	for _, line := range slices.SortedStableFunc(slices.Values(lines), highestFirst) {
+		if line.score >= minScore {
+			best = append(best, line.span)
+		}
 	}
 	return best
 }

@@ -166,7 +166,7 @@ func (r *runner) start(ctx context.Context, req request) (*execution, error) {
 		req.dir = r.dir + "/" + req.dir // not Join, which would turn "link/.." into "."
 	}
 	r.readDotenv(req.command, req.dir)
-	if err := r.secrets.refuseMarkers(append([]string{req.command}, req.env...)...); err != nil {
+	if err := r.secrets.refuseMarkers(req.command + "\n" + strings.Join(req.env, "\n")); err != nil {
 		return nil, err
 	}
 	x := &execution{

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"os"
@@ -169,12 +168,13 @@ func runHelper(args []string, stdin *os.File) (status int, isHelper bool) {
 // then stops every tree that it was not told to forget.
 func runGuard(updates io.Reader) {
 	trees := make(map[string]tree)
-	lines := bufio.NewScanner(updates)
-	for lines.Scan() {
+	for {
 		var t tree
-		if _, err := fmt.Sscan(lines.Text(), &t.tag, &t.shell, &t.reaped); err == nil && t.shell > 1 {
-			trees[t.tag] = t
-		} else {
+		if _, err := fmt.Fscanln(updates, &t.tag, &t.shell, &t.reaped); err != nil {
+			break
+		}
+		trees[t.tag] = t
+		if t.shell <= 1 {
 			delete(trees, t.tag)
 		}
 	}

@@ -60,9 +60,6 @@ func (s *secrets) known() []secret {
 
 // add adds the secrets whose values are new to the set.
 func (s *secrets) add(found []secret) {
-	if len(found) == 0 {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var list []secret
@@ -297,19 +294,17 @@ func describeMasked(masked []secret) string {
 	return note
 }
 
-// refuseMarkers returns an error if any of the texts, which are about to be given to a command,
-// contains the marker of a secret. The receiver may be nil.
-func (s *secrets) refuseMarkers(texts ...string) error {
+// refuseMarkers returns an error if text, which is about to be given to a command, contains the
+// marker of a secret. The receiver may be nil.
+func (s *secrets) refuseMarkers(text string) error {
+	if !strings.Contains(text, "[masked:") {
+		return nil
+	}
 	var refused *secret
-	for _, text := range texts {
-		if !strings.Contains(text, "[masked:") {
-			continue
-		}
-		for _, found := range s.known() {
-			// If a file and the environment both set a name, $NAME may be the wrong value.
-			if strings.Contains(text, found.marker()) && (refused == nil || found.origin() != "") {
-				refused = &found
-			}
+	for _, found := range s.known() {
+		// If a file and the environment both set a name, $NAME may be the wrong value.
+		if strings.Contains(text, found.marker()) && (refused == nil || found.origin() != "") {
+			refused = &found
 		}
 	}
 	if refused == nil {
