@@ -265,16 +265,12 @@ func (w *stopwatch) resume() {
 // interruptibly calls use, and makes its reads and writes of file fail once ctx is done. The file
 // can be used again afterwards.
 func interruptibly(ctx context.Context, file *os.File, use func()) {
-	used := make(chan struct{})
-	restored := make(chan struct{})
-	unregister := context.AfterFunc(ctx, func() {
+	used := spawn(use)
+	select {
+	case <-used:
+	case <-ctx.Done():
 		interruptUntil(used, file)
-		close(restored)
-	})
-	use()
-	close(used)
-	if !unregister() {
-		<-restored
+		<-used
 	}
 }
 
