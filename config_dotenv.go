@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -44,9 +45,10 @@ var namedFolderPattern = lazyPattern(
 )
 
 // foldersFor returns the folders whose .env files a command in dir is likely to read: dir itself,
-// and the folders that the command names, as in `cd api` or `cat api/.env`.
+// and the folders that the command names, as in `cd api` or `cat api/.env`. Any ".." in them is left
+// for dotenvSecrets to resolve.
 func (e environment) foldersFor(command, dir string) []string {
-	dir = filepath.Clean(e.expandHome(dir))
+	dir = cmp.Or(e.expandHome(dir), ".")
 	folders := []string{dir}
 	if !includes([]byte(command), "cd", "pushd", ".env") {
 		return folders // without compiling the pattern
@@ -59,8 +61,8 @@ func (e environment) foldersFor(command, dir string) []string {
 			continue
 		}
 		if !filepath.IsAbs(named) {
-			folders = append(folders, filepath.Join(dir, named))
-			named = filepath.Join(current, named)
+			folders = append(folders, dir+"/"+named)
+			named = current + "/" + named
 		}
 		matching, _ := filepath.Glob(named)
 		folders = slices.Concat(folders, []string{named}, matching[:min(len(matching), maxListed)])
@@ -74,10 +76,19 @@ func (e environment) foldersFor(command, dir string) []string {
 // dotenvSecrets returns the secrets in the files .env and .env.* of the folders. It skips examples,
 // whose values are not real.
 func dotenvSecrets(folders ...string) (found []secret) {
-	for _, folder := range slices.Compact(folders) {
+	var resolved []string
+	for _, folder := range folders {
+		absolute, _ := filepath.Abs(folder)
+		resolved = append(resolved, absolute)
+		// After a symbolic link, cd takes ".." to the link's parent, as Abs does. Other programs go to its target's.
+		if strings.Contains(folder, "..") {
+			resolved = append(resolved, folder)
+		}
+	}
+	for _, folder := range slices.Compact(resolved) {
 		for _, name := range namesIn(folder) {
 			if strings.HasPrefix(name+".", ".env.") && !slices.ContainsFunc(strings.Split(name, "."), isExampleSuffix) {
-				path, _ := filepath.Abs(filepath.Join(folder, name))
+				path := folder + string(filepath.Separator) + name
 				found = append(found, parseDotenv(readRegularFile(path), path)...)
 			}
 		}

@@ -52,6 +52,7 @@ func TestConfigFindsTheFoldersThatACommandNames(t *testing.T) {
 		"(cd a); cd b": "w/b", "docker run --env-file=api/.env x": "w/api",
 	} {
 		folders := environment{goos: runtime.GOOS}.foldersFor(command, "w")
-		holds(t, want+" for "+command, slices.Contains(folders, filepath.FromSlash(want)), fmt.Sprint(folders))
+		isWanted := func(folder string) bool { return filepath.Clean(folder) == filepath.FromSlash(want) }
+		holds(t, want+" for "+command, slices.ContainsFunc(folders, isWanted), fmt.Sprint(folders))
 	}
 }
