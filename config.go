@@ -82,7 +82,7 @@ const forever seconds = 100 * 365 * 24 * 3600
 
 // duration converts s to a time.Duration.
 func (s seconds) duration() time.Duration {
-	return time.Duration(min(s, forever) * seconds(time.Second))
+	return time.Duration(math.Round(float64(min(s, forever)) * float64(time.Second)))
 }
 
 // limit is like duration, for a setting in which 0 means no limit.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -115,6 +116,7 @@ func TestConfigBlankVariableIsUnset(t *testing.T) {
 
 func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
 	holds(t, "huge", seconds(1e300).duration() > 24*time.Hour, seconds(1e300).duration())
+	equal(t, "a fraction", fmt.Sprint(seconds(4.1).duration(), seconds(8.3).duration()), "4.1s 8.3s")
 	holds(t, "tiny", seconds(1e-30).limit() < time.Second, seconds(1e-30).limit())
 }
 
