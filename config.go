@@ -150,9 +150,12 @@ func (c *config) resolveWritable(env environment) error {
 			// filepath.Join would remove "link/.." without following the link.
 			path = dir + string(filepath.Separator) + path
 		}
-		real, err := filepath.EvalSymlinks(path + "/.") // the dot makes this fail for a file
+		real, err := filepath.EvalSymlinks(path)
 		if strings.HasPrefix(folder, "~/") && errors.Is(err, fs.ErrNotExist) {
 			continue
+		}
+		if err == nil && !isExistingFolder(real) {
+			err = errors.New("it is not a folder")
 		}
 		if err != nil {
 			return fmt.Errorf("%s: cannot use %q as a writable folder: %w; name one that exists",
@@ -384,7 +387,7 @@ type environment struct {
 	vars map[string]string // NAME=value entries, by nameOf
 }
 
-// newEnvironment returns an environment with the entries, as with describes them.
+// newEnvironment returns an environment that has the given NAME=value entries.
 func newEnvironment(goos string, entries []string) environment {
 	return environment{goos, map[string]string{}}.with(entries...)
 }

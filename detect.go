@@ -43,7 +43,7 @@ type machine struct {
 type shell struct {
 	name   string
 	path   string
-	reason string // why choose picked this shell
+	reason string // why the setting "auto" chose this shell; meaningless for any other setting
 }
 
 // posix reports whether the shell uses the syntax of sh.
@@ -80,7 +80,7 @@ func (m machine) choose(name string) (shell, error) {
 	for _, candidate := range candidates {
 		s, err := m.find(candidate)
 		if err == nil {
-			s.reason = cmp.Or(strings.Join(missing, ""), candidate+" is the first choice, and is installed")
+			s.reason = cmp.Or(strings.Join(missing, ", and "), candidate+" is the first choice, and is installed")
 			return s, nil
 		}
 		missing = append(missing, fmt.Sprintf("%s is missing (%v)", candidate, err))

@@ -193,7 +193,7 @@ func hasUTF8Locale(folder string) bool {
 // override every change that shellproxy makes.
 func (e environment) forCommand(call invocation) environment {
 	e = e.with(notInherited...).with(unattended...)
-	// bash takes exported functions even with --norc.
+	// bash takes exported functions even with --norc. By now e is a copy, so it can be changed in place.
 	maps.DeleteFunc(e.vars, func(name, _ string) bool { return strings.HasPrefix(name, "BASH_FUNC_") })
 	e = e.with(editorVariable + "=" + gitEditor + "; " + gitSequenceEditor)
 	if call.terminal {
@@ -226,7 +226,7 @@ func (e environment) forCommand(call invocation) environment {
 	}
 	inherited := e.get(gitParameters)
 	e = e.with(gitParameters + "=").with(call.env...)
-	if e.vars[gitParameters] == "" { // the caller has removed it
+	if e.vars[gitParameters] == "" { // it has no entry, not even an empty one, so the caller has removed it
 		return e
 	}
 	parameters := slices.Concat([]string{inherited}, gitSettings(call.env), []string{e.get(gitParameters)})

@@ -173,8 +173,9 @@ func runGuard(updates io.Reader) {
 		if _, err := fmt.Fscanln(updates, &t.tag, &t.shell, &t.reaped); err != nil {
 			break
 		}
-		trees[t.tag] = t
-		if t.shell <= 1 {
+		if t.shell > 1 {
+			trees[t.tag] = t
+		} else {
 			delete(trees, t.tag)
 		}
 	}

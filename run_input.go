@@ -36,7 +36,7 @@ var (
 		"send shorter lines, use a file, or run without pty", maxTypedLine)
 )
 
-// An input is a command's stdin. It writes one piece at a time, in the order in which they were
+// An input is a command's stdin. It writes pieces one at a time, in the order in which they were
 // queued. Its methods enqueue, send and close are safe for concurrent use.
 type input struct {
 	file     *os.File

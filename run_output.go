@@ -50,7 +50,7 @@ type output struct {
 
 	mu            sync.Mutex
 	cleaners      [2]*cleaner
-	liveCleaners  [2]*cleaner // these clean the same bytes for the transcript, if there is one
+	liveCleaners  [2]*cleaner // for the transcript; they get the same bytes if there is one, and otherwise none
 	labeller      labeller
 	unread        [3]*spool // the text that the cleaners have passed on since the last read
 	returnedLines [2]returnedLine

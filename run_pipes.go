@@ -262,8 +262,8 @@ func (w *stopwatch) resume() {
 	w.paused = time.Time{}
 }
 
-// interruptibly calls use, and makes its reads and writes of file fail once ctx is done. The file
-// can be used again afterwards.
+// interruptibly runs use in a goroutine, and waits for it. Once ctx is done, its reads and writes
+// of file fail. The file can be used again afterwards.
 func interruptibly(ctx context.Context, file *os.File, use func()) {
 	used := spawn(use)
 	select {

@@ -64,8 +64,11 @@ func (s *spool) Write(text []byte) (int, error) {
 
 // chunkIndex returns the index of the chunk for an offset in the text.
 func (s *spool) chunkIndex(offset int64) int {
-	afterHead := offset/chunkSize - s.headChunks // negative within the head, which is shorter than the ring
-	return int(s.headChunks + afterHead%(s.maxChunks-s.headChunks))
+	i := offset / chunkSize
+	if i >= s.maxChunks {
+		i = s.headChunks + (i-s.headChunks)%(s.maxChunks-s.headChunks)
+	}
+	return int(i)
 }
 
 // dropped returns the part of the text that is no longer in memory. If there is none, its size is 0 or less.

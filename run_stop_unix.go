@@ -221,10 +221,11 @@ func inSignalOrder(processes []processInfo) (ordered []processInfo) {
 	// Counting from the parent's pid keeps the order when pids wrap around.
 	newestFirst := func(a, b processInfo) int { return cmp.Compare(uint32(b.pid-b.parent), uint32(a.pid-a.parent)) }
 	for _, p := range slices.SortedFunc(slices.Values(processes), newestFirst) {
-		if !isListed[p.parent] {
-			p.parent = noParent
+		parent := noParent
+		if isListed[p.parent] {
+			parent = p.parent
 		}
-		children[p.parent] = append(children[p.parent], p)
+		children[parent] = append(children[parent], p)
 	}
 	var visit func(parent int)
 	visit = func(parent int) {

@@ -64,8 +64,8 @@ type reaper struct {
 	signals chan os.Signal
 	done    <-chan struct{}
 
-	mu      sync.Mutex                        // also held during a fork, so that no child is reaped too early
-	waiting map[int]chan<- syscall.WaitStatus // by pid, the children that are not yet reaped
+	forkLock sync.Mutex                        // guards waiting; also held during a fork, so that no child is reaped too early
+	waiting  map[int]chan<- syscall.WaitStatus // by pid, the children that are not yet reaped
 }
 
 // newReaper returns a reaper whose goroutine runs until close is called.
@@ -88,8 +88,8 @@ func (r *reaper) close() {
 
 // fork starts a program, and returns its pid and a channel that gets its exit status.
 func (r *reaper) fork(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.forkLock.Lock()
+	defer r.forkLock.Unlock()
 	// Not os.StartProcess, which makes an extra fork to check whether the kernel supports pidfds.
 	pid, err := syscall.ForkExec(path, args, attr)
 	if err != nil {
@@ -102,8 +102,8 @@ func (r *reaper) fork(path string, args []string, attr *syscall.ProcAttr) (int, 
 
 // reap collects every child that has exited, and returns the pids of the others.
 func (r *reaper) reap() (running []int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.forkLock.Lock()
+	defer r.forkLock.Unlock()
 	collect := func(which int) bool {
 		var status syscall.WaitStatus
 		pid, _ := syscall.Wait4(which, &status, syscall.WNOHANG, nil)

@@ -83,7 +83,7 @@ func (l *writeLimit) run(start func() error) error {
 			now[i], _ = os.OpenFile(folder, openPathOnly, 0)
 		}
 	}
-	unused := now
+	unused := now // the files to close: these, or the old ones if these take their place
 	defer func() {
 		for _, folder := range unused {
 			folder.Close()

@@ -306,10 +306,12 @@ func (c *toolCall) parse(tool string, names []string) error {
 			return fmt.Errorf("unknown argument %.80q, so nothing was done; %s takes only %v", name, tool, names)
 		}
 		p := parameters[name]
-		text, err := stringText(c.arguments[name])
-		if p.jsonType != "string" { // clients send numbers, booleans and objects as strings too
+		var text string
+		var err error
+		if p.jsonType == "string" {
+			text, err = stringText(c.arguments[name])
+		} else { // clients send numbers, booleans and objects as strings too
 			text = anyText(c.arguments[name])
-			err = nil
 		}
 		c.given[name] = text != "" // an empty string, like null, leaves the argument unset
 		if c.given[name] {

@@ -71,7 +71,7 @@ func newCleaner(options cleanOptions, next io.Writer) *cleaner {
 		c.Writer = io.MultiWriter(c.masker, c.decoder)
 		c.decoder.next = io.Discard
 	}
-	if options.terminal != nil {
+	if options.terminal != nil && !options.live {
 		// Stripping is off, but the program's terminal queries still need answers, so a second
 		// cleaner parses the same bytes.
 		second := newCleaner(cleanOptions{strip: true, terminal: options.terminal}, io.Discard)
@@ -468,7 +468,7 @@ func (p *parser) Write(b []byte) (int, error) {
 	for rest := b; len(rest) > 0; {
 		if p.state == inText {
 			rest = p.readText(rest)
-			if startsWith(rest, eraseToEndCode) {
+			if bytes.HasPrefix(rest, []byte(eraseToEndCode)) {
 				p.screen.eraseRestOfRow()
 				rest = rest[len(eraseToEndCode):]
 			} else if len(rest) > 0 {

@@ -83,7 +83,8 @@ func (c *cleaner) selection() *selection {
 	}
 	var rows []int
 	for y, r := range s.rows {
-		if r.reversed != nil && !isBlank(r.reversed.text) && c.masker.secrets.mask(string(r.text)) == string(r.text) {
+		isHighlighted := r.reversed != nil && !isBlank(r.reversed.text)
+		if isHighlighted && c.masker.secrets.mask(string(r.text)) == string(r.text) {
 			rows = append(rows, y)
 		}
 	}
@@ -266,7 +267,10 @@ func (s *screen) control(b byte) {
 	case bell, deleteByte:
 	case shiftOut, shiftIn:
 		if s.tty != nil {
-			s.tty.inUse = shiftIn - b // shiftOut is the byte before shiftIn
+			s.tty.inUse = 0
+			if b == shiftOut {
+				s.tty.inUse = 1
+			}
 		}
 	case '\r':
 		if s.previous != didReturn {
