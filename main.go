@@ -62,12 +62,13 @@ func (h host) print(text []byte) error {
 // dispatch runs the subcommand that args name, and returns its exit status. An error
 // means that shellproxy itself failed, and then the status has no meaning.
 func (h host) dispatch(args []string) (int, error) {
-	if len(args) == 1 && args[0] == drainCommand {
+	switch {
+	case len(args) == 0:
+	case args[0] == drainCommand:
 		_, err := io.Copy(io.Discard, h.stdin)
 		return 0, err
-	}
-	if status, isHelper := runHelper(args, h.stdin); isHelper {
-		return status, nil
+	case args[0] == helperCommand:
+		return runHelper(args[1:], h.stdin), nil
 	}
 	conf, configErr := loadConfig(h.env) // help and version work even if this fails
 	line := &commandLine{config: conf}
@@ -263,14 +264,14 @@ func (h host) strip(ctx context.Context, line *commandLine, out io.Writer) (err 
 	clean.stopping = func() bool { return ctx.Err() != nil }
 	text := newOutput(options, clean, newStore(os.TempDir()))
 	// A read of our stdin cannot be interrupted. After a signal, this goroutine ends with the process.
-	copied := make(chan error, 1)
-	go func() {
+	var copyErr error
+	copied := spawn(func() {
 		write := writerFunc(func(data []byte) { text.write(stdout, data) })
-		_, err := io.CopyBuffer(write, blockingFile{h.stdin}, make([]byte, stripReadSize))
-		copied <- err
-	}()
+		_, copyErr = io.CopyBuffer(write, blockingFile{h.stdin}, make([]byte, stripReadSize))
+	})
 	select {
-	case err = <-copied:
+	case <-copied:
+		err = copyErr
 	case <-ctx.Done():
 	}
 	r := text.read(result{}, allRows)

@@ -35,13 +35,10 @@ type cpuUse struct {
 // watchCPU prepares for the end of a wait that lasts for limit. Call finish once the wait is over. It
 // returns the note, or "" if the wait ended early or the command has not been silent for long.
 func (x *execution) watchCPU(limit time.Duration) (finish func() string) {
-	if limit < minCPUInterval {
-		return func() string { return "" }
-	}
 	end := time.Now().Add(limit)
 	first := make(chan []cpuUse, 1)
 	timer := time.AfterFunc(limit-cpuInterval, func() {
-		if x.activity().silence >= longSilence-cpuInterval {
+		if limit >= minCPUInterval && x.activity().silence >= longSilence-cpuInterval {
 			first <- x.process.sampleCPU()
 		}
 	})

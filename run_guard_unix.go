@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,8 +14,8 @@ import (
 // This file keeps track of the shells that we started, and runs the guard that stops them if
 // shellproxy is killed.
 
-// guardCommand is the hidden subcommand that runs the guard. See processManager.
-const guardCommand = "__guard"
+// helperCommand is the hidden subcommand that runs the guard. See processManager.
+const helperCommand = "__guard"
 
 // guardAfter is how long a command runs before it is guarded. Quicker commands avoid the cost of
 // starting the guard.
@@ -91,7 +90,7 @@ func (m *processManager) guardTree(p *process) error {
 		return err
 	}
 	defer theirs.Close()
-	if err := m.startHelper(guardCommand, theirs); err != nil {
+	if err := m.startHelper(helperCommand, theirs); err != nil {
 		ours.Close()
 		return err
 	}
@@ -155,18 +154,9 @@ func (p *process) stop(outputs []*outputPipe) (survivors []int, listErr error) {
 	return p.currentTree().stop(&p.manager.lister, outputs)
 }
 
-// runHelper runs the guard if args is guardCommand. isHelper reports whether it did.
-func runHelper(args []string, stdin *os.File) (status int, isHelper bool) {
-	isHelper = slices.Equal(args, []string{guardCommand})
-	if isHelper {
-		runGuard(stdin)
-	}
-	return 0, isHelper
-}
-
-// runGuard is the main function of the guard. It reads the states of trees until updates ends, and
+// runHelper is the main function of the guard. It reads the states of trees until updates ends, and
 // then stops every tree that it was not told to forget.
-func runGuard(updates io.Reader) {
+func runHelper(_ []string, updates io.Reader) (status int) {
 	trees := make(map[string]tree)
 	for {
 		var t tree
@@ -189,4 +179,5 @@ func runGuard(updates io.Reader) {
 		}()
 	}
 	stopping.Wait()
+	return 0
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -330,8 +331,8 @@ func systemOEMPage() oemPage {
 }
 
 const (
-	// consoleCommand is the hidden subcommand of a pseudo-console's first process.
-	consoleCommand = "__console"
+	// helperCommand is the hidden subcommand of a pseudo-console's first process.
+	helperCommand = "__console"
 	// endOfFileKeys are Ctrl-Z and Enter. Closing the input would close the console.
 	endOfFileKeys = "\x1a\r"
 )
@@ -413,7 +414,7 @@ func (p *pty) startSuspended(l launch) (syscall.Handle, error) {
 		dir = wideText(l.dir)
 	}
 	shellLine := cmp.Or(l.commandLine, commandLineOf(l.args))
-	line := commandLineOf([]string{programName, consoleCommand, l.path, shellLine})
+	line := commandLineOf([]string{programName, helperCommand, l.path, shellLine})
 	environmentBlock := wideText(strings.Join(l.env.list(), "\x00") + "\x00")
 	var started syscall.ProcessInformation
 	err = syscall.CreateProcess(wideText(self), wideText(line), nil, nil, inheritHandles, creationFlags,
@@ -435,15 +436,15 @@ func commandLineOf(args []string) string {
 	return strings.Join(quoted, " ")
 }
 
-// runHelper runs consoleCommand if args ask for it. isHelper reports whether it did.
+// runHelper implements helperCommand. args are the shell's path and its command line.
 //
 // That subcommand is the first process in a pseudo-console, and does what only a process inside the
 // console can do. It sets the console to UTF-8, and turns on Ctrl-C, which our caller may have
 // turned off for its children. Then it opens the console, runs the shell on it, and returns the
 // shell's exit code.
-func runHelper(args []string, _ *os.File) (status int, isHelper bool) {
-	if len(args) != 3 || args[0] != consoleCommand {
-		return 0, false
+func runHelper(args []string, _ io.Reader) (status int) {
+	if len(args) != 2 {
+		return statusFailed
 	}
 	win32("SetConsoleCP", utf8Page)
 	win32("SetConsoleOutputCP", utf8Page)
@@ -454,14 +455,14 @@ func runHelper(args []string, _ *os.File) (status int, isHelper bool) {
 	var started process
 	err := cmp.Or(inErr, outErr)
 	if err == nil {
-		l := launch{shell: shell{path: args[1]}, commandLine: args[2], env: newEnvironment(runtime.GOOS, os.Environ())}
+		l := launch{shell: shell{path: args[0]}, commandLine: args[1], env: newEnvironment(runtime.GOOS, os.Environ())}
 		started.shell, err = startWithFiles([3]*os.File{in, out, out}, l, 0)
 	}
 	if err != nil {
-		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[1], err) // we have no stderr
-		return statusFailed, true
+		fmt.Fprintf(out, "%s: cannot start %s: %v\n", programName, args[0], err) // we have no stderr
+		return statusFailed
 	}
-	return started.wait().code, true
+	return started.wait().code
 }
 
 // shellExited closes the console, since the console's output does not end by itself. It may be

@@ -214,10 +214,8 @@ func (s *screen) wrap() {
 func (s *screen) index() {
 	if s.y == s.tty.bottom {
 		s.scrollUp(1)
-		s.moveToColumn(s.x)
-	} else {
-		s.moveTo(s.x, s.y+1)
 	}
+	s.moveDown(1)
 }
 
 // scrollUp scrolls the scroll region up n rows. Rows that leave by the top of the normal screen are
