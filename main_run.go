@@ -103,12 +103,13 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		out:      [...]io.Writer{stdout: out, stderr: blockingFile{h.stderr}},
 		isShared: areSameFile(h.stdout, h.stderr),
 	}
-	if file.path != "" && p.isTextOrStream() { // a stalled reader must not keep the result from the file
+	fileDiffers := file.path != "" && p.isTextOrStream() // the file gets a result of its own
+	if fileDiffers {                                     // a stalled reader must not keep the result from the file
 		for s, w := range p.out {
 			p.out[s] = abandonIfStalled(ctx, w)
 		}
 	}
-	req.outputOptions = p.outputOptions(file.path != "")
+	req.outputOptions = p.outputOptions(fileDiffers)
 	req.joined = how == formatBrief
 	req.raw = how == formatText && !req.StripANSI
 	req.advice = advice{
@@ -136,10 +137,10 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 			"for an exact copy, use --output text --strip-ansi=false.")
 	}
 	toFile := toPrint
-	if file.path != "" && p.isTextOrStream() {
+	if fileDiffers {
 		toFile = r.cut(req.maxRead)
 	}
-	if file.path != "" && req.raw { // JSON cannot hold bytes that are not UTF-8
+	if fileDiffers && req.raw { // JSON cannot hold bytes that are not UTF-8
 		toFile.Stdout = decode(toFile.Stdout, runner.oem)
 		toFile.Stderr = decode(toFile.Stderr, runner.oem)
 	}
@@ -198,22 +199,22 @@ func (p *resultPrinter) isTextOrStream() bool {
 }
 
 // outputOptions returns options that keep only the texts that will be needed when the command
-// has ended. hasFile says whether the result is also written to a file.
+// has ended. hasFile says whether a file needs them too.
 func (p *resultPrinter) outputOptions(hasFile bool) outputOptions {
-	isStream := p.format == formatStream
-	keepsStreams := hasFile || !p.isTextOrStream() || !isStream && p.limit > 0
-	options := outputOptions{
-		keeps:         [...]bool{stdout: keepsStreams, stderr: keepsStreams, transcript: isStream && p.limit > 0},
-		hasTranscript: isStream,
-		maxRead:       cmp.Or(p.limit, maxJSON),
-	}
+	options := outputOptions{maxRead: cmp.Or(p.limit, maxJSON)}
 	switch {
 	case p.format == formatBrief:
 		options.maxRead = p.limit
-	case isStream:
+	case p.format == formatStream:
+		options.hasTranscript = true
 		options.tee = p.printStream
+		options.keeps[transcript] = p.limit != noLimit // for the excerpt at the end
 	case p.format == formatText && p.limit == noLimit:
 		options.tee = p.printText
+	}
+	if options.tee == nil || hasFile { // what is printed as it comes is not needed again
+		options.keeps[stdout] = true
+		options.keeps[stderr] = true
 	}
 	return options
 }

@@ -189,9 +189,10 @@ func (r *reading) within(limit int) excerptOptions {
 // cutBrief returns the result for a brief reply, which has all its text in stdout. Unless limit is
 // noLimit, it takes the place of briefSizes.
 func (r *reading) cutBrief(limit int) result {
-	options := excerptOptions{sizes: briefSizes, ending: r.ending(), omitRoutine: true}
-	if limit != noLimit {
-		options.sizes = oneSize(int64(limit))
+	options := r.within(limit)
+	options.omitRoutine = true
+	if limit == noLimit {
+		options.sizes = briefSizes
 	}
 	if r.size(stdout) > options.whole {
 		if use := purposeOf(r.commands); use.reads {

@@ -504,7 +504,7 @@ func withoutBlanks(text []byte) string {
 // "Ada". So only its end is excluded, unless a known prompt precedes that end. If the entered
 // line appears again on a line of its own after its echo, it is an answer, as from cat.
 func (e echoes) find(text []byte, offset int64) (copies exclusions, after echoes) {
-	if len(e.lines) == 0 || len(text) == 0 {
+	if len(e.lines) == 0 {
 		return nil, e
 	}
 	e.lines = slices.Clone(e.lines)
@@ -609,8 +609,7 @@ func (e echoes) afterRead(taken unreadText) (left echoes, answered bool) {
 		clear(text[c.start-start : c.end-start])
 	}
 	afterInput := text[min(e.lines[len(e.lines)-1].offset-start, int64(len(text))):]
-	left.lines = slices.Clone(left.lines)
-	for i := range left.lines {
+	for i := range left.lines { // find has copied them
 		left.lines[i].offset = 0
 	}
 	return left, !isBlank(afterInput) || taken.end() > start+matchPiece
