@@ -64,7 +64,14 @@ func (e environment) foldersFor(command, dir string) []string {
 			folders = append(folders, dir+"/"+named)
 			named = current + "/" + named
 		}
-		matching, _ := filepath.Glob(named)
+		pattern := named
+		// Glob would cancel ".." against a symbolic link, where the shell's matching follows the link.
+		if i := strings.LastIndex(named, "../"); i >= 0 {
+			parent := named[:i] + ".."
+			real, _ := filepath.EvalSymlinks(parent)
+			pattern = cmp.Or(real, parent) + named[len(parent):]
+		}
+		matching, _ := filepath.Glob(pattern)
 		folders = slices.Concat(folders, []string{named}, matching[:min(len(matching), maxListed)])
 		if match[1] != "" {
 			current = named
