@@ -72,7 +72,7 @@ func TestConfigErrorsNameTheCause(t *testing.T) {
 		"[]":                          "JSON object",
 		"null":                        "JSON object",
 		"\xff\xfe{\x00}\x00":          "not UTF-8",
-		`{"shell": ["sh"]}`:           "give one of",
+		`{"shell": ["sh"]}`:           `shell: invalid value "[\"sh\"]": give one of`,
 		`{"output_file": 5}`:          "output_file: it must be a string",
 		`{"writable": "."}`:           "writable: it must be a list",
 		`{"writable": [".", null]}`:   "writable: it must be a list",
@@ -117,7 +117,8 @@ func TestConfigBlankVariableIsUnset(t *testing.T) {
 func TestConfigSecondsNeitherOverflowNorVanish(t *testing.T) {
 	holds(t, "huge", seconds(1e300).duration() > 24*time.Hour, seconds(1e300).duration())
 	equal(t, "a fraction", fmt.Sprint(seconds(4.1).duration(), seconds(8.3).duration()), "4.1s 8.3s")
-	holds(t, "tiny", seconds(1e-30).limit() < time.Second, seconds(1e-30).limit())
+	equal(t, "a tiny limit", seconds(1e-30).limit(), 0)
+	equal(t, "no limit", seconds(0).limit(), forever.duration())
 }
 
 // FuzzConfig checks that any accepted settings are valid, and are unchanged after they are printed
