@@ -260,7 +260,7 @@ func isBrokenPipe(err error) bool {
 func reserveThreads() {}
 
 // A blockingFile is one of our own standard streams. On Windows they always block.
-type blockingFile struct{ *os.File }
+type blockingFile struct{ io.ReadWriter }
 
 // keepOwner has nothing to do: a new file inherits its permissions from its folder.
 func keepOwner(*os.File, fs.FileInfo) {}

@@ -226,14 +226,14 @@ func (w *watch) poll(ctx context.Context) searchResult {
 	}
 	refresh()
 	oldWrites := w.seen.readUpTo
-	anyText := `(?s:.)`
+	newText := `(?s:.)`
 	if w.before != nil {
 		oldWrites = w.before.writes
 		if w.job.terminal {
-			anyText = `\S` // ignore the newline that a program prints after it reads a password
+			newText = `\S` // ignore the newline that a program prints after it reads a password
 		}
 	}
-	p, _ := compilePattern(anyText)
+	p, _ := compilePattern(newText)
 	// On the alternate screen, any write counts as new output, even if it only moves the cursor.
 	hasNewOutput := w.seen.writes > oldWrites &&
 		(w.seen.onAlternate || w.search(ctx, p, matchOverlap, func() {}).matched)

@@ -176,7 +176,9 @@ func (s *screen) putWrapping(text []byte) {
 				s.insertCells(end - s.x)
 			}
 			if t.reversing {
-				r.reversed = cmp.Or(r.reversed, new(row))
+				if r.reversed == nil {
+					r.reversed = new(row)
+				}
 				r.reversed.write(s.x, piece[:n])
 			} else if r.reversed != nil {
 				r.reversed.erase(s.x, end-s.x)
