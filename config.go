@@ -359,16 +359,14 @@ func (c *config) readJSON(data []byte) error {
 
 // setFromJSON sets one setting to a value from the file.
 func (c *config) setFromJSON(s setting, value json.RawMessage) error {
-	switch s.key {
-	case "writable": // an array, so that a folder's name can contain any character
+	if s.key == "writable" { // an array, so that a folder's name can contain any character
 		if json.Unmarshal(value, &c.Writable) != nil || slices.Contains(c.Writable, "") {
 			return errors.New(`writable: it must be a list of folders, such as [".", "~/.cache"]`)
 		}
 		return nil
-	case "output_file":
-		if value[0] != '"' { // a number here is a mistake, not a file's name
-			return errors.New("output_file: it must be a string")
-		}
+	}
+	if s.key == "output_file" && value[0] != '"' { // a number here is a mistake, not a file's name
+		return errors.New("output_file: it must be a string")
 	}
 	return s.set.from(s.key, anyText(value))
 }

@@ -95,9 +95,9 @@ func (m machine) choose(name string) (shell, error) {
 // installed returns the path of each shell that the machine has, by name.
 func (m machine) installed() map[string]string {
 	paths := map[string]string{}
-	for name, kind := range shellTable {
-		if path, err := kind.find(m, name); err == nil {
-			paths[name] = path
+	for name := range shellTable {
+		if s, err := m.find(name); err == nil {
+			paths[name] = s.path
 		}
 	}
 	return paths

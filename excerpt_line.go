@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"slices"
 	"unicode"
 	"unicode/utf8"
 )
@@ -371,7 +370,7 @@ func isCount(line []byte) bool {
 	var afterNumber, afterNoun bool
 	for field := range bytes.FieldsSeq(line) {
 		field = bytes.TrimFunc(field, unicode.IsPunct)
-		isNumber := len(field) > 0 && !slices.ContainsFunc(field, func(b byte) bool { return !isDigit(b) })
+		isNumber := len(field) > 0 && len(bytes.TrimLeft(field, digits)) == 0
 		isNoun := false
 		var buffer wordBuffer
 		switch string(buffer.lower(field)) {

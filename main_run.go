@@ -104,7 +104,8 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 		isShared: areSameFile(h.stdout, h.stderr),
 	}
 	fileDiffers := file.path != "" && p.isTextOrStream() // the file gets a result of its own
-	if fileDiffers {                                     // a stalled reader must not keep the result from the file
+	if fileDiffers {
+		// A stalled reader must not keep the result from the file.
 		for s, w := range p.out {
 			p.out[s] = abandonIfStalled(ctx, w)
 		}
@@ -139,10 +140,10 @@ func (h host) runAndPrint(ctx context.Context, req request, how format, out io.W
 	toFile := toPrint
 	if fileDiffers {
 		toFile = r.cut(req.maxRead)
-	}
-	if fileDiffers && req.raw { // JSON cannot hold bytes that are not UTF-8
-		toFile.Stdout = decode(toFile.Stdout, runner.oem)
-		toFile.Stderr = decode(toFile.Stderr, runner.oem)
+		if req.raw { // JSON cannot hold bytes that are not UTF-8
+			toFile.Stdout = decode(toFile.Stdout, runner.oem)
+			toFile.Stderr = decode(toFile.Stderr, runner.oem)
+		}
 	}
 	err = file.write(toFile)
 	switch how {

@@ -322,7 +322,7 @@ func (l *labeller) label(s stream, text []byte) {
 			l.lines = append(l.lines, labels[s]...)
 		}
 		l.lines = append(l.lines, line...)
-		l.midLine = line[len(line)-1] != '\n'
+		l.midLine = !endsWith(line, "\n")
 		l.last = s
 	}
 	l.next.Write(l.lines)

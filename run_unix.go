@@ -314,7 +314,8 @@ func hasPipedInput(file *os.File) bool {
 		return false
 	}
 	var unread int32
-	return ioctl(file, ioctlUnreadBytes, &unread) == nil && unread > 0 || isFedByPipeline()
+	ioctl(file, ioctlUnreadBytes, &unread) // after an error, unread stays 0
+	return unread > 0 || isFedByPipeline()
 }
 
 func ownedByUser(info fs.FileInfo) bool {

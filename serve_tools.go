@@ -162,7 +162,7 @@ func (c *toolCall) acquireJob() (err error) {
 func (c *toolCall) watchOutput() error {
 	ctx, cancel := context.WithDeadline(c.ctx, c.began.Add(c.maxWait))
 	defer cancel()
-	c.watch.wait(ctx)
+	c.wait(ctx)
 	return nil
 }
 
@@ -328,7 +328,7 @@ func (c *toolCall) reply() toolResult {
 		timeLeft := max(finalSearchTime-time.Since(c.waitEnded), finalSearchTime/8)
 		searching, cancel := context.WithTimeout(context.Background(), timeLeft)
 		defer cancel()
-		taken = c.watch.take(searching)
+		taken = c.take(searching)
 		if taken.Running || j.finalRead != nil {
 			defer taken.close()
 		} else {

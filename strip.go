@@ -247,9 +247,10 @@ func (d *decoder) end() {
 }
 
 // decodePartialLine decodes a line that has no newline yet, choosing between UTF-8 and the code
-// page from the bytes so far. A reader needs such a line at once, since it may be a prompt.
+// page from the bytes so far. A reader needs such a line at once, since it may be a prompt. With
+// no code page, only an incomplete character is held, and it stays so.
 func (d *decoder) decodePartialLine() {
-	if d.oem != nil && d.encoding == encodingUTF8 {
+	if d.encoding == encodingUTF8 {
 		used := d.decodeLine(d.partial, inputUnfinished)
 		d.partial = d.partial[used:]
 	}
@@ -499,7 +500,7 @@ func (p *parser) readText(b []byte) []byte {
 // skipsCR reports whether b starts with a CRLF that has the same effect as a plain newline. That is
 // true on a pipe, once the screen has recorded a first CRLF.
 func (p *parser) skipsCR(b []byte) bool {
-	return len(b) >= 2 && b[0] == '\r' && b[1] == '\n' && p.screen.tty == nil && p.screen.sawCRLF
+	return p.screen.tty == nil && p.screen.sawCRLF && startsWith(b, "\r\n")
 }
 
 // joinText returns the text at the start of b without colour codes and skipped CRs. It also returns
